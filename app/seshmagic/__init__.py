@@ -1,0 +1,1 @@
+"""A replication hub for workflow-run inventories and AI-agent transcripts."""

@@ -1,0 +1,1 @@
+"""The hub: one package per feature, each with its routes, service and SQL."""

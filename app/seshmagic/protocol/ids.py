@@ -1,0 +1,18 @@
+"""Constrained scalars of the wire. `Meta` is checked on decoding only."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from seshmagic.protocol.limits import MAX_ID_CHARACTERS, MAX_SEQUENCE, MAX_SHORT_ID_CHARACTERS
+
+ID_PATTERN = r"\A\s*+[^\s\x00][^\x00]*+\Z"
+"""Not blank, and free of NUL."""
+TEXT_PATTERN = r"\A[^\x00]*+\Z"
+
+Id = Annotated[str, Meta(pattern=ID_PATTERN, max_length=MAX_ID_CHARACTERS)]
+ShortId = Annotated[str, Meta(pattern=ID_PATTERN, max_length=MAX_SHORT_ID_CHARACTERS)]
+Text = Annotated[str, Meta(pattern=TEXT_PATTERN, max_length=8192)]
+Count = Annotated[int, Meta(ge=0, le=MAX_SEQUENCE)]
+HexDigest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+ContentHash = Annotated[str, Meta(pattern=r"\Asha256:[0-9a-f]{64}\Z")]

@@ -1,0 +1,149 @@
+"""Replies of the hub's own routes, beyond the standard's. Clients must tolerate keys added to them."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+T = TypeVar("T")
+
+
+class Page(Struct, Generic[T]):
+    items: list[T]
+    next_cursor: str | None = None
+
+
+class ErrorBody(Struct, omit_defaults=True):
+    error: str
+    message: str
+    candidates: list[dict[str, str | None]] | None = None
+
+
+class OperationResult(Struct, gc=False):
+    """What the operation's own route would have answered."""
+
+    status: int
+    body: Any
+
+
+class OperationResults(Struct):
+    results: list[OperationResult]
+
+
+class VersionInfo(Struct):
+    """One stored version of a session. `redactions` counts removed secrets by kind."""
+
+    source_instance_id: str | None
+    harness: str
+    session_id: str
+    content_hash: str
+    stored_content_hash: str
+    source_format: str
+    size_bytes: int
+    started_at: datetime
+    last_activity_at: datetime
+    received_at: datetime
+    uploaded_by: str
+    sanitiser_version: int
+    redactions: dict[str, int]
+    latest: bool
+
+
+class Tombstone(Struct):
+    """A deletion. `content_hash` is null when the whole session was erased."""
+
+    number: int
+    source_instance_id: str | None
+    harness: str
+    native_session_id: str
+    content_hash: str | None
+    deleted_at: datetime
+
+
+class TombstoneFeed(Struct):
+    """Pass `next_cursor` back as `after`. It is null once the feed is drained; `cursor` never is."""
+
+    items: list[Tombstone]
+    next_cursor: str | None
+    cursor: str
+
+
+class RefusalInfo(Struct):
+    """The same refusal, repeated `count` times."""
+
+    route: str
+    status: int
+    error: str
+    message: str
+    subject: str | None
+    count: int
+    first_at: datetime
+    last_at: datetime
+
+
+class WaitingRevision(Struct):
+    """A revision that the hub has seen but cannot publish."""
+
+    execution_id: str
+    revision_id: str
+    revision_sequence: int
+    waiting_for: Literal["publish", "manifest", "records", "parent", "conflict"]
+    detail: str | None
+    since: datetime
+
+
+class ExpiringToken(Struct):
+    id: str
+    name: str | None
+    expires_at: datetime
+
+
+class SourceHealth(Struct):
+    """`source_instance_id` is null for the entry that gathers requests which name no source."""
+
+    source_instance_id: str | None
+    first_seen_at: datetime
+    last_contact_at: datetime | None
+    runs: int
+    sessions: int
+    waiting_count: int
+    waiting: list[WaitingRevision]
+    refusals: list[RefusalInfo]
+    expiring_tokens: list[ExpiringToken]
+
+
+class HostStatus(Struct):
+    host: str
+    sessions: int
+    last_activity_at: datetime
+
+
+class HubStatus(Struct):
+    tenant: str
+    sources: int
+    runs: int
+    sessions: int
+    versions: int
+    pending_jobs: int
+    hosts: list[HostStatus]
+
+
+class Grant(Struct, frozen=True, omit_defaults=True):
+    """One permission of a token. An omitted source, producer or harness means any."""
+
+    scope: Literal["write", "inventory", "capture", "read", "raw", "metadata", "audit", "admin"]
+    source_instance_id: str | None = None
+    producer_id: str | None = None
+    harness: str | None = None
+
+
+class TokenInfo(Struct):
+    """A token without its secret. `GET /v1/whoami` gives the caller's own."""
+
+    id: str
+    tenant: str
+    name: str | None
+    grants: list[Grant]
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None

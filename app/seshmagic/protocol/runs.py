@@ -1,0 +1,142 @@
+"""Views of a workflow run, as the hub serves them."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from seshmagic.protocol.inventory import Confidence, Coverage, Fact, Ref, Relation, Revision, Run
+
+BodyState = Literal["present", "not_received", "deleted"]
+
+
+class RunListItem(Struct):
+    """A run at one revision.
+
+    `times_from` is `activity` when the times come from the run's sessions, and `arrival` when the hub
+    holds none of them and gives the times of the first and the last publication instead.
+    """
+
+    source_instance_id: str
+    execution_id: str
+    revision_id: str
+    revision_sequence: int
+    published_at: datetime
+    coverage: Coverage
+    workflow_id: str | None
+    started_at: datetime
+    ended_at: datetime
+    times_from: Literal["activity", "arrival"]
+    session_count: int
+    failed_count: int
+    gap_reasons: list[str]
+
+
+class Body(Struct):
+    """What the hub holds of one transcript that the inventory names."""
+
+    harness: str
+    native_session_id: str
+    state: BodyState
+    held_as: Literal["source", "batch"] | None = None
+    content_hash: str | None = None
+    size_bytes: int | None = None
+    deleted_versions: int = 0
+
+
+class BodyCounts(Struct):
+    present: int
+    not_received: int
+    deleted: int
+
+
+class Placement(Struct, frozen=True):
+    phase_id: str | None
+    attempt_id: str | None
+
+
+class FailedAgent(Struct):
+    """An invocation that failed or never launched, with the transcripts bound to it."""
+
+    ref: Ref | None
+    node_key: str
+    reason: str
+    placements: list[Placement]
+    transcripts: list[Ref]
+
+
+class GapView(Struct):
+    """A gap joined to its nodes. `unresolved_keys` name nodes that the revision does not have."""
+
+    reason: str
+    nodes: list[Ref]
+    unresolved_keys: list[str]
+
+
+class RunSummary(RunListItem):
+    """`coverage` is the producer's claim; `bodies` is what really arrived."""
+
+    revision: Revision
+    is_head: bool
+    fact_counts: dict[str, int]
+    body_counts: BodyCounts
+    bodies: list[Body]
+    failed_agents: list[FailedAgent]
+    gaps: list[GapView]
+
+
+class RevisionInfo(Revision, frozen=True, kw_only=True, forbid_unknown_fields=False):
+    published_at: datetime
+    is_head: bool
+
+
+class Phase(Struct):
+    phase_id: str | None
+    attempt_id: str | None
+    nodes: list[Ref]
+
+
+class Link(Struct):
+    parent: Ref
+    relation: Relation
+    confidence: Confidence
+
+
+class TreeNode(Struct):
+    """One node, in pre-order. It is drawn under `parents[0]` unless `depth` is 0.
+
+    A bound transcript with no parent of its own is drawn under `represents[0]`, its owner.
+    """
+
+    ref: Ref
+    node_key: str
+    depth: int
+    parents: list[Link]
+    represents: list[Ref]
+    placements: list[Placement]
+    gap_reasons: list[str]
+
+
+class RunShape(Struct):
+    """Phases, lineage and gaps. `unlinked` nodes belong to no phase."""
+
+    phases: list[Phase]
+    unlinked: list[Ref]
+    nodes: list[TreeNode]
+    gaps: list[GapView]
+
+
+class RunTree(RunShape):
+    run: Run
+    revision_id: str
+    coverage: Coverage
+
+
+class RunDiff(Struct):
+    """Facts that differ between two revisions. `from_revision` is null before the first."""
+
+    run: Run
+    from_revision: Revision | None
+    to_revision: Revision
+    added: list[Fact]
+    removed: list[Fact]

@@ -1,0 +1,1 @@
+"""Puts the hub and the local server together from their parts."""
