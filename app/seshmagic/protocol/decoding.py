@@ -15,8 +15,17 @@ T = TypeVar("T")
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 _REWRITES = (
-    (re.compile(r"\AInvalid (?:enum )?value .*?(?=(?: - at `\$[\w.\[\]]*`)?\Z)", re.S), "Not an allowed value"),
-    (re.compile(r"unknown field `(?![a-z_]{1,24}`(?: - at `\$[\w.\[\]]*`)?\Z).*?`(?=(?: - at `\$[\w.\[\]]*`)?\Z)", re.S), "an unknown field"),
+    (
+        re.compile(r"\AInvalid (?:enum )?value .*?(?=(?: - at `\$[\w.\[\]]*`)?\Z)", re.S),
+        "Not an allowed value",
+    ),
+    (
+        re.compile(
+            r"unknown field `(?![a-z_]{1,24}`(?: - at `\$[\w.\[\]]*`)?\Z).*?`(?=(?: - at `\$[\w.\[\]]*`)?\Z)",
+            re.S,
+        ),
+        "an unknown field",
+    ),
     (re.compile(re.escape(f"matching regex {ID_PATTERN!r}")), "that is not blank and has no NUL"),
     (re.compile(re.escape(f"matching regex {TEXT_PATTERN!r}")), "that has no NUL"),
 )
@@ -28,7 +37,9 @@ def decode(data: bytes, shape: type[T]) -> T:
         value: T = _decoder(shape).decode(data)  # type: ignore[arg-type]
         if (encoded := msgspec.json.encode(value)) != data:
             # Where typed decoding filled in or dropped fields, only an untyped one is comparable.
-            comparable = encoded if isinstance(value, dict | list) else msgspec.json.encode(msgspec.json.decode(data))
+            comparable = (
+                encoded if isinstance(value, dict | list) else msgspec.json.encode(msgspec.json.decode(data))
+            )
             _refuse_duplicate_keys(data, comparable)
     except DECODE_ERRORS as error:
         raise malformed(error) from None
