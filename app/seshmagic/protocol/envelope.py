@@ -48,6 +48,7 @@ class Metadata(Struct, omit_defaults=True):
     model: str | None = None
     source_path: str | None = None
     workflow_id: str | None = None
+    agent_type: str | None = None
     tags: Annotated[list[str], Meta(max_length=MAX_TAGS)] | None = None
     message_count: Count | None = None
 

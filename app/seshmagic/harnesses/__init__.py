@@ -1,0 +1,1 @@
+"""One reader per harness, into one event model. No database, no network."""
