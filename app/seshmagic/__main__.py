@@ -1,0 +1,5 @@
+"""`python -m seshmagic`."""
+
+from seshmagic.cli.main import main
+
+main()

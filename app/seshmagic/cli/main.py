@@ -1,0 +1,103 @@
+"""The `seshmagic` program: finds a command, imports only that one, and turns failures into one line."""
+
+import os
+import sys
+from importlib import import_module
+
+from seshmagic.cli.text import one_line
+from seshmagic.protocol.errors import Ambiguous, Problem, Refusal
+
+COMMANDS = {
+    "login": ("login", "Save a hub's URL and a token for this user"),
+    "push": ("push", "Send this machine's agent transcripts to the hub"),
+    "runs": ("runs", "Workflow runs on the hub"),
+    "sessions": ("sessions", "Sessions on the hub"),
+    "sources": ("sources", "Installations that replicate to the hub"),
+}
+"""Name -> (`module[:attribute]` in `seshmagic.cli`, help). The attribute, `app` by default, is a Typer."""
+
+_FAILURE, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command line and return its exit status."""
+    if not arguments:
+        print(_usage(), file=sys.stderr)
+        return _WRONG_USAGE
+    name, *rest = arguments
+    if name in ("--help", "-h", "help"):
+        if rest:
+            return run([*rest, "--help"])
+        print(_usage())
+        return 0
+    if name == "--version":
+        from importlib.metadata import version
+
+        print("seshmagic", version("seshmagic"))
+        return 0
+    if name not in COMMANDS:
+        print(_unknown(name), file=sys.stderr)
+        return _WRONG_USAGE
+    try:
+        return _invoke(name, rest)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Keep the flush at exit from failing too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _FAILURE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except Exception as error:
+        print(f"seshmagic: {one_line(_explain(error))}", file=sys.stderr)
+        if os.environ.get("SESHMAGIC_DEBUG"):
+            import traceback
+
+            traceback.print_tb(error.__traceback__)
+        return _FAILURE
+
+
+def _invoke(name: str, arguments: list[str]) -> int:
+    from typer.main import get_command
+
+    module, _, attribute = COMMANDS[name][0].partition(":")
+    app = getattr(import_module(f"seshmagic.cli.{module}"), attribute or "app")
+    status = 0
+    try:
+        get_command(app).main(arguments, prog_name=f"seshmagic {name}")
+    except SystemExit as leaving:
+        if isinstance(leaving.code, str):
+            raise Problem(leaving.code) from None
+        status = leaving.code or 0
+    sys.stdout.flush()
+    return status
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, Ambiguous):
+        choices = (" ".join(f"{key}={value}" for key, value in c.items() if value) for c in error.candidates)
+        return f"{error}: {'; '.join(choices)}"
+    if isinstance(error, Problem | Refusal | OSError):
+        return str(error)
+    # An unforeseen error's message may quote a token or a transcript.
+    return f"internal error ({type(error).__name__}); set SESHMAGIC_DEBUG=1 to see where it arose"
+
+
+def _usage() -> str:
+    width = max(map(len, COMMANDS))
+    rows = "".join(f"  {name:{width}}  {summary}\n" for name, (_, summary) in COMMANDS.items())
+    return (
+        "Usage: seshmagic COMMAND [ARGS]...\n\n"
+        "One hub for workflow-run inventories and AI-agent transcripts.\n\n"
+        f"Commands:\n{rows}\nRun 'seshmagic COMMAND --help' for a command's options."
+    )
+
+
+def _unknown(name: str) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(name, COMMANDS, n=1)
+    hint = f"did you mean '{close[0]}'?" if close else "'seshmagic --help' lists the commands"
+    return f"seshmagic: no command {name!r}; {hint}"

@@ -1,0 +1,88 @@
+"""What commands print. Data goes to stdout and remarks to stderr; no value is read as markup or escapes."""
+
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+
+from seshmagic.cli.text import cell, one_line, safe
+
+# JSON escapes only C0 controls, but terminals obey DEL, C1 and direction marks too.
+_OBEYED_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def print_json(value: object) -> None:
+    """Print one JSON document: indented on a terminal, else on one line."""
+    import msgspec
+
+    encoded = msgspec.json.encode(value)
+    if sys.stdout.isatty():
+        encoded = msgspec.json.format(encoded)
+    print(_OBEYED_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded.decode()))
+
+
+def print_text(text: str = "") -> None:
+    print(safe(text))
+
+
+def print_bytes(data: bytes) -> None:
+    """Write exact bytes to a file or pipe, and their safe text to a terminal."""
+    if sys.stdout.isatty():
+        sys.stdout.write(safe(data.decode(errors="replace")))
+    else:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)
+
+
+def remark(text: str) -> None:
+    """One line of progress or advice, on stderr."""
+    print(one_line(text), file=sys.stderr)
+
+
+def print_heading(text: str) -> None:
+    print("\n" + _bold(one_line(text)))
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """Print `label  value` lines."""
+    for line in _aligned([[one_line(label), cell(value)] for label, value in fields.items()]):
+        print(line)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print one line per row. Nothing is cut or wrapped, so that ids can be copied and piped."""
+    header, *lines = table_lines(headers, rows)
+    print(_bold(header), *lines, sep="\n")
+
+
+def table_lines(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    return _aligned([[header.upper() for header in headers], *([cell(v) for v in row] for row in rows)])
+
+
+def print_tree(nodes: Iterable[tuple[int, str]]) -> None:
+    """Draw (depth, label) pairs that are given in pre-order, roots at depth 0."""
+    lines = []
+    continues: list[bool] = []  # Read from the bottom: whether each depth has a later sibling.
+    for depth, label in reversed(list(nodes)):
+        continues = continues[: depth + 1] + [False] * (depth + 1 - len(continues))
+        stem = "".join("│  " if more else "   " for more in continues[1:depth])
+        branch = ("├─ " if continues[depth] else "└─ ") if depth else ""
+        lines.append(stem + branch + one_line(label))
+        continues[depth] = True
+    for line in reversed(lines):
+        print(line)
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    from rich.cells import cell_len
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            text + " " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def _bold(text: str) -> str:
+    return f"\x1b[1m{text}\x1b[0m" if sys.stdout.isatty() else text

@@ -1,0 +1,1 @@
+"""The typed HTTP client of the hub. Start from `seshmagic.client.hub.HubClient`."""

@@ -1,0 +1,130 @@
+"""HTTP to one hub: kept alive, retried while that can help, and never redirected."""
+
+import random
+import time
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+import msgspec
+import urllib3
+import zstandard
+
+from seshmagic.client.errors import BadReply, Unreachable, refusal_of
+from seshmagic.client.login import Login, is_loopback
+from seshmagic.protocol.decoding import DECODE_ERRORS, malformed
+from seshmagic.protocol.limits import KIB, MAX_PAGE_ITEMS
+from seshmagic.protocol.replies import Page
+
+T = TypeVar("T")
+Query = Mapping[str, object]
+Reply = urllib3.BaseHTTPResponse
+
+_PASSING_STATUSES = frozenset({429, 502, 503, 504})
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 30
+_CONNECT_SECONDS = 10
+_KEPT_CONNECTIONS = 16
+_COMPRESS_FROM_BYTES = KIB
+
+
+def segment(value: str) -> str:
+    """An id as one path segment. Dots are escaped so that `..` stays an id."""
+    return quote(value, safe="") if value.strip(".") else "%2E" * len(value)
+
+
+class Connection:
+    """Safe to share between threads. Every operation of the hub may be repeated, so all are retried."""
+
+    def __init__(self, login: Login, *, attempts: int, timeout_seconds: float) -> None:
+        login = login.checked()
+        self.url = login.url
+        self._attempts = attempts
+        self._compresses = not is_loopback(login.url)
+        self._headers = {"Authorization": f"Bearer {login.token}", "User-Agent": "seshmagic"}
+        try:
+            self._prefix = urllib3.util.parse_url(login.url).path or ""
+        except urllib3.exceptions.LocationParseError:
+            raise Unreachable(f"{login.url} is not a valid URL") from None
+        timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=timeout_seconds)
+        self._pool = urllib3.connection_from_url(login.url, maxsize=_KEPT_CONNECTIONS, timeout=timeout)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def get(self, path: str, shape: type[T], query: Query | None = None) -> T:
+        return decode_reply(self.request("GET", path, query), shape)
+
+    def post(self, path: str, body: object, shape: type[T], query: Query | None = None) -> T:
+        return decode_reply(self.request("POST", path, query, msgspec.json.encode(body)), shape)
+
+    def items(
+        self, path: str, item: type[T], query: Query | None = None, limit: int | None = None
+    ) -> Iterator[T]:
+        """The items of a paged list, up to `limit`, fetched as they are needed."""
+        shape: Any = Page[item]  # type: ignore[valid-type]
+        cursor = None
+        while limit is None or limit > 0:
+            paging = {"limit": min(limit or MAX_PAGE_ITEMS, MAX_PAGE_ITEMS), "cursor": cursor}
+            page = self.get(path, shape, {**(query or {}), **paging})
+            yield from page.items[:limit]
+            if (cursor := page.next_cursor) is None:
+                return
+            limit = limit and limit - len(page.items)
+
+    def request(self, method: str, path: str, query: Query | None = None, body: bytes | None = None) -> Reply:
+        """Send one request, whose body is JSON, and return a successful reply. None is left out of a query."""
+        target = self._prefix + path + _query_string(query or {})
+        headers = dict(self._headers)
+        if body is not None:
+            headers["Content-Type"] = "application/json"
+            if self._compresses and len(body) >= _COMPRESS_FROM_BYTES:
+                headers["Content-Encoding"] = "zstd"
+                body = zstandard.compress(body)
+        attempt = 1
+        while True:
+            pause_seconds = _FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(0.5, 1)
+            try:
+                reply = self._pool.urlopen(method, target, body, headers, retries=False, redirect=False)
+            except urllib3.exceptions.HTTPError as error:
+                if attempt >= self._attempts or isinstance(error, urllib3.exceptions.SSLError):
+                    raise Unreachable(f"cannot reach the hub at {self.url}: {_root_cause(error)}") from None
+            else:
+                if 200 <= reply.status < 300:
+                    return reply
+                if attempt >= self._attempts or reply.status not in _PASSING_STATUSES:
+                    raise refusal_of(reply.status, reply.data, self.url)
+                if (asked := reply.headers.get("Retry-After", "")).isdecimal():
+                    pause_seconds = max(pause_seconds, float(asked))
+            time.sleep(min(pause_seconds, _LONGEST_PAUSE_SECONDS))
+            attempt += 1
+
+
+def decode_reply(reply: Reply, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(reply.data, type=shape)
+    except DECODE_ERRORS as error:
+        raise BadReply(f"the reply is not a SeshMagic hub's ({malformed(error)}); check the URL") from None
+
+
+def _query_string(query: Query) -> str:
+    pairs = [(name, _query_value(value)) for name, value in query.items() if value is not None]
+    return "?" + urlencode(pairs, quote_via=quote) if pairs else ""
+
+
+def _query_value(value: object) -> str:
+    match value:
+        case bool():
+            return str(value).lower()
+        case datetime():
+            return value.isoformat()
+        case list() | tuple():
+            return ",".join(value)
+    return str(value)
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -1,0 +1,49 @@
+"""How a call fails. A refusal arrives as the class of `seshmagic.protocol.errors` that the hub raised."""
+
+import msgspec
+
+from seshmagic.protocol import errors
+from seshmagic.protocol.decoding import DECODE_ERRORS
+from seshmagic.protocol.replies import ErrorBody
+
+
+class Unreachable(errors.Unavailable):
+    """No reply came. The request may or may not have taken effect; repeating it is safe."""
+
+
+class BadReply(errors.Problem):
+    """The reply is not what a hub would send, or fails its hash."""
+
+
+_REFUSALS: dict[int, type[errors.Refusal]] = {
+    400: errors.Malformed,
+    401: errors.Unauthenticated,
+    403: errors.Forbidden,
+    404: errors.NotFound,
+    409: errors.Conflict,
+    410: errors.Tombstoned,
+    413: errors.TooLarge,
+    415: errors.UnsupportedEncoding,
+}
+
+
+def refusal_of(status: int, body: bytes, url: str) -> errors.Refusal | BadReply:
+    if 300 <= status < 400:
+        return BadReply(f"{url} redirects ({status}), and redirects are not followed; use the final URL")
+    try:
+        said = msgspec.json.decode(body, type=ErrorBody)
+    except DECODE_ERRORS:
+        said = ErrorBody(error="", message=f"{url} gave no reason")
+        # Callers act on absence and deletion, so only the hub's own word counts for them.
+        if status in (404, 410) and body:
+            return BadReply(f"{url} answered {status}, but not as a SeshMagic hub does; check the URL")
+    message = f"{said.message} (HTTP {status})"
+    if said.error == errors.Ambiguous.code:
+        return errors.Ambiguous(message, said.candidates or [])
+    if said.error == errors.Corrupt.code:
+        return errors.Corrupt(message)
+    if status == 429 or status >= 500:
+        return errors.Unavailable(message)
+    if status == 401:
+        message = f"{url} refused the token: {message}"
+    return _REFUSALS.get(status, errors.Malformed)(message)

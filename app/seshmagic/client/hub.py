@@ -1,0 +1,48 @@
+"""The client's front door. Each feature of the hub is one module, and one attribute here."""
+
+from typing import Self
+
+from seshmagic.client.connection import Connection
+from seshmagic.client.inventory import Inventory
+from seshmagic.client.login import Login, resolve_login
+from seshmagic.client.runs import Runs
+from seshmagic.client.sessions import Sessions
+from seshmagic.client.transcripts import Transcripts
+from seshmagic.protocol.envelope import Capabilities
+from seshmagic.protocol.replies import HubStatus, SourceHealth, TokenInfo
+
+
+class HubClient:
+    """A hub, as one token sees it. Without `login`, the environment or the saved login names it."""
+
+    def __init__(
+        self, login: Login | None = None, *, attempts: int = 6, timeout_seconds: float = 300
+    ) -> None:
+        self.connection = Connection(
+            login or resolve_login(), attempts=attempts, timeout_seconds=timeout_seconds
+        )
+        self.inventory = Inventory(self.connection)
+        self.runs = Runs(self.connection)
+        self.sessions = Sessions(self.connection)
+        self.transcripts = Transcripts(self.connection)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def whoami(self) -> TokenInfo:
+        return self.connection.get("/v1/whoami", TokenInfo)
+
+    def status(self) -> HubStatus:
+        return self.connection.get("/status", HubStatus)
+
+    def capabilities(self) -> Capabilities:
+        return self.connection.get("/v1/capabilities", Capabilities)
+
+    def sources(self) -> list[SourceHealth]:
+        return list(self.connection.items("/v1/sources", SourceHealth))

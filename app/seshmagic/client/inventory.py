@@ -1,0 +1,42 @@
+"""Writing run inventories."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from seshmagic.client.connection import Connection, decode_reply
+from seshmagic.client.errors import BadReply
+from seshmagic.protocol.inventory import (
+    Acknowledgement,
+    Manifest,
+    Operation,
+    PublishOutcome,
+    Record,
+    Revision,
+)
+from seshmagic.protocol.replies import OperationResult, OperationResults
+
+
+class Inventory:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def put_record(self, record: Record) -> Acknowledgement:
+        return self._connection.post("/v1/inventory/records", record, Acknowledgement)
+
+    def stage(self, revision: Revision) -> Acknowledgement:
+        return self._connection.post("/v1/inventory/revisions", revision, Acknowledgement)
+
+    def put_manifest(self, manifest: Manifest) -> None:
+        self._connection.request("POST", "/v1/inventory/manifests", body=msgspec.json.encode(manifest))
+
+    def publish(self, revision: Revision) -> PublishOutcome:
+        reply = self._connection.request("POST", "/v1/inventory/publish", body=msgspec.json.encode(revision))
+        return decode_reply(reply, PublishOutcome)  # type: ignore[arg-type]
+
+    def batch(self, operations: Sequence[Operation | msgspec.Raw]) -> list[OperationResult]:
+        """Apply operations in order. Each result is what the operation's own route would answer."""
+        reply = self._connection.post("/v1/inventory/batch", {"operations": operations}, OperationResults)
+        if len(reply.results) != len(operations):
+            raise BadReply("the hub did not answer every operation of the batch")
+        return reply.results

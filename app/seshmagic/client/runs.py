@@ -1,0 +1,86 @@
+"""Reading workflow runs."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import TypedDict, Unpack
+
+from seshmagic.client.connection import Connection, segment
+from seshmagic.protocol.errors import Ambiguous, NotFound
+from seshmagic.protocol.inventory import Record, Run, RunPage
+from seshmagic.protocol.limits import MAX_PAGE_ITEMS
+from seshmagic.protocol.runs import RevisionInfo, RunDiff, RunListItem, RunSummary, RunTree
+
+_CANDIDATES_SHOWN = 10
+
+
+class RunFilters(TypedDict, total=False):
+    source_instance_id: str | None
+    execution_id: str | None
+    execution_prefix: str | None
+    workflow_id: str | None
+    coverage: str | None
+    gap: str | None
+    failed: bool | None
+    since: datetime | None
+    until: datetime | None
+
+
+def run_path(run: Run) -> str:
+    return f"/v1/workflow-runs/{segment(run.source_instance_id)}/{segment(run.execution_id)}"
+
+
+class Runs:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def find(self, name: str, source_instance_id: str | None = None) -> Run:
+        """The run with this execution id, else the newest for `last`, else the only one with this prefix."""
+        source = source_instance_id
+        found = list(self.list(limit=_CANDIDATES_SHOWN, source_instance_id=source, execution_id=name))
+        if not found and name == "last":
+            found = list(self.list(limit=1, source_instance_id=source))
+        elif not found:
+            found = list(self.list(limit=_CANDIDATES_SHOWN, source_instance_id=source, execution_prefix=name))
+        if not found:
+            raise NotFound(f"no run matches {name!r}")
+        if len(found) > 1:
+            raise Ambiguous(
+                f"several runs match {name!r}; give more of the id, or the source",
+                [{"source_instance_id": r.source_instance_id, "execution_id": r.execution_id} for r in found],
+            )
+        return Run(found[0].source_instance_id, found[0].execution_id)
+
+    def list(self, *, limit: int | None = None, **filters: Unpack[RunFilters]) -> Iterator[RunListItem]:
+        """Runs at their heads, newest first."""
+        return self._connection.items("/v1/workflow-runs", RunListItem, filters, limit)
+
+    def summary(self, run: Run, revision_id: str | None = None) -> RunSummary:
+        return self._connection.get(run_path(run), RunSummary, {"revision_id": revision_id})
+
+    def tree(self, run: Run, revision_id: str | None = None) -> RunTree:
+        return self._connection.get(run_path(run) + "/tree", RunTree, {"revision_id": revision_id})
+
+    def revisions(self, run: Run, limit: int | None = None) -> Iterator[RevisionInfo]:
+        """Published revisions, newest first."""
+        return self._connection.items(run_path(run) + "/revisions", RevisionInfo, limit=limit)
+
+    def diff(
+        self, run: Run, from_revision_id: str | None = None, to_revision_id: str | None = None
+    ) -> RunDiff:
+        """By default, the head against its parent."""
+        query = {"from": from_revision_id, "to": to_revision_id}
+        return self._connection.get(run_path(run) + "/diff", RunDiff, query)
+
+    def page(
+        self, run: Run, revision_id: str | None = None, after: int | None = None, limit: int = MAX_PAGE_ITEMS
+    ) -> RunPage:
+        query = {"revision_id": revision_id, "after": after, "limit": limit}
+        return self._connection.get(run_path(run) + "/sessions", RunPage, query)
+
+    def records(self, run: Run, revision_id: str | None = None) -> Iterator[Record]:
+        """Every record of one revision, even if the head moves meanwhile."""
+        page = self.page(run, revision_id)
+        yield from page.records
+        while page.revision and page.next_after is not None:
+            page = self.page(run, page.revision.revision_id, page.next_after)
+            yield from page.records

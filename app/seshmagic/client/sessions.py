@@ -1,0 +1,57 @@
+"""Reading sessions by their bare id, whichever route brought them."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import TypedDict, Unpack
+
+from seshmagic.client.connection import Connection, segment
+from seshmagic.client.transcripts import checked_raw
+from seshmagic.protocol.envelope import StoredEnvelope, StoredHeader
+from seshmagic.protocol.replies import VersionInfo
+
+
+class SessionFilters(TypedDict, total=False):
+    source_instance_id: str | None
+    harness: str | None
+    workflow_id: str | None
+    tags: list[str] | None
+    origin_host: str | None
+    origin_environment: str | None
+    origin_deployment: str | None
+    agent: str | None
+    repo: str | None
+    project: str | None
+    model: str | None
+    since: datetime | None
+    until: datetime | None
+
+
+class Narrowing(TypedDict, total=False):
+    """Picks one copy or version where an id names several."""
+
+    harness: str | None
+    source_instance_id: str | None
+    content_hash: str | None
+
+
+def session_path(session_id: str) -> str:
+    return f"/v1/sessions/{segment(session_id)}"
+
+
+class Sessions:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def list(self, *, limit: int | None = None, **filters: Unpack[SessionFilters]) -> Iterator[StoredHeader]:
+        """The latest version of each copy, without its text, newest first."""
+        return self._connection.items("/v1/sessions/search", StoredHeader, filters, limit)
+
+    def get(self, session_id: str, **narrowing: Unpack[Narrowing]) -> StoredEnvelope:
+        return self._connection.get(session_path(session_id), StoredEnvelope, narrowing)
+
+    def raw(self, session_id: str, **narrowing: Unpack[Narrowing]) -> bytes:
+        """The stored bytes, checked against their hash."""
+        return checked_raw(self._connection.request("GET", session_path(session_id) + "/raw", narrowing))
+
+    def versions(self, session_id: str, **narrowing: Unpack[Narrowing]) -> Iterator[VersionInfo]:
+        return self._connection.items(session_path(session_id) + "/versions", VersionInfo, narrowing)
