@@ -63,13 +63,15 @@ class Server:
         return self._owns_socket_directory() and self._socket().exists()
 
     def stop(self) -> None:
+        if self._child and self._child.poll() is None:
+            # Ours may still be `initdb`, or too young to have written its id.
+            self._child.send_signal(signal.SIGINT)
+            self._child.wait()
         if self.is_alive():
             with suppress(ProcessLookupError, FileNotFoundError):
                 os.kill(int(self._pid_file.read_bytes().split()[0]), signal.SIGINT)
             while self.is_alive():
                 time.sleep(_POLL_SECONDS)
-        if self._child:
-            self._child.wait()
         if self._owns_socket_directory() and not self._answers():
             shutil.rmtree(self._socket_link.readlink())
             self._socket_link.unlink()
@@ -85,7 +87,8 @@ class Server:
         account.give_to_server(unfinished)
         options = ["--auth-local=trust", "--auth-host=reject", "--encoding=UTF8", "--locale=C"]
         options += [f"--username={_USER}", "--data-checksums" if self._durable else "--no-sync"]
-        if self._spawn(binaries / "initdb", unfinished, options).wait():
+        self._child = self._spawn(binaries / "initdb", unfinished, options)
+        if self._child.wait():
             raise self._failure()
         with (unfinished / "postgresql.conf").open("a") as file:
             file.write("include 'seshmagic.conf'\n")
