@@ -19,9 +19,9 @@ def home_path() -> Path:
     ).absolute()
 
 
-def open_home() -> Path:
+def open_home(path: Path | None = None) -> Path:
     """The state directory, created if need be and closed to other users."""
-    home = make_private_directory(home_path())
+    home = make_private_directory(path.absolute() if path else home_path())
     if home.stat().st_mode & 0o077:
         if home.stat().st_mode & 0o1000 or home == Path.home():
             raise Problem(f"{home} is a shared directory; set SESHMAGIC_HOME to a directory of its own")

@@ -1,0 +1,151 @@
+"""The typed face of a source, for the CLI, the local server and orchestrators that embed it."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import msgspec
+
+from seshmagic.inventory.evidence import Batch, Evidence, SettlementClaim, split
+from seshmagic.protocol.decoding import convert
+from seshmagic.protocol.inventory import NodeKind, Proof, Ref, Run
+from seshmagic.source import home as state
+from seshmagic.source.database import Database
+from seshmagic.source.jobs import Job, Jobs
+from seshmagic.source.journal import Appended, Journal, parse_batch
+from seshmagic.source.revisions import Revisions
+from seshmagic.source.settings import Settings
+
+if TYPE_CHECKING:
+    from seshmagic.source.archive import Archive
+    from seshmagic.source.replication import Replication
+    from seshmagic.source.sync import SyncReport
+
+EXTRACTOR_VERSION = "seshmagic/1"
+
+
+class Source:
+    """One state directory. Safe to share between threads, and to open from many processes at once.
+
+    Arguments left out come from the environment, as they do for the CLI.
+    """
+
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        settings: Settings | None = None,
+        *,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.home = state.open_home(None if home is None else Path(home))
+        self.settings = settings or Settings.from_environment()
+        self.source_id = (settings and settings.source_instance_id) or state.source_id(self.home)
+        self.producer_id = state.producer_id(self.home)
+        self.clock = clock
+        self.database = Database(self.home / "source.sqlite")
+        self.journal = Journal(self.database, self.source_id, self.settings.settlement_grace_seconds, clock)
+        self.revisions = Revisions(self.database)
+        self.jobs = Jobs(self.database, self.journal, self.revisions, self.settings, clock)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.database.close()
+
+    @cached_property
+    def archive(self) -> "Archive":
+        from seshmagic.source.archive import Archive
+
+        return Archive(self)
+
+    @cached_property
+    def replication(self) -> "Replication":
+        from seshmagic.source.replication import Replication
+
+        return Replication(self)
+
+    def run(self, execution_id: str) -> Run:
+        return convert({"source_instance_id": self.source_id, "execution_id": execution_id}, Run)
+
+    def ref(self, kind: NodeKind, local_id: str, harness: str | None = None) -> Ref:
+        return Ref(kind, self.source_id, local_id, harness)
+
+    def proof(self, evidence_id: str) -> Proof:
+        """A proof of this source's own. One id always gives the same proof."""
+        return Proof(evidence_id, self.producer_id, "1", evidence_id, EXTRACTOR_VERSION)
+
+    def append(self, batch: Batch) -> Appended:
+        """Check a batch and journal it durably. A repeat returns its first sequence number."""
+        return self.journal.append(parse_batch(msgspec.json.encode(batch)))
+
+    def append_all(self, batches: Iterable[Batch]) -> list[Appended]:
+        """Journal all the batches, or none."""
+        with self.database.write():
+            return [self.append(batch) for batch in batches]
+
+    def record(self, batch_id: str, evidence: Evidence) -> list[Appended]:
+        """Journal evidence of any size as this source's own."""
+        return self.append_all(
+            Batch(self.producer_id, f"{batch_id}#{index}" if index else batch_id, part)
+            for index, part in enumerate(split(evidence))
+        )
+
+    def end(self, execution_id: str, *, grace_seconds: float | None = None) -> bool:
+        """Say that the execution is over. Only the first call counts, and only it returns True."""
+        if grace_seconds is None:
+            grace_seconds = self.settings.settlement_grace_seconds
+        with self.database.write():
+            run = self.journal.find(execution_id)
+            if run.ended_at is not None:
+                return False
+            due_at = datetime.fromtimestamp(self.clock() + grace_seconds, UTC)
+            claim = SettlementClaim("execution_terminal", self.proof("execution_terminal"), due_at)
+            self.record(claim.stage, Evidence(self.run(run.execution_id), run_settlement=(claim,)))
+        return True
+
+    def refresh(self, execution_id: str, idempotency_key: str | None = None) -> Job:
+        """Queue a reconstruction, for `reconstruct` or `sync` to carry out."""
+        return self.jobs.schedule(self.journal.find(execution_id), idempotency_key or str(uuid.uuid4()))
+
+    def reconstruct(self, execution_id: str | None = None) -> None:
+        """Settle what is overdue and publish what is new, for one run or all. Not inside a transaction."""
+        only = None if execution_id is None else self.journal.find(execution_id).run_id
+        for run in self.journal.overdue():
+            if only in (None, run.run_id):
+                claim = SettlementClaim("settlement_deadline", self.proof("settlement_deadline"))
+                with self.database.write():
+                    self.record(claim.stage, Evidence(self.run(run.execution_id), run_settlement=(claim,)))
+                    self.journal.note_deadline(run)
+        for run in self.journal.unresolved():
+            if only in (None, run.run_id):
+                self.jobs.work(run)
+
+    def prune(self, delivered: Callable[[int], int] | None = None) -> int:
+        """Drop revisions beyond `keep_revisions`, if that is set, and return how many.
+
+        `delivered` maps a `run_id` to the last revision sequence that replication no longer needs.
+        """
+        keep = self.settings.keep_revisions
+        if keep is None:
+            return 0
+        dropped = 0
+        for run in self.journal.runs():
+            through = run.head_sequence - keep
+            if through > 0 and delivered:
+                through = min(through, delivered(run.run_id))
+            if through > 0 and self.revisions.oldest_sequence(run) <= through:
+                with self.jobs.lock(run):
+                    dropped += self.revisions.prune(run, through)
+        return dropped
+
+    def sync(self, *, seconds: float | None = None, retry_now: bool = True) -> "SyncReport":
+        """One pass to quiescence: capture, reconstruct, replicate, follow tombstones."""
+        from seshmagic.source.sync import sync
+
+        return sync(self, seconds=seconds, retry_now=retry_now)

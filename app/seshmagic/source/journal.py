@@ -1,0 +1,165 @@
+"""Each run's append-only journal of evidence, and the settlement deadline that it implies."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from seshmagic.inventory.evidence import MAX_BATCH_BYTES, Batch, Evidence
+from seshmagic.protocol.decoding import decode
+from seshmagic.protocol.errors import Ambiguous, Conflict, Malformed, NotFound, TooLarge
+from seshmagic.protocol.limits import MIB
+from seshmagic.source.database import Database
+
+_CANDIDATES_SHOWN = 5
+_evidence_decoder = msgspec.json.Decoder(Evidence)
+
+
+class RunRow(NamedTuple):
+    run_id: int
+    execution_id: str
+    created_at: float
+    updated_at: float
+    watermark: int
+    claim_count: int
+    resolved_watermark: int
+    head_sequence: int
+    ended_at: float | None
+    due_at: float | None
+
+
+class Appended(msgspec.Struct, frozen=True):
+    execution_id: str
+    batch_id: str
+    sequence: int
+    duplicate: bool
+
+
+def parse_batch(data: bytes) -> Batch:
+    if len(data) > MAX_BATCH_BYTES:
+        raise TooLarge(f"a batch is larger than {MAX_BATCH_BYTES // MIB} MiB")
+    return decode(data, Batch)
+
+
+class Journal:
+    def __init__(
+        self, database: Database, source_id: str, grace_seconds: int, clock: Callable[[], float]
+    ) -> None:
+        self._database = database
+        self._source_id = source_id
+        self._grace_seconds = grace_seconds
+        self._clock = clock
+
+    def append(self, batch: Batch) -> Appended:
+        """Store a batch that `parse_batch` has checked, joining the caller's transaction if there is one."""
+        evidence = batch.evidence
+        if evidence.run.source_instance_id != self._source_id:
+            raise Malformed(f"`evidence.run.source_instance_id` must be this source's id, {self._source_id}")
+        encoded = msgspec.json.encode(evidence)
+        execution_id, now = evidence.run.execution_id, self._clock()
+        with self._database.write() as db:
+            run = self.open(execution_id)
+            held = db.execute(
+                "SELECT sequence, evidence = ? FROM batches"
+                " WHERE run_id = ? AND producer_id = ? AND batch_id = ?",
+                (encoded, run.run_id, batch.producer_id, batch.batch_id),
+            ).fetchone()
+            if held:
+                if not held[1]:
+                    raise Conflict("this `producer_id` has already sent other evidence under this `batch_id`")
+                return Appended(execution_id, batch.batch_id, held[0], duplicate=True)
+            sequence = run.watermark + 1
+            db.execute(
+                "INSERT INTO batches VALUES (?, ?, ?, ?, ?)",
+                (run.run_id, sequence, batch.producer_id, batch.batch_id, encoded),
+            )
+            db.execute(
+                "UPDATE runs SET watermark = ?, claim_count = claim_count + ?, updated_at = ?"
+                " WHERE run_id = ?",
+                (sequence, evidence.claim_count, now, run.run_id),
+            )
+            self._note_ending(db, run, evidence, now)
+        return Appended(execution_id, batch.batch_id, sequence, duplicate=False)
+
+    def _note_ending(self, db: sqlite3.Connection, run: RunRow, evidence: Evidence, now: float) -> None:
+        for claim in evidence.run_settlement:
+            if claim.stage == "execution_terminal":
+                due_at = claim.due_at.timestamp() if claim.due_at else now + self._grace_seconds
+                db.execute(
+                    "UPDATE runs SET ended_at = ?, due_at = ? WHERE run_id = ? AND ended_at IS NULL",
+                    (now, due_at, run.run_id),
+                )
+
+    def open(self, execution_id: str) -> RunRow:
+        """The run of that exact id, created without evidence if it is new."""
+        if run := self.get(execution_id):
+            return run
+        now = self._clock()
+        self._database.execute(
+            "INSERT OR IGNORE INTO runs (source_instance_id, execution_id, created_at, updated_at)"
+            " VALUES (?, ?, ?, ?)",
+            (self._source_id, execution_id, now, now),
+        )
+        return self.find(execution_id)
+
+    def get(self, execution_id: str) -> RunRow | None:
+        """The run of that exact id."""
+        return next(iter(self._select("execution_id = ?", execution_id)), None)
+
+    def find(self, prefix: str) -> RunRow:
+        """The run of that id, else the only one whose id starts so."""
+        runs = self._select(
+            "execution_id >= ? AND execution_id < ? || x'ff' ORDER BY execution_id LIMIT ?",
+            prefix,
+            prefix,
+            _CANDIDATES_SHOWN,
+        )
+        if not runs or not prefix:
+            raise NotFound(f"source {self._source_id} has no execution {prefix!r}")
+        if len(runs) > 1 and runs[0].execution_id != prefix:
+            names = [run.execution_id for run in runs]
+            raise Ambiguous(
+                f"several executions start with {prefix!r}: {', '.join(names)}",
+                [{"execution_id": name} for name in names],
+            )
+        return runs[0]
+
+    def runs(self, *, before: int | None = None, limit: int = -1) -> list[RunRow]:
+        """Newest first. `before` is the `run_id` that the last page ended with."""
+        return self._select("run_id < ? ORDER BY run_id DESC LIMIT ?", before or 2**63 - 1, limit)
+
+    def overdue(self) -> list[RunRow]:
+        """Runs whose settlement deadline has passed, but is not in their journal yet."""
+        return self._select("due_at <= ? AND NOT deadline_journaled", self._clock())
+
+    def note_deadline(self, run: RunRow) -> None:
+        self._database.execute("UPDATE runs SET deadline_journaled = 1 WHERE run_id = ?", (run.run_id,))
+
+    def unresolved(self) -> list[RunRow]:
+        """Runs with evidence, or a job, that waits for the resolver."""
+        return self._select(
+            "run_id IN (SELECT run_id FROM runs WHERE watermark > resolved_watermark"
+            " UNION SELECT run_id FROM jobs WHERE stage IN ('pending', 'publishing'))"
+        )
+
+    def holds(self, execution_id: str, producer_id: str, batch_id: str) -> bool:
+        run = self.get(execution_id)
+        sql = "SELECT 1 FROM batches WHERE run_id = ? AND producer_id = ? AND batch_id = ?"
+        return bool(run and self._database.execute(sql, (run.run_id, producer_id, batch_id)).fetchone())
+
+    def read(self, run: RunRow, watermark: int | None = None) -> Iterator[Evidence]:
+        rows = self._database.execute(
+            "SELECT evidence FROM batches WHERE run_id = ? AND sequence <= ? ORDER BY sequence",
+            (run.run_id, run.watermark if watermark is None else watermark),
+        )
+        return (_evidence_decoder.decode(evidence) for (evidence,) in rows)
+
+    def _select(self, condition: str, *parameters: object) -> list[RunRow]:
+        # The plus keeps the planner on the condition's own index, where it has one.
+        scope = "source_instance_id" if condition.startswith("execution_id") else "+source_instance_id"
+        rows = self._database.execute(
+            f"SELECT {', '.join(RunRow._fields)} FROM runs WHERE {scope} = ? AND {condition}",
+            (self._source_id, *parameters),
+        )
+        return [RunRow(*row) for row in rows]
