@@ -1,0 +1,154 @@
+"""The facts of one revision, arranged for people: phases, the lineage tree, gaps and failed agents."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from seshmagic.protocol.hashes import node_key
+from seshmagic.protocol.inventory import Binding, Edge, Gap, Membership, Payload, Ref, refs_of
+from seshmagic.protocol.runs import FailedAgent, GapView, Link, Phase, Placement, RunShape, TreeNode
+
+VERIFIED = ("registered", "corroborated")
+_STRENGTH = {"registered": 0, "corroborated": 1, "candidate": 2, "conflicting": 3}
+_FAILURES = ("invocation_failed", "invocation_launch_failed", "invocation_transport_failed_before_announce")
+
+
+def run_shape(payloads: Iterable[Payload]) -> RunShape:
+    return RunView(payloads).shape()
+
+
+def is_failure(gap_reason: str) -> bool:
+    return gap_reason.startswith(_FAILURES)
+
+
+class RunView:
+    """Joins facts by node. Nodes keep the order in which the facts first name them."""
+
+    def __init__(self, payloads: Iterable[Payload]) -> None:
+        named: dict[Ref, None] = {}
+        self._placements: dict[Ref, dict[Placement, None]] = defaultdict(dict)
+        self._parents: dict[Ref, list[Link]] = defaultdict(list)
+        self._bindings: list[Binding] = []
+        self._gaps: list[Gap] = []
+        for payload in payloads:
+            for ref in refs_of(payload):
+                named[ref] = None
+            match payload:
+                case Membership():
+                    self._placements[payload.node][Placement(payload.phase_id, payload.attempt_id)] = None
+                case Edge():
+                    link = Link(payload.parent, payload.relation, payload.confidence)
+                    self._parents[payload.child].append(link)
+                case Binding() if payload.confidence in VERIFIED:
+                    self._bindings.append(payload)
+                case Gap():
+                    self._gaps.append(payload)
+        self.nodes = list(named)
+        self._keys = {ref: node_key(ref) for ref in named}
+        self._by_key = {key: ref for ref, key in self._keys.items()}
+
+    def transcripts(self) -> list[Ref]:
+        return [ref for ref in self.nodes if ref.kind == "transcript"]
+
+    def gap_reasons(self) -> list[str]:
+        return sorted({gap.reason for gap in self._gaps})
+
+    def gaps(self) -> list[GapView]:
+        return [
+            GapView(
+                gap.reason,
+                nodes=[self._by_key[key] for key in gap.node_keys if key in self._by_key],
+                unresolved_keys=[key for key in gap.node_keys if key not in self._by_key],
+            )
+            for gap in self._gaps
+        ]
+
+    def failed_agents(self) -> list[FailedAgent]:
+        """A failure that names no node is still one failure, with an empty `node_key`."""
+        reasons = {
+            key: gap.reason for gap in self._gaps if is_failure(gap.reason) for key in gap.node_keys or ("",)
+        }
+        bound: dict[Ref, dict[Ref, None]] = defaultdict(dict)
+        for binding in self._bindings:
+            bound[binding.owner][binding.transcript] = None
+        failed = []
+        for key, reason in reasons.items():
+            if (ref := self._by_key.get(key)) is None:
+                failed.append(FailedAgent(None, key, reason, [], []))
+            else:
+                transcripts = [ref] if ref.kind == "transcript" else list(bound[ref])
+                failed.append(FailedAgent(ref, key, reason, list(self._placements.get(ref, ())), transcripts))
+        return failed
+
+    def shape(self) -> RunShape:
+        members: dict[Placement, list[Ref]] = defaultdict(list)
+        for ref in self.nodes:
+            for placement in self._placements.get(ref, ()):
+                members[placement].append(ref)
+        return RunShape(
+            phases=[
+                Phase(placement.phase_id, placement.attempt_id, members[placement])
+                for placement in sorted(members, key=_phase_order)
+            ],
+            unlinked=[ref for ref in self.nodes if ref not in self._placements],
+            nodes=self._tree(),
+            gaps=self.gaps(),
+        )
+
+    def _tree(self) -> list[TreeNode]:
+        parents = {ref: sorted(links, key=_link_order) for ref, links in self._parents.items()}
+        owners: dict[Ref, dict[Ref, None]] = defaultdict(dict)
+        for binding in self._bindings:
+            owners[binding.transcript][binding.owner] = None
+        reasons: dict[str, dict[str, None]] = defaultdict(dict)
+        for gap in self._gaps:
+            for key in gap.node_keys:
+                reasons[key][gap.reason] = None
+        above = {ref: next(iter(refs)) for ref, refs in owners.items()}
+        above |= {ref: links[0].parent for ref, links in parents.items()}
+        return [
+            TreeNode(
+                ref=ref,
+                node_key=self._keys[ref],
+                depth=depth,
+                parents=parents.get(ref, []),
+                represents=list(owners.get(ref, ())),
+                placements=list(self._placements.get(ref, ())),
+                gap_reasons=list(reasons.get(self._keys[ref], ())),
+            )
+            for ref, depth in _preorder(self.nodes, above)
+        ]
+
+
+def _preorder(nodes: list[Ref], above: dict[Ref, Ref]) -> Iterator[tuple[Ref, int]]:
+    """Every node once, without recursion. A cycle is opened at one of its own nodes."""
+    below: dict[Ref, list[Ref]] = defaultdict(list)
+    for ref in nodes:
+        if ref in above:
+            below[above[ref]].append(ref)
+    seen: set[Ref] = set()
+    for start in sorted(nodes, key=above.__contains__):
+        if start in seen:
+            continue
+        stack = [(_top(start, above), 0)]
+        while stack:
+            ref, depth = stack.pop()
+            if ref not in seen:
+                seen.add(ref)
+                yield ref, depth
+                stack.extend((child, depth + 1) for child in reversed(below[ref]))
+
+
+def _top(ref: Ref, above: dict[Ref, Ref]) -> Ref:
+    climbed = set()
+    while ref in above and ref not in climbed:
+        climbed.add(ref)
+        ref = above[ref]
+    return ref
+
+
+def _link_order(link: Link) -> tuple[int, bool]:
+    return _STRENGTH[link.confidence], link.relation != "spawn"
+
+
+def _phase_order(placement: Placement) -> tuple[bool, str, str]:
+    return placement.phase_id is None, placement.phase_id or "", placement.attempt_id or ""
