@@ -1,14 +1,170 @@
-"""Rules that a tenant adds for a secret that the built-in rules missed."""
+"""Rules that a tenant adds for a secret that the built-in rules missed.
 
+Such a rule can match anything, JSON's own syntax included, so each match is cut down to the parts
+that can be replaced safely.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import re2  # type: ignore[import-untyped]
 from msgspec import Struct
 
 from seshmagic.protocol.errors import Malformed
+from seshmagic.redaction.escapes import (
+    BETWEEN_STRINGS,
+    Decoded,
+    escape_start,
+    respellings,
+    source_range,
+    unescapings,
+)
+from seshmagic.redaction.spans import MARK, Span
+
+_MIN_LITERAL_CHARACTERS = 4
+_MAX_BYTES = 4096
+_MAX_INSTRUCTIONS = 1000
+# One search is linear, but `a.*b|a` makes each of many searches read to the end. Windows bound that.
+_WINDOW_BYTES = 2 * _MAX_BYTES
+_CONTEXT_BYTES = 256
+
+# A stretch without a line break, or a quote that could open or close a string.
+_PIECE = re.compile(
+    rb'(?:[^"\\\r\n]++|\\++[^"\\\r\n]|(?<=[^\s,:\[{\\"])(?<!\\[nrt])\\*+"(?=[^\s,:\]}\\"]))++'
+)
+_BOUNDARY = re.compile(rb'["\r\n]|\Z')
+_ESCAPE_REST = re.compile(rb"\\++(?:u[0-9a-fA-F]{4}|.)?", re.DOTALL)
+_NUMBER = re.compile(rb"-?[0-9][0-9.eE+-]*")
+_AFTER_STRING = re.compile(rb"(?:\s|\\++[nrt])*+[,:\[\]{}]")
+_LINE_OF_JSON = re.compile(rb"\s|.*[,\[\]{}]")
 
 
 class CustomRule(Struct, frozen=True, forbid_unknown_fields=True):
+    """A literal, or with `is_pattern` an RE2 pattern. Construction raises `Malformed` for an unsafe one."""
+
     text: str
     is_pattern: bool = False
 
     def __post_init__(self) -> None:
-        if not self.text:
-            raise Malformed("rule: must not be empty")
+        try:
+            size = len(self.text.encode())
+        except UnicodeEncodeError:
+            raise Malformed("rule: must be valid Unicode") from None
+        if size > _MAX_BYTES:
+            raise Malformed(f"rule: must be at most {_MAX_BYTES} bytes")
+        if not self.is_pattern:
+            if len(self.text.strip()) < _MIN_LITERAL_CHARACTERS:
+                raise Malformed(f"rule: a literal must have at least {_MIN_LITERAL_CHARACTERS} characters")
+            return
+        try:
+            pattern = _compiled(self)
+        except re2.error:
+            # RE2's own message quotes the pattern, which may hold the secret.
+            raise Malformed("rule: not a valid RE2 pattern (no lookaround or backreferences)") from None
+        if pattern.programsize > _MAX_INSTRUCTIONS:
+            raise Malformed("rule: the pattern is too large to run quickly; use smaller repeat counts")
+        # An empty match can depend on a word boundary, so try places with and without one.
+        if any(pattern.fullmatch(probe, at, at) for probe in (b"", b"a", b"aa") for at in (0, 1)):
+            raise Malformed("rule: the pattern must not match the empty string")
+
+    def __repr__(self) -> str:
+        return f"CustomRule({MARK.decode()}, is_pattern={self.is_pattern})"
+
+
+def find(data: bytes, rules: tuple[CustomRule, ...]) -> list[Span]:
+    """Matches the text as sent, and again after undoing each level of escapes."""
+    steps = respellings(data)
+    text = steps[-1].text if steps else data
+    levels: list[Decoded] = []
+    matches = set(_matches(text, rules))
+    for level in unescapings(text):
+        levels.append(level)
+        matches.update(source_range(levels, *match) for match in _matches(level.text, rules))
+    return [
+        Span(*source_range(steps, start, end), None if index else "custom", replacement)
+        for match in _joined(sorted(matches))
+        for index, (start, end, replacement) in enumerate(_replaceable(text, *match))
+    ]
+
+
+@lru_cache(maxsize=1024)
+def _compiled(rule: CustomRule) -> Any:
+    options = re2.Options()
+    options.literal = not rule.is_pattern
+    options.log_errors = False
+    options.never_capture = True
+    return re2.compile(rule.text.encode(), options)
+
+
+def _matches(text: bytes, rules: tuple[CustomRule, ...]) -> Iterator[tuple[int, int]]:
+    # Placeholders are never searched, so that a second pass changes nothing.
+    start = 0
+    while start < len(text):
+        end = text.find(MARK, start)
+        end = len(text) if end < 0 else end
+        for rule in rules:
+            yield from _search(_compiled(rule), text, start, end)
+        start = end + len(MARK)
+
+
+def _search(pattern: Any, text: bytes, at: int, end: int) -> Iterator[tuple[int, int]]:
+    window = _WINDOW_BYTES
+    while at < end:
+        limit = min(end, at + window)
+        match = pattern.search(text, at, limit)
+        if match is None:
+            at = end if limit == end else limit - _MAX_BYTES
+        elif limit < end and match.end() > limit - _MAX_BYTES // 2:
+            at, window = match.start(), window * 2
+        else:
+            yield match.span()
+            at, window = max(match.end(), at + 1), _WINDOW_BYTES
+
+
+def _joined(matches: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    start = end = 0
+    for next_start, next_end in matches:
+        if next_start >= end:
+            if end:
+                yield start, end
+            start = next_start
+        end = max(end, next_end)
+    if end:
+        yield start, end
+
+
+def _replaceable(text: bytes, start: int, end: int) -> Iterator[tuple[int, int, bytes]]:
+    start = escape_start(text, start)
+    if (last := escape_start(text, end)) < end and (escape := _ESCAPE_REST.match(text, last)):
+        end = escape.end()
+    # `\C` matches a single byte, even half a character.
+    while start and text[start] & 0xC0 == 0x80:
+        start -= 1
+    while end < len(text) and text[end] & 0xC0 == 0x80:
+        end += 1
+    for piece in _PIECE.finditer(text, start, end):
+        gap = _gap_around(text, *piece.span())
+        if gap is None:
+            yield piece.start(), piece.end(), MARK
+            continue
+        # Outside strings only a number can be a secret, and `null` is valid wherever it stood.
+        for number in _NUMBER.finditer(text, *gap):
+            if number.start() < piece.end() and number.end() > piece.start():
+                yield number.start(), number.end(), b"null"
+
+
+def _gap_around(text: bytes, start: int, end: int) -> tuple[int, int] | None:
+    """The stretch between two JSON strings that these bytes seem to be in."""
+    floor, ceiling = max(0, start - _CONTEXT_BYTES), end + _CONTEXT_BYTES
+    left = max(floor, *(text.rfind(mark, floor, start) + 1 for mark in (b'"', b"\n")))
+    boundary = _BOUNDARY.search(text, end, ceiling)
+    right = boundary.start() if boundary else ceiling
+    gap = text[left:right]
+    if left == floor > 0:
+        gap = gap.lstrip(b"truefalsnE.+-")
+    if right == ceiling:
+        gap = gap.rstrip(b"truefalsn-")
+    opening = _AFTER_STRING if text[left - 1 : left] == b'"' else _LINE_OF_JSON
+    return (left, right) if BETWEEN_STRINGS.fullmatch(gap) and opening.match(gap) else None

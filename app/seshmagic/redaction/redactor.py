@@ -1,27 +1,61 @@
-"""Replaces secrets by offset."""
+"""Replaces what the rules find, by offset."""
 
-import re
+from operator import itemgetter
 
 from msgspec import Struct
 
+from seshmagic.redaction import custom, scanner
 from seshmagic.redaction.custom import CustomRule
+from seshmagic.redaction.spans import Span
 
+# Raise this with any change to what is found: the hub then re-sanitises what it has stored.
 RULES_VERSION = 1
-PLACEHOLDER = "[REDACTED]"
-_KEYS = re.compile(rb"sk-[\w-]{20,}|smg_[A-Za-z0-9]{43}|AKIA[A-Z0-9]{16}|gh[pousr]_[A-Za-z0-9]{36}")
+
+_NEARBY_BYTES = 256
+_MAX_PASSES = 4
 
 
 class Redacted(Struct, frozen=True):
     data: bytes
     counts: dict[str, int]
+    """Secrets replaced, by kind."""
 
 
 def redact(data: bytes, extra: tuple[CustomRule, ...] = ()) -> Redacted:
-    clean, found = _KEYS.subn(PLACEHOLDER.encode(), data)
-    counts = {"key": found} if found else {}
-    for rule in extra:
-        pattern = rule.text if rule.is_pattern else re.escape(rule.text)
-        clean, found = re.subn(pattern.encode(), PLACEHOLDER.encode(), clean)
-        if found:
-            counts["custom"] = counts.get("custom", 0) + found
-    return Redacted(clean if counts else data, counts)
+    """Replaces each secret in UTF-8 text. JSON stays valid at every depth, and lines stay lines.
+
+    Returns `data` itself when it holds no secret. No error is caught here: a caller that gets an
+    exception has nothing to store.
+    """
+    counts: dict[str, int] = {}
+    spans = scanner.find(data, [(0, len(data))])
+    if extra:
+        spans += custom.find(data, extra)
+    for _ in range(_MAX_PASSES):
+        if not spans:
+            break
+        data, changed = _splice(data, spans, counts)
+        # A replacement can uncover a neighbour, such as a key that was glued to another.
+        spans = scanner.find(data, changed)
+    return Redacted(data, counts)
+
+
+def _splice(data: bytes, spans: list[Span], counts: dict[str, int]) -> tuple[bytes, list[tuple[int, int]]]:
+    """The new text, and the regions of it that are near a change. Overlapping spans count once."""
+    source = memoryview(data)
+    parts: list[bytes | memoryview] = []
+    changed: list[tuple[int, int]] = []
+    copied = written = 0
+    for start, end, kind, replacement in sorted(spans, key=itemgetter(0)):
+        if start >= copied:
+            parts += source[copied:start], replacement
+            written += start - copied + len(replacement)
+            near = max(0, written - _NEARBY_BYTES)
+            if changed and near <= changed[-1][1]:
+                near = changed.pop()[0]
+            changed.append((near, written + _NEARBY_BYTES))
+            if kind:
+                counts[kind] = counts.get(kind, 0) + 1
+        copied = max(copied, end)
+    parts.append(source[copied:])
+    return b"".join(parts), changed

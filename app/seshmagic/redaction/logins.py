@@ -1,0 +1,92 @@
+"""Secrets that their position gives away: in a URL, after `Bearer`, or among a known command's arguments."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from seshmagic.redaction import values
+from seshmagic.redaction.escapes import QUOTE, starts_word
+from seshmagic.redaction.names import Holds
+from seshmagic.redaction.spans import Rule, Span
+
+_USER = rb"""[^\x00-\x20"'`\\/:<>\[]"""
+_PASSWORD = rb"""[^\x00-\x20"`\\/]"""
+# A password may hold `@` or even `/`; a port, as in `host:8080/@scope`, is not one.
+_URL = re.compile(
+    rb"://(?:%b{0,128}+:(?![0-9]{1,5}[/?#,])(%b{1,600}|[\w+/=-]{1,128})|(%b{20,256}))@(?=[\w\[$%%{/])"
+    % (_USER, _PASSWORD, _USER)
+)
+_GO_DSN = re.compile(rb"\w:(%b{1,128})\Z" % _PASSWORD)
+_SIGNATURE = re.compile(rb"(?i)[?&;](?:sig|x-(?:amz|goog)-signature)=([\w%+/=-]{20,})")
+_BEARER = re.compile(rb"(?i)bearer +")
+
+# Arguments of the same command, which may be continued over lines.
+_ARGUMENTS = rb"(?:[^\r\n\\|;&]|\\++[^\\nr]|(?<= )\\{1,15}+[n\n]){0,400}?"
+_SEPARATOR = rb"""(?:[ =]|\\{0,7}", ?)"""
+# Trigger, then what stands between it and the password.
+_COMMANDS = (
+    (
+        rb"curl[ \\\"]",
+        _ARGUMENTS
+        + rb"""(?<=[ "])(?:-[a-zA-Z]{0,3}u|-U|--(?:proxy-)?user)%b?%b?[\w.@$%%+{}-]{0,80}:"""
+        % (_SEPARATOR, QUOTE),
+    ),
+    (rb"(?:mysql|mariadb)(?:dump|admin)? ", _ARGUMENTS + rb"(?<= )-p(?! )"),
+    (rb"sshpass ", rb"-p ?"),
+    (rb"(?:(?:docker|podman|registry|az|oc) login|mongo(?:sh|dump|restore)) ", _ARGUMENTS + rb"(?<= )-p "),
+    (rb"redis-cli ", _ARGUMENTS + rb"(?<= )-a "),
+    (rb"(?:sqlcmd|bcp) ", _ARGUMENTS + rb"(?<= )-P ?"),
+    (rb" -pass(?:in|out|word)? pass:", rb""),
+    (rb"(?i:identified (?:with \w{1,40} )?by )", rb"(?=%b)" % QUOTE),
+    (rb"(?i:(?:with|encrypted|login) password )", rb"(?=')"),
+)
+
+
+def rules() -> Iterator[Rule]:
+    yield Rule(rb"""://[^\s"\\/]*(?::[^\s"\\]*)?@""", _find_in_url)
+    yield Rule(rb"@(?:tcp|unix)\(", _find_in_go_dsn)
+    yield Rule(rb"(?i)[?&;](?:sig|x-(?:amz|goog)-signature)=", _find_signature)
+    yield Rule(rb"(?i)bearer +[\w.~+/-]{12}", _find_bearer)
+    for trigger, lead in _COMMANDS:
+        yield Rule(trigger, partial(_find_argument, re.compile(trigger + lead)))
+
+
+def _find_in_url(text: bytes, at: int) -> Sequence[Span]:
+    url = _URL.match(text, at)
+    if url is None:
+        return ()
+    if url[2]:
+        # A token in place of the user.
+        secret = b"@" not in url[2] and values.looks_random(url[2], 20) and values.is_literal(url[2])
+        return (Span(*url.span(2), "url_password"),) if secret else ()
+    return (Span(*url.span(1), "url_password"),) if _is_password(url[1]) else ()
+
+
+def _find_in_go_dsn(text: bytes, at: int) -> Sequence[Span]:
+    login = _GO_DSN.search(text, max(0, at - 130), at)
+    return (Span(*login.span(1), "url_password"),) if login and _is_password(login[1]) else ()
+
+
+def _is_password(head: bytes) -> bool:
+    return values.is_literal(head) and not head.startswith(b"sha256")
+
+
+def _find_signature(text: bytes, at: int) -> Sequence[Span]:
+    signature = _SIGNATURE.match(text, at)
+    return (Span(*signature.span(1), "url_signature"),) if signature else ()
+
+
+def _find_bearer(text: bytes, at: int) -> Sequence[Span]:
+    scheme = _BEARER.match(text, at)
+    token = values.read(text, scheme.end()) if scheme and starts_word(text, at) else None
+    if token and values.looks_random(token.head, 16) and values.is_literal(token.head):
+        return (Span(token.start, token.end(text), "authorization"),)
+    return ()
+
+
+def _find_argument(command: re.Pattern[bytes], text: bytes, at: int) -> Sequence[Span]:
+    lead = command.match(text, at, at + 512)
+    password = values.read(text, lead.end()) if lead else None
+    if password and values.is_secret(password.head, Holds.PASSWORD, verbatim=True):
+        return (Span(password.start, password.end(text), "password"),)
+    return ()

@@ -1,0 +1,80 @@
+"""What a name says about the value that is assigned to it."""
+
+import re
+from enum import Enum, auto
+from functools import lru_cache
+
+
+class Holds(Enum):
+    PASSWORD = auto()
+    """Anything that a person might choose."""
+    SECRET = auto()
+    """A credential, whether or not it looks random."""
+    MAYBE = auto()
+    """A credential only if it looks random: `token` also names a lexer's tokens."""
+    AUTHORIZATION = auto()
+    COOKIE = auto()
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Every name that `classify` accepts ends in one of these, and then perhaps in a qualifier.
+KEYWORD = rb"(?:pass(?:word|wd|phrase)?|pwd|secret|token|key|credentials?|auth(?:orization)?|cookie)"
+_QUALIFIERS = _words(
+    "prod production dev development staging stage test live local old new current value base b64 base64 "
+    "hex data str string plain plaintext confirm confirmation primary secondary backup admin ro rw v"
+)
+QUALIFIER = rb"(?:[_-]?(?:" + "|".join(sorted(_QUALIFIERS)).encode() + rb"))?[_-]?[0-9]{0,2}"
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_PASSWORD_OWNERS = _words(
+    "db database user admin root smtp mail email ftp ssh mysql pg redis proxy auth require"
+)
+_SECRET_KEYS = _words(
+    "api secret private access encryption encrypt signing master account auth app application client license "
+    "licence subscription service role shared hmac jwt aes crypto consumer deploy admin webhook"
+)
+_SECRET_TOKENS = _words("api access auth refresh bearer secret private session security bot oauth personal")
+_PUBLIC = _words(
+    "public pub publishable site page next prev previous continuation pagination cursor sync cancel cancellation "
+    "idempotency cache primary foreign partition sort hash row object storage routing lookup dedupe dedup "
+    "eos bos pad unk sep cls mask start end stop max min num first last resume progress change lock gpg host"
+)
+_NOT_A_VALUE = _words("is has no use show hide require requires required allow enable need needs ask forgot")
+
+
+@lru_cache(maxsize=4096)
+def classify(name: bytes) -> Holds | None:
+    words = [word.lower() for word in _WORD.findall(name.decode())]
+    while len(words) > 1 and words[-1] in _QUALIFIERS:
+        words.pop()
+    last, owner = words[-1], words[-2] if len(words) > 1 else ""
+    if last.endswith(("password", "passwd", "passphrase")):
+        return Holds.MAYBE if owner in _NOT_A_VALUE else Holds.PASSWORD
+    if last in ("pwd", "pass") or last.removesuffix("pass") in {*_PASSWORD_OWNERS, "ssh", "store", "key"} - {
+        last
+    }:
+        sure = last != "pass" or owner in _PASSWORD_OWNERS or (name.isupper() and owner != "")
+        return Holds.PASSWORD if sure else Holds.MAYBE
+    if last == "authorization":
+        return Holds.AUTHORIZATION
+    if last == "cookie":
+        return Holds.COOKIE
+    if last.endswith("secret"):
+        return Holds.MAYBE if owner in _NOT_A_VALUE else Holds.SECRET
+    if last in ("credential", "credentials", "auth", "oauth"):
+        return Holds.MAYBE
+    if last.endswith("token"):
+        owner = last.removesuffix("token") or owner
+        if owner in _PUBLIC:
+            return None
+        return Holds.SECRET if owner in _SECRET_TOKENS or (owner and name.isupper()) else Holds.MAYBE
+    if last.endswith("key"):
+        owner = last.removesuffix("key") or owner
+        if owner in _SECRET_KEYS:
+            return Holds.SECRET
+        if last == "key" and owner and owner not in _PUBLIC and name.isupper():
+            return Holds.MAYBE
+    return None
