@@ -8,11 +8,15 @@ from seshmagic.cli.text import one_line
 from seshmagic.protocol.errors import Ambiguous, Problem, Refusal
 
 COMMANDS = {
+    "serve": ("serve", "Run the hub"),
     "login": ("login", "Save a hub's URL and a token for this user"),
+    "logout": ("login:logout_app", "Forget the saved URL and token"),
     "push": ("push", "Send this machine's agent transcripts to the hub"),
     "runs": ("runs", "Workflow runs on the hub"),
     "sessions": ("sessions", "Sessions on the hub"),
     "sources": ("sources", "Installations that replicate to the hub"),
+    "tenant": ("operator_tenants", "Tenants of the hub (for its operator)"),
+    "token": ("operator_tokens", "Tokens of the hub (for its operator)"),
 }
 """Name -> (`module[:attribute]` in `seshmagic.cli`, help). The attribute, `app` by default, is a Typer."""
 

@@ -1,0 +1,114 @@
+"""`seshmagic sources enrol`. The other `sources` commands import this, so the hub is imported late."""
+
+import os
+import shlex
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from seshmagic.cli.operator import Expires, Tenant, chosen_tenant, operate
+from seshmagic.cli.options import Json
+from seshmagic.cli.output import print_json, remark
+from seshmagic.cli.serve import DEFAULT_HOST, DEFAULT_PORT
+from seshmagic.cli.text import one_line
+from seshmagic.client.login import is_loopback, normal_url, saved_login
+from seshmagic.protocol.limits import MAX_SHORT_ID_CHARACTERS
+from seshmagic.protocol.replies import Grant
+
+if TYPE_CHECKING:
+    from seshmagic.hub.context import Hub
+
+_INVENTORY = "SYN_SESSION_INVENTORY_"
+
+
+def enrol(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The installation's source id.")],
+    syntropic: Annotated[bool, typer.Option("--syntropic", help="For a Syntropic137 installation.")] = False,
+    read: Annotated[bool, typer.Option("--read", help="Add a token that reads this source's data.")] = False,
+    url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="The hub, as the installation reaches it. Default: your login."),
+    ] = None,
+    tenant: Tenant = None,
+    expires: Expires = None,
+    as_json: Json = False,
+) -> None:
+    """Mint a token that writes one source and cannot read, and print the settings to connect with it.
+
+    Needs the hub's environment, not a token.
+    """
+    # Shells and .env readers disagree on how to escape these, and the id must arrive unchanged.
+    if name != one_line(name).strip() or not 0 < len(name) <= MAX_SHORT_ID_CHARACTERS or {*name} & {*"'\\$"}:
+        rule = f"1 to {MAX_SHORT_ID_CHARACTERS} printable characters, without ', \\, $ or outer spaces"
+        raise typer.BadParameter(f"expected {rule}", param_hint="NAME")
+    url = normal_url(url or os.environ.get("SESHMAGIC_URL") or _own_url())
+    wanted = {"replication": [Grant("inventory", name), Grant("capture", name)]}
+    if syntropic:
+        # Agents can read this one inside their workspaces, so it must not write inventories or delete.
+        wanted["workspaces"] = [Grant("write", name)]
+    if read:
+        wanted["read"] = [Grant("read", name)]
+
+    async def mint(hub: "Hub") -> dict[str, str]:
+        from seshmagic.hub.access.service import create_token
+
+        owner = await chosen_tenant(hub, tenant)
+        return {
+            use: (await create_token(hub, owner, grants, use, expires)).secret
+            for use, grants in wanted.items()
+        }
+
+    settings = (_syntropic_settings if syntropic else _seshmagic_settings)(name, url, operate(mint))
+    if as_json:
+        print_json(settings)
+    else:
+        print("\n".join(f"{variable}={shlex.quote(value)}" for variable, value in settings.items()))
+    _advise(name, url, syntropic=syntropic, read=read)
+
+
+def _own_url() -> str:
+    login = saved_login()
+    return login.url if login else f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
+
+
+def _seshmagic_settings(source: str, url: str, tokens: dict[str, str]) -> dict[str, str]:
+    settings = {"SESHMAGIC_URL": url, "SESHMAGIC_SOURCE": source, "SESHMAGIC_TOKEN": tokens["replication"]}
+    if "read" in tokens:
+        settings["SESHMAGIC_READ_TOKEN"] = tokens["read"]
+    return settings
+
+
+def _syntropic_settings(source: str, url: str, tokens: dict[str, str]) -> dict[str, str]:
+    settings = {
+        f"{_INVENTORY}SOURCE_INSTANCE_ID": source,
+        f"{_INVENTORY}REPLICATION_ENABLED": "true",
+        f"{_INVENTORY}REPLICATION_STORE_URL": url,
+        f"{_INVENTORY}REPLICATION_WRITE_TOKEN": tokens["replication"],
+        f"{_INVENTORY}CAPTURE_REPLICATION_ENABLED": "true",
+        f"{_INVENTORY}CAPTURE_WRITE_TOKEN": tokens["replication"],
+        "SYN_SESSION_STORE_URL": url,
+        "SYN_SESSION_STORE_AUTH_TOKEN": tokens["workspaces"],
+    }
+    if "read" in tokens:
+        settings["SYN_SESSION_STORE_READ_TOKEN"] = tokens["read"]
+        settings[f"{_INVENTORY}ARCHIVE_CONFIRM_READ_TOKEN"] = tokens["read"]
+    return settings
+
+
+def _advise(source: str, url: str, *, syntropic: bool, read: bool) -> None:
+    place = "the installation's .env file and restart it" if syntropic else "that machine's environment"
+    remark(f"Enrolled {source}. Put these settings in {place}. They are shown only this once.")
+    if syntropic:
+        remark(
+            "An installation that has run before will not start under a new id: NAME must be the content of "
+            ".source-instance-id in its archive directory (~/.syntropic137/session-inventory)."
+        )
+        if not read:
+            remark(
+                "To price delegated sessions or confirm archives, it must also read: enrol it with --read."
+            )
+    if is_loopback(url):
+        remark(f"{url} works only on this machine, outside containers: name the hub's address with --url.")
+    elif url.startswith("http:"):
+        allow = "" if syntropic else ", or set SESHMAGIC_ALLOW_HTTP=1 there"
+        remark(f"{url} is plain HTTP, which others on the network can read: use https{allow}.")

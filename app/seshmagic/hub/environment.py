@@ -1,0 +1,95 @@
+"""Turns the hub's environment into a migrated database and its key, for `serve` and operator commands."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from seshmagic.hub import master_key
+from seshmagic.hub.db.migrations import holds_data, migrate
+from seshmagic.hub.embedded.account import is_root
+from seshmagic.hub.embedded.cluster import Cluster, cluster_exists, embedded_cluster
+from seshmagic.hub.settings import HubSettings
+from seshmagic.protocol.errors import Problem
+
+_DATABASE_VARIABLE = "SESHMAGIC_DATABASE_URL"
+
+
+@dataclass(frozen=True)
+class Storage:
+    settings: HubSettings
+    cluster: Cluster | None
+    """None with an outside database."""
+
+
+def data_directory() -> Path:
+    if chosen := os.environ.get("SESHMAGIC_DATA_DIR"):
+        return Path(chosen).expanduser().absolute()
+    return Path("/var/lib/seshmagic") if is_root() else platformdirs.user_data_path("seshmagic") / "hub"
+
+
+def is_stateless() -> bool:
+    """With both a database and a key from outside, the hub has no use for a data directory."""
+    return bool(os.environ.get(_DATABASE_VARIABLE) and os.environ.get(master_key.VARIABLE))
+
+
+def make_data_directory() -> Path:
+    directory = data_directory()
+    # Root's PostgreSQL runs as another user, who must pass through. Everything inside is private.
+    directory.mkdir(mode=0o711 if is_root() else 0o700, parents=True, exist_ok=True)
+    return directory
+
+
+@contextmanager
+def explained_file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None:
+            raise
+        remedy = "set SESHMAGIC_DATA_DIR to a directory of your own"
+        raise Problem(f"cannot use {error.filename} ({error.strerror}): {remedy}") from None
+
+
+@contextmanager
+def open_storage(*, create: bool) -> Iterator[Storage]:
+    """Without `create`, a hub must be there already: a mistyped variable should not quietly make another."""
+    with ExitStack() as stack:
+        with explained_file_errors():
+            directory = data_directory()
+            key = master_key.find_master_key(directory)
+            cluster = None
+            if not (url := os.environ.get(_DATABASE_VARIABLE, "").strip()):
+                if not create and not cluster_exists(directory):
+                    raise _no_hub(str(directory))
+                cluster = stack.enter_context(embedded_cluster(make_data_directory()))
+                url = cluster.url
+            asyncio.run(migrate(url))
+            if key is None:
+                key = _first_key(url, create=create)
+        yield Storage(HubSettings(database_url=url, master_key=key), cluster)
+
+
+def _first_key(url: str, *, create: bool) -> bytes:
+    if not asyncio.run(holds_data(url)):
+        if not create:
+            raise _no_hub("this database")
+        return master_key.create_master_key(make_data_directory())
+    # The data may come from a first start that ran beside this one.
+    if key := master_key.find_master_key(data_directory()):
+        return key
+    raise Problem(
+        "the master key is missing, and the database holds data that only it can read: "
+        f"restore {master_key.key_path(data_directory())} or set {master_key.VARIABLE}"
+    )
+
+
+def _no_hub(place: str) -> Problem:
+    return Problem(
+        f"there is no hub in {place}: run 'seshmagic serve' first, "
+        f"or set SESHMAGIC_DATA_DIR or {_DATABASE_VARIABLE} as it is set for the hub"
+    )

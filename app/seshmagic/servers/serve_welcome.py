@@ -1,0 +1,61 @@
+"""The first start of a hub: a tenant, an admin token, and a CLI that is ready to use."""
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from seshmagic.client.login import Login, is_loopback, save_login, saved_login
+from seshmagic.hub.access import service as access
+from seshmagic.hub.context import Hub, open_hub
+from seshmagic.hub.settings import HubSettings
+from seshmagic.protocol.errors import Conflict, Problem
+from seshmagic.protocol.replies import Grant
+
+FIRST_TENANT = "default"
+
+
+async def welcome_if_first_start(settings: HubSettings, url: str) -> None:
+    """Opening the hub also proves the master key, before any worker starts."""
+    async with open_hub(settings) as hub:
+        token = await _first_token(hub)
+    if token is None:
+        return
+    program = _program()
+    print(f"\nWelcome to SeshMagic. This hub is new, and has one tenant: {FIRST_TENANT}.\n")
+    print(f"  Admin token  {token}\n\nIt is shown only this once.", flush=True)
+    if obstacle := _log_in(Login(url, token)):
+        print(f"{obstacle} To use this hub, type this in another terminal:\n\n  {program} login {url}")
+    else:
+        print("Your CLI is logged in. To send your agents' transcripts, type this in another terminal:\n")
+    print(f"  {program} push\n", flush=True)
+
+
+async def _first_token(hub: Hub) -> str | None:
+    if await access.list_tenants(hub):
+        return None
+    try:
+        await access.create_tenant(hub, FIRST_TENANT)
+    except Conflict:  # Another node is starting on the same database.
+        return None
+    return (await access.create_token(hub, FIRST_TENANT, [Grant("admin")], "first start")).secret
+
+
+def _log_in(login: Login) -> str | None:
+    """Save `login`, or say why not."""
+    try:
+        if saved := saved_login():
+            return f"Your CLI keeps its earlier login to {saved.url}."
+        # With --host, the address may be this machine's own and yet not loopback.
+        save_login(login._replace(allow_http=not is_loopback(login.url)))
+    except (Problem, OSError) as error:
+        return f"Your CLI could not be logged in ({error})."
+    return None
+
+
+def _program() -> str:
+    """What to type: after `make run`, the command is not on PATH."""
+    if shutil.which("seshmagic"):
+        return "seshmagic"
+    script = Path(sys.argv[0]).absolute()
+    return shlex.join([str(script)] if script.name == "seshmagic" else [sys.executable, "-m", "seshmagic"])

@@ -1,0 +1,127 @@
+"""The `seshmagic` program as a user runs it: real processes, with a scratch home and a clean environment."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from seshmagic.hub.embedded.binaries import postgres_binaries
+from seshmagic.hub.embedded.cluster import cluster_exists, embedded_cluster
+
+PROGRAM = [sys.executable, "-m", "seshmagic"]
+
+
+def wait_for(condition, seconds=120):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return value
+
+
+@dataclass
+class Serving:
+    """A `seshmagic serve` process. `log` gathers both its stdout and its stderr."""
+
+    process: subprocess.Popen
+    log: Path
+    url: str = ""
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    @property
+    def admin_token(self):
+        """What a first start shows."""
+        return re.search(r"Admin token +(\S+)", self.output)[1]
+
+    def press_ctrl_c(self):
+        os.killpg(self.process.pid, signal.SIGINT)
+        return self.process.wait(120)
+
+
+class Installation:
+    def __init__(self, directory):
+        self.directory = directory
+        self.home = directory / "home"
+        self.data = directory / "hub data"
+        self.home.mkdir()
+        self.environment = {
+            "PATH": f"{postgres_binaries()}{os.pathsep}{os.defpath}",
+            "HOME": str(self.home),
+            "SESHMAGIC_DATA_DIR": str(self.data),
+        }
+        self._served = []
+
+    def run(self, *arguments, stdin="", **environment):
+        return subprocess.run(
+            [*PROGRAM, *arguments],
+            env=self.environment | environment,
+            cwd=self.home,
+            input=stdin,
+            capture_output=True,
+            text=True,
+        )
+
+    def output(self, *arguments, **environment):
+        """What a command that must succeed prints."""
+        done = self.run(*arguments, **environment)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def serve(self, *arguments, **environment):
+        """Start a hub, by default on a free port, and wait until it is listening."""
+        log = self.directory / f"serve-{len(self._served)}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [*PROGRAM, "serve", "--port", "0", *arguments],
+                env=self.environment | environment,
+                cwd=self.home,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                process_group=0,
+            )
+        serving = Serving(process, log)
+        self._served.append(serving)
+
+        def listening():
+            assert process.poll() is None, serving.output
+            return re.search(r"listening on (http://\S+),", serving.output)
+
+        serving.url = wait_for(listening)[1]
+        return serving
+
+    @contextmanager
+    def database(self):
+        """The URL of the hub's embedded database."""
+        with embedded_cluster(self.data) as cluster:
+            yield cluster.url
+
+    def close(self):
+        for serving in self._served:
+            if serving.process.poll() is None:
+                serving.press_ctrl_c()
+        killed = any(serving.process.returncode for serving in self._served)
+        if killed and cluster_exists(self.data):
+            with self.database():  # The last to leave stops a server that outlived its hub.
+                pass
+
+
+@contextmanager
+def scratch_installation() -> Iterator[Installation]:
+    with TemporaryDirectory(prefix="seshmagic-test-") as directory:
+        installation = Installation(Path(directory))
+        try:
+            yield installation
+        finally:
+            installation.close()
