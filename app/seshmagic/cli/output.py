@@ -2,9 +2,13 @@
 
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from seshmagic.cli.text import cell, one_line, safe
+from seshmagic.protocol.errors import Problem
+
+T = TypeVar("T")
 
 # JSON escapes only C0 controls, but terminals obey DEL, C1 and direction marks too.
 _OBEYED_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -38,6 +42,16 @@ def remark(text: str) -> None:
     print(one_line(text), file=sys.stderr)
 
 
+def confirm(question: str) -> None:
+    """Ask on stderr, and raise `Problem` unless the answer is yes."""
+    print(f"{one_line(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline()
+    if not (answer and sys.stdin.isatty()):
+        print(file=sys.stderr)
+    if answer.strip().lower() not in ("y", "yes"):
+        raise Problem("cancelled" if answer else "no answer; pass --yes to agree in advance")
+
+
 def print_heading(text: str) -> None:
     print("\n" + _bold(one_line(text)))
 
@@ -52,6 +66,21 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     """Print one line per row. Nothing is cut or wrapped, so that ids can be copied and piped."""
     header, *lines = table_lines(headers, rows)
     print(_bold(header), *lines, sep="\n")
+
+
+def print_listing(
+    noun: str, found: Iterable[T], limit: int, as_json: bool, print_items: Callable[[list[T]], None]
+) -> None:
+    """Print up to `limit` items, and say so if `found` has more."""
+    items = list(found)
+    if as_json:
+        print_json({"items": items[:limit], "more": len(items) > limit})
+    elif not items:
+        remark(f"No {noun} found.")
+    else:
+        print_items(items[:limit])
+        if len(items) > limit:
+            remark(f"These are the first {limit:,} {noun}; raise --limit for more.")
 
 
 def table_lines(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:

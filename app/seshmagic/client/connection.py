@@ -74,7 +74,7 @@ class Connection:
             limit = limit and limit - len(page.items)
 
     def request(self, method: str, path: str, query: Query | None = None, body: bytes | None = None) -> Reply:
-        """Send one request, whose body is JSON, and return a successful reply. None is left out of a query."""
+        """Send one request, with a JSON body, and return its successful reply. A query omits None."""
         target = self._prefix + path + _query_string(query or {})
         headers = dict(self._headers)
         if body is not None:

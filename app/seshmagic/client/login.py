@@ -22,15 +22,20 @@ class Login(NamedTuple):
 
     def checked(self) -> "Login":
         """This login in normal form, if it is usable and safe."""
-        url, token = normal_url(self.url), self.token.strip()
-        if url.startswith("http:") and not self.allow_http and not is_loopback(url):
-            raise Problem(
-                f"{url} is plain HTTP to another machine, so the token and transcripts could be read on "
-                "the way; use https, or pass --allow-http (or set SESHMAGIC_ALLOW_HTTP=1)"
-            )
+        url, token = checked_url(self.url, self.allow_http), self.token.strip()
         if not 0 < len(token) <= MAX_TOKEN_BYTES or not all("!" <= character <= "~" for character in token):
             raise Problem("the token is not valid: it must be printable ASCII without spaces")
         return Login(url, token, self.allow_http)
+
+
+def checked_url(url: str, allow_http: bool) -> str:
+    url = normal_url(url)
+    if url.startswith("http:") and not allow_http and not is_loopback(url):
+        raise Problem(
+            f"{url} is plain HTTP to another machine, so the token and transcripts could be read on the "
+            "way; use https, or pass --allow-http (or set SESHMAGIC_ALLOW_HTTP=1)"
+        )
+    return url
 
 
 def normal_url(url: str) -> str:

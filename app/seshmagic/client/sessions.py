@@ -49,6 +49,10 @@ class Sessions:
     def get(self, session_id: str, **narrowing: Unpack[Narrowing]) -> StoredEnvelope:
         return self._connection.get(session_path(session_id), StoredEnvelope, narrowing)
 
+    def header(self, session_id: str, **narrowing: Unpack[Narrowing]) -> StoredHeader:
+        """What `get` returns, without keeping the text."""
+        return self._connection.get(session_path(session_id), StoredHeader, narrowing)
+
     def raw(self, session_id: str, **narrowing: Unpack[Narrowing]) -> bytes:
         """The stored bytes, checked against their hash."""
         return checked_raw(self._connection.request("GET", session_path(session_id) + "/raw", narrowing))

@@ -1,0 +1,88 @@
+"""`seshmagic login`."""
+
+import os
+import sys
+from getpass import getpass
+from typing import Annotated
+
+import typer
+
+from seshmagic.cli.options import AllowHttp, Json, new_app
+from seshmagic.cli.output import print_fields, print_json, remark
+from seshmagic.client.hub import HubClient
+from seshmagic.client.login import (
+    Login,
+    checked_url,
+    http_allowed_by_environment,
+    login_path,
+    resolve_login,
+    save_login,
+)
+from seshmagic.protocol.errors import Problem
+from seshmagic.protocol.replies import TokenInfo
+from seshmagic.source.home import configured_source_id, open_home, source_id
+
+app = new_app()
+logout_app = new_app()
+
+
+@app.command()
+def login(
+    url: Annotated[str | None, typer.Argument(metavar="[URL]")] = None,
+    token: Annotated[
+        str | None,
+        typer.Option(metavar="TOKEN", help="Default: SESHMAGIC_TOKEN, else asked for or read from stdin."),
+    ] = None,
+    allow_http: AllowHttp = False,
+    as_json: Json = False,
+) -> None:
+    """Check a token with the hub at URL, and save both. Without URL, show the login in force."""
+    if url:
+        allow_http = allow_http or http_allowed_by_environment()
+        url = checked_url(url, allow_http)
+        credentials = Login(url, token or os.environ.get("SESHMAGIC_TOKEN") or _read_token(url), allow_http)
+    else:
+        credentials = resolve_login(token=token, allow_http=allow_http)
+    with HubClient(credentials, attempts=2, timeout_seconds=30) as hub:
+        info = hub.whoami()
+    if url or token:
+        remark(f"Logged in; saved in {save_login(credentials)}")
+        _take_source_id(info)
+    if as_json:
+        print_json({"url": credentials.url, "token": info})
+        return
+    print_fields(
+        {
+            "Hub": credentials.url,
+            "Tenant": info.tenant,
+            "Token": f"{info.id} ({info.name})" if info.name else info.id,
+            "Scopes": sorted({grant.scope for grant in info.grants}),
+            "Source": sorted({grant.source_instance_id or "any" for grant in info.grants}),
+            "Expires": info.expires_at or "never",
+        }
+    )
+
+
+@logout_app.command()
+def logout() -> None:
+    """Forget the saved URL and token. The token stays valid until it is revoked."""
+    login_path().unlink(missing_ok=True)
+    remark("Logged out.")
+
+
+def _read_token(url: str) -> str:
+    token = getpass(f"Token for {url}: ") if sys.stdin.isatty() else sys.stdin.readline()
+    if not token.strip():
+        raise Problem("no token given; type it, pipe it in, or set SESHMAGIC_TOKEN")
+    return token
+
+
+def _take_source_id(info: TokenInfo) -> None:
+    """A fresh installation takes the source that its token is bound to, so that runs replicate too."""
+    sources = {
+        grant.source_instance_id for grant in info.grants if grant.scope in ("capture", "inventory", "admin")
+    }
+    if len(sources) == 1 and (bound := sources.pop()):
+        own = configured_source_id() or source_id(open_home(), proposed=bound)
+        if own != bound:
+            remark(f"Runs here are recorded as {own}, but the token is for {bound}; set SESHMAGIC_SOURCE.")

@@ -1,0 +1,167 @@
+"""Runs as text for people."""
+
+from collections.abc import Iterable
+
+from seshmagic.cli import text
+from seshmagic.cli.output import print_fields, print_heading, print_table, print_text, print_tree, remark
+from seshmagic.protocol import inventory
+from seshmagic.protocol.inventory import Fact, Ref, Revision
+from seshmagic.protocol.runs import (
+    Body,
+    GapView,
+    Placement,
+    RevisionInfo,
+    RunDiff,
+    RunListItem,
+    RunSummary,
+    RunTree,
+    TreeNode,
+)
+
+_ARRIVAL = "when the inventory arrived; the hub holds none of the run's sessions"
+_WORTH_SAYING = ("resume", "fork", "candidate", "conflicting")
+
+
+def print_runs(runs: list[RunListItem]) -> None:
+    print_table(
+        ("run", "source", "workflow", "started", "took", "sessions", "failed", "coverage", "gaps"),
+        (
+            (
+                run.execution_id,
+                run.source_instance_id,
+                run.workflow_id,
+                text.cell(run.started_at) + ("*" if run.times_from == "arrival" else ""),
+                text.span(run.ended_at - run.started_at) if run.times_from == "activity" else None,
+                run.session_count,
+                run.failed_count,
+                run.coverage,
+                run.gap_reasons,
+            )
+            for run in runs
+        ),
+    )
+    if any(run.times_from == "arrival" for run in runs):
+        remark(f"* {_ARRIVAL}")
+
+
+def print_revisions(revisions: list[RevisionInfo]) -> None:
+    print_table(
+        ("number", "id", "published", "coverage", "records"),
+        (
+            (str(r.revision_sequence), r.revision_id, r.published_at, r.coverage, r.expected_record_count)
+            for r in revisions
+        ),
+    )
+
+
+def print_run(run: RunSummary, tree: RunTree) -> None:
+    held = run.body_counts
+    absent = f"{held.not_received:,} not received, {held.deleted:,} deleted"
+    timing = text.span(run.ended_at - run.started_at) if run.times_from == "activity" else _ARRIVAL
+    print_fields(
+        {
+            "Run": run.execution_id,
+            "Source": run.source_instance_id,
+            "Workflow": run.workflow_id,
+            "Time": f"{text.cell(run.started_at)} to {text.cell(run.ended_at)} ({timing})",
+            "Revision": f"{_revision(run.revision)}, {'the head' if run.is_head else 'not the head'}",
+            "Coverage": f"{run.coverage}, as the producer claims",
+            "Transcripts": f"{held.present:,} present, {absent}",
+            "Failed agents": run.failed_count,
+        }
+    )
+    if tree.nodes:
+        print_heading("Sessions")
+        bodies = {(body.harness, body.native_session_id): body for body in run.bodies}
+        print_tree(
+            (node.depth, _node(node, bodies.get((node.ref.harness or "", node.ref.local_id))))
+            for node in tree.nodes
+        )
+    if run.failed_agents:
+        print_heading("Failed agents")
+        print_table(
+            ("agent", "reason", "phase", "transcripts"),
+            (
+                (
+                    _ref(a.ref) if a.ref else a.node_key,
+                    a.reason,
+                    _placements(a.placements),
+                    [*map(_ref, a.transcripts)],
+                )
+                for a in run.failed_agents
+            ),
+        )
+    if run.gaps:
+        print_heading("Gaps")
+        print_table(("reason", "concerns"), ((gap.reason, _concerns(gap)) for gap in run.gaps))
+
+
+def print_diff(difference: RunDiff) -> None:
+    before, after = difference.from_revision, difference.to_revision
+    changed = before and before.coverage != after.coverage
+    print_fields(
+        {
+            "Run": difference.run.execution_id,
+            "Source": difference.run.source_instance_id,
+            "From": _revision(before) if before else "nothing",
+            "To": _revision(after),
+            "Coverage": f"{before.coverage} -> {after.coverage}" if before and changed else after.coverage,
+            "Facts": f"{len(difference.added):,} added, {len(difference.removed):,} removed",
+        }
+    )
+    if difference.added or difference.removed:
+        print_text()
+    for sign, facts in (("-", difference.removed), ("+", difference.added)):
+        for fact in facts:
+            print_text(text.one_line(f"{sign} {type(fact).__struct_config__.tag:10}  {_fact(fact)}"))
+
+
+def _revision(revision: Revision) -> str:
+    return f"{revision.revision_sequence} ({revision.revision_id})"
+
+
+def _ref(ref: Ref) -> str:
+    return f"{ref.harness or ref.kind} {ref.local_id}"
+
+
+def _placements(placements: Iterable[Placement]) -> list[str]:
+    return [name for p in placements if (name := "/".join(filter(None, (p.phase_id, p.attempt_id))))]
+
+
+def _node(node: TreeNode, body: Body | None) -> str:
+    notes = [f"phase {name}" for name in _placements(node.placements)]
+    if node.parents:
+        first, *others = node.parents
+        notes += [word for word in (first.relation, first.confidence) if word in _WORTH_SAYING]
+        notes += [f"also {link.relation} of {_ref(link.parent)}" for link in others]
+    if body:
+        notes.append(body.state.replace("_", " ") if body.size_bytes is None else text.size(body.size_bytes))
+    notes += node.gap_reasons
+    return f"{_ref(node.ref)}  ({', '.join(notes)})" if notes else _ref(node.ref)
+
+
+def _concerns(gap: GapView) -> list[str]:
+    return [*map(_ref, gap.nodes), *(f"unknown node {key[:12]}" for key in gap.unresolved_keys)] or [
+        "the whole run"
+    ]
+
+
+def _fact(fact: Fact) -> str:
+    match fact.payload:
+        case inventory.Node(ref):
+            return _ref(ref)
+        case inventory.Membership() as member:
+            place = _placements([Placement(member.phase_id, member.attempt_id)])
+            return (
+                f"{_ref(member.node)} in {f'phase {place[0]}' if place else 'the run'} ({member.confidence})"
+            )
+        case inventory.Edge(parent, child, relation, confidence):
+            return f"{_ref(parent)} -> {_ref(child)} ({relation}, {confidence})"
+        case inventory.Binding() as binding:
+            return f"{_ref(binding.owner)} = {_ref(binding.transcript)} ({binding.confidence})"
+        case inventory.Capture() as capture:
+            return f"{_ref(capture.node)} {capture.availability} ({capture.destination})"
+        case inventory.Gap(reason, node_keys):
+            return f"{reason} ({text.count(len(node_keys), 'node') if node_keys else 'the whole run'})"
+        case inventory.Retraction(target):
+            return f"evidence {target.evidence_id} of {target.producer_id}"

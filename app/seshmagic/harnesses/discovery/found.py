@@ -1,0 +1,58 @@
+"""What a walk finds, before anything is read."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from seshmagic.harnesses.formats import Format
+from seshmagic.protocol.errors import TooLarge
+from seshmagic.protocol.limits import MAX_ENVELOPE_BYTES, MIB
+
+Kind = Literal["file", "directory", "store", "row"]
+
+
+class Found(NamedTuple):
+    """A file, a session's directory, a store of many sessions, or the session `row` of such a store.
+
+    `format` is None when only the content can tell. `stamp` changes whenever the content may have.
+    """
+
+    kind: Kind
+    format: Format | None
+    path: str
+    stamp: str
+    size_bytes: int
+    modified: float
+    row: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{self.path}#{self.row}" if self.row else self.path
+
+
+def found_file(layout: Format | None, path: str, stat: os.stat_result) -> Found:
+    stamp = f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ino}"
+    return Found("file", layout, path, stamp, stat.st_size, stat.st_mtime)
+
+
+def found_group(kind: Kind, layout: Format, path: str, members: Iterable[os.PathLike[str] | str]) -> Found:
+    """Several files that change as one. Members that are absent or empty do not count."""
+    stats = []
+    for member in members:
+        with suppress(FileNotFoundError):
+            stats.append(os.stat(member))  # noqa: PTH116
+    stats = [stat for stat in stats if stat.st_size]
+    size_bytes = sum(stat.st_size for stat in stats)
+    stamp = f"{size_bytes}:{sum(stat.st_mtime_ns for stat in stats)}:{len(stats)}"
+    return Found(kind, layout, path, stamp, size_bytes, max((stat.st_mtime for stat in stats), default=0))
+
+
+def found_store(layout: Format, path: str) -> Found:
+    real = os.path.realpath(path)  # SQLite keeps its log beside the real file.
+    return found_group("store", layout, path, (real, f"{real}-wal", f"{real}-journal"))
+
+
+def check_size(size_bytes: int) -> None:
+    if size_bytes > MAX_ENVELOPE_BYTES:
+        raise TooLarge(f"larger than the hub's limit of {MAX_ENVELOPE_BYTES // MIB} MiB")

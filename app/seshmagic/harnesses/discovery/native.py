@@ -1,0 +1,175 @@
+"""Reads a transcript as its harness left it, with what its path and the files beside it add."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import zstandard
+
+from seshmagic.harnesses import formats
+from seshmagic.harnesses.bundle import bundle
+from seshmagic.harnesses.discovery import layouts, stores, walk
+from seshmagic.harnesses.discovery.found import Found, check_size
+from seshmagic.harnesses.discovery.sniff import SNIFFED_BYTES, sniff
+from seshmagic.harnesses.formats import Format
+from seshmagic.harnesses.reading import describe
+from seshmagic.protocol.errors import Problem
+
+_INFLATED_AT_ONCE_BYTES = 4096  # zstd can grow input 32,000-fold.
+_CONTENT = re.compile(rb"(?:\xef\xbb\xbf)?+\s*+\S")
+
+
+class NotATranscript(Problem):
+    pass
+
+
+class Native(NamedTuple):
+    """One session's text, and all that an envelope says about it."""
+
+    format: Format
+    session_id: str
+    raw: bytes
+    started_at: datetime
+    last_activity_at: datetime
+    path: str | None
+    parent_session_id: str | None
+    cwd: str | None
+    git_remote: str | None
+    model: str | None
+    agent_type: str | None
+
+
+def read_native(found: Found, *, ends_only: bool = False) -> Native | None:
+    """None if the session is empty. With `ends_only`, `raw` may lack the middle of a long file."""
+    layout, raw = _read(found, ends_only)
+    if not _CONTENT.match(raw):
+        return None
+    if not (layout := layout or sniff(raw)):
+        raise NotATranscript("not a UTF-8 transcript of a known harness")
+    modified = datetime.fromtimestamp(found.modified, UTC)
+    return _described(layout, raw, modified, found.row or None, Path(found.path))
+
+
+def native_from_bytes(
+    harness: str, session_id: str, raw: bytes, modified: datetime, path: Path | None = None
+) -> Native:
+    """For a transcript that was read earlier. `modified` stands in if the text records no times."""
+    own = [layout for layout in formats.FORMATS.values() if layout.harness == harness]
+    layout = sniff(raw) if len({*own}) > 1 else None
+    if layout is None or layout not in own:
+        unknown = Format(f"{harness}-native", harness, harness, "")
+        layout = formats.CURSOR_AGENT if harness == "cursor" else next(iter(own), unknown)
+    return _described(layout, raw, modified, session_id, path)
+
+
+def find_session(harness: str, session_id: str, environment: Mapping[str, str]) -> list[Found]:
+    """Where a harness run with `environment` keeps this session; the richest and newest copy first."""
+    matches = []
+    for found in walk.in_homes(environment, lambda *_: None, harness):
+        name = layouts.stem(found.path.rpartition("/")[2])
+        with suppress(Problem, OSError):
+            if found.kind == "store":
+                matches += [row for row in stores.sessions_in(found) if row.row == session_id]
+            elif name == session_id or (harness == "codex" and name.endswith(f"-{session_id}")):
+                matches.append(found)
+            elif harness == "gemini" and name.endswith(session_id[:8]):
+                native = read_native(found, ends_only=True)
+                matches += [found] if native and native.session_id == session_id else []
+    return sorted(matches, key=lambda found: (found.kind != "row", -found.modified))
+
+
+def _read(found: Found, ends_only: bool) -> tuple[Format | None, bytes]:
+    path = Path(found.path)
+    if found.kind == "row":
+        return found.format, stores.read_row(found)
+    if found.kind == "directory":
+        check_size(found.size_bytes)
+        if found.format is formats.OPENCODE:
+            return found.format, stores.read_opencode_files(path)
+        members = layouts.grok_files(path)
+        return found.format, bundle(
+            {file.relative_to(path).as_posix(): file.read_bytes() for file in members}
+        )
+    with path.open("rb") as file:
+        if path.suffix == ".zst":
+            return found.format, _inflate(file)
+        layout = found.format
+        if layout is None:
+            if not (layout := sniff(head := file.read(SNIFFED_BYTES))):
+                return None, head
+            file.seek(0)
+        check_size(found.size_bytes)
+        if ends_only and layout in (formats.CLAUDE, formats.CODEX) and found.size_bytes > 2 * SNIFFED_BYTES:
+            head = file.read(SNIFFED_BYTES) + file.readline()
+            file.seek(max(len(head), found.size_bytes - SNIFFED_BYTES))
+            return layout, head + file.read(SNIFFED_BYTES)
+        # No further than the stamp saw: what is appended meanwhile changes the stamp, and goes next time.
+        return layout, file.read(found.size_bytes) if path.suffix == ".jsonl" else file.read()
+
+
+def _inflate(file: BinaryIO) -> bytes:
+    raw = bytearray()
+    decompressor = zstandard.ZstdDecompressor()
+    frame = None
+    try:
+        while piece := (frame and frame.unused_data) or file.read(_INFLATED_AT_ONCE_BYTES):
+            if frame is None or frame.eof:
+                frame = decompressor.decompressobj()
+            raw += frame.decompress(piece)
+            check_size(len(raw))
+    except zstandard.ZstdError:
+        raise Problem("not a valid zstd file") from None
+    if frame and not frame.eof:
+        raise Problem("the zstd file is cut short")
+    return bytes(raw)
+
+
+def _described(
+    layout: Format, raw: bytes, modified: datetime, session_id: str | None, path: Path | None
+) -> Native:
+    header = describe(layout.name, raw)
+    name = layouts.stem(path.name) if path else ""
+    if layout is formats.CLAUDE and layouts.is_claude_id(name):
+        session_id = session_id or name
+    last_activity_at = header.last_activity_at or header.started_at or modified
+    return Native(
+        format=layout,
+        session_id=session_id or header.session_id or name,
+        raw=raw,
+        started_at=header.started_at or last_activity_at,
+        last_activity_at=last_activity_at,
+        path=path and str(path),
+        parent_session_id=(path and _parent_by_path(layout, path)) or header.parent_session_id,
+        cwd=header.cwd or (_gemini_project(path) if path and layout is formats.GEMINI else None),
+        git_remote=header.git_remote,
+        model=header.model,
+        agent_type=_claude_agent_type(path) if path and name.startswith("agent-") else None,
+    )
+
+
+def _parent_by_path(layout: Format, path: Path) -> str | None:
+    if layout is formats.CURSOR_AGENT and path.parent.name == "subagents":
+        return path.parent.parent.name
+    if layout is formats.GEMINI and path.parent.parent.name == "chats":
+        return path.parent.name
+    return None
+
+
+def _gemini_project(path: Path) -> str | None:
+    for folder in path.parents[:2]:
+        if folder.name == "chats":
+            with suppress(OSError, ValueError):
+                return folder.with_name(".project_root").read_text("utf-8-sig").strip() or None
+    return None
+
+
+def _claude_agent_type(path: Path) -> str | None:
+    with suppress(OSError, ValueError, RecursionError):
+        match json.loads(path.with_name(f"{layouts.stem(path.name)}.meta.json").read_bytes()):
+            case {"agentType": str(agent_type)}:
+                return agent_type
+    return None

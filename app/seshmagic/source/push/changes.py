@@ -1,0 +1,108 @@
+"""Finds what has changed since the last push, without reading any transcript or asking the hub."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from seshmagic.harnesses.discovery import stores, walk
+from seshmagic.harnesses.discovery.found import Found
+from seshmagic.protocol.errors import Problem
+from seshmagic.source.push.exclusions import Exclusions
+from seshmagic.source.push.report import Outcome, Report
+from seshmagic.source.push.state import PushState, Settled
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which transcripts to push. No `paths` means the harnesses' usual homes."""
+
+    paths: Sequence[Path]
+    exclusions: Exclusions
+    harnesses: Sequence[str] = ()
+    since: datetime | None = None
+
+    def names(self, found: Found) -> bool:
+        """Whether the user asked for this very file."""
+        return any(os.path.normpath(path.absolute()) == found.path for path in self.paths)
+
+    def wants_harness(self, harness: str) -> bool:
+        return not self.harnesses or harness in self.harnesses
+
+
+@dataclass
+class Changes:
+    """`pending` needs reading; `report` counts the rest. `stores` maps each changed store to its rows."""
+
+    report: Report = field(default_factory=Report)
+    seen: list[Found] = field(default_factory=list)
+    pending: list[Found] = field(default_factory=list)
+    stores: dict[Found, list[Found]] = field(default_factory=dict)
+
+
+def find_changes(selection: Selection, state: PushState) -> Changes:
+    changes = Changes()
+    report = changes.report
+    changes.seen = (
+        walk.at_paths(selection.paths, report.fail)
+        if selection.paths
+        else walk.in_homes(os.environ, report.fail)
+    )
+
+    def sort(found: Found) -> None:
+        if outcome := _outcome_unread(found, selection, state):
+            report.counts[outcome] += 1
+        else:
+            changes.pending.append(found)
+
+    for found in changes.seen:
+        if found.format and not selection.wants_harness(found.format.harness):
+            continue
+        if found.kind != "store" or selection.exclusions.cover_path(found.path):
+            sort(found)
+        elif _holds(state.settled.get(found.key), found, selection):
+            rows = (settled for key, settled in state.settled.items() if key.startswith(f"{found.path}#"))
+            report.counts.update(map(_outcome_again, rows))
+        else:
+            try:
+                changes.stores[found] = stores.sessions_in(found)
+            except Problem as error:
+                report.fail(found.path, error)
+            for row in changes.stores.get(found, ()):
+                sort(row)
+    return changes
+
+
+def settle_stores(changes: Changes, selection: Selection, state: PushState) -> None:
+    """Spare later pushes from opening a store whose every session is settled, until it changes."""
+    for store, rows in changes.stores.items():
+        if all(_holds(state.settled.get(row.key), row, selection) for row in rows):
+            state.settle(store.key, Settled(store.stamp, "unchanged", selection.exclusions.fingerprint))
+
+
+def _outcome_unread(found: Found, selection: Selection, state: PushState) -> Outcome | None:
+    if selection.exclusions.cover_path(found.path):
+        return "excluded"
+    settled = state.settled.get(found.key)
+    if settled and _holds(settled, found, selection):
+        return (
+            None if settled.outcome == "unrecognised" and selection.names(found) else _outcome_again(settled)
+        )
+    if found.kind == "file" and not found.size_bytes:
+        return "empty"
+    if selection.since and found.modified < selection.since.timestamp():
+        return "older"
+    return None
+
+
+def _holds(settled: Settled | None, found: Found, selection: Selection) -> bool:
+    return (
+        settled is not None
+        and settled.stamp == found.stamp
+        and settled.exclusions in ("", selection.exclusions.fingerprint)
+    )
+
+
+def _outcome_again(settled: Settled) -> Outcome:
+    return "unchanged" if settled.outcome == "sent" else settled.outcome

@@ -1,0 +1,85 @@
+"""A native transcript as the envelope that the hub takes. Everything that uploads one comes through here."""
+
+import codecs
+import os
+import re
+from typing import NamedTuple
+
+import msgspec
+
+from seshmagic.harnesses.discovery.found import check_size
+from seshmagic.harnesses.discovery.native import Native
+from seshmagic.protocol.envelope import Envelope, Metadata, Origin
+from seshmagic.protocol.hashes import content_hash
+
+_PIECE_BYTES = 64 * 1024
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_REPOSITORY = re.compile(r"[:/]([^:/@]+/[^:/@]+?)(?:\.git)?/?\Z")
+
+
+class Sealed(NamedTuple):
+    """`repaired` says that bytes which are not UTF-8 became U+FFFD, since an envelope holds text."""
+
+    session_id: str
+    body: bytes
+    content_hash: str
+    repaired: bool
+
+
+def seal(native: Native, *, tags: list[str] | None = None, workflow_id: str | None = None) -> Sealed:
+    """The hash depends only on the text, its format and its id, whoever sends it and whenever."""
+    try:
+        raw, repaired = _json_string(native.raw, "strict"), False
+    except UnicodeDecodeError:
+        raw, repaired = _json_string(native.raw, "replace"), True
+    session_id, cwd, remote = (
+        _storable(native.session_id) or "",
+        _storable(native.cwd),
+        _storable(native.git_remote),
+    )
+    repository = _REPOSITORY.search(remote or "")
+    envelope = Envelope(
+        scs_version="1.0",
+        origin=Origin(host=_storable(os.uname().nodename) or "unknown", environment="local"),
+        agent=native.format.agent,
+        source_format=native.format.name,
+        session_id=session_id,
+        parent_session_id=_storable(native.parent_session_id),
+        started_at=native.started_at,
+        last_activity_at=native.last_activity_at,
+        metadata=Metadata(
+            repo=repository[1] if repository else None,
+            git_remote=remote,
+            cwd=cwd,
+            project=cwd and re.split(r"[/\\]", cwd.rstrip("/\\"))[-1],
+            model=_storable(native.model),
+            source_path=_storable(native.path),
+            agent_type=_storable(native.agent_type),
+            workflow_id=workflow_id,
+            tags=tags,
+        ),
+        raw=raw,  # type: ignore[arg-type]
+    )
+    digest = content_hash(raw, envelope.source_format, session_id)
+    body = msgspec.json.encode(envelope)
+    check_size(len(body))
+    return Sealed(session_id, body, digest, repaired)
+
+
+def _json_string(data: bytes, errors: str) -> msgspec.Raw:
+    """Piece by piece, because one emoji would make a whole file's `str` four times its size.
+
+    A character cut off at the end is left out: the harness is still writing it.
+    """
+    view, start, encoded = memoryview(data), 0, bytearray(b'"')
+    while True:
+        text, consumed = codecs.utf_8_decode(view[start : start + _PIECE_BYTES], errors, False)
+        if not consumed:
+            encoded += b'"'
+            return msgspec.Raw(encoded)
+        encoded += memoryview(msgspec.json.encode(text))[1:-1]
+        start += consumed
+
+
+def _storable(text: str | None) -> str | None:
+    return text and _UNSTORABLE.sub("\ufffd", text)

@@ -1,0 +1,71 @@
+"""Projects and files that the user never wants sent. Where it is in doubt, a transcript is excluded."""
+
+import os
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from hashlib import sha256
+from pathlib import Path
+
+from seshmagic.client.private_files import write_private
+from seshmagic.protocol.errors import Problem
+
+_FILE_NAME = "push-exclusions"
+_NOT_KEPT_IN_SLUGS = re.compile(r"[^a-z0-9*?]")
+
+
+class Exclusions:
+    """A pattern is a directory, covering all beneath it, or a name at any depth. Both take globs."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self.patterns = list(patterns)
+        self.fingerprint = sha256(os.fsencode("\n".join(sorted(patterns)))).hexdigest()[:16]
+        # Harnesses record a directory either as it was typed or with its links resolved.
+        self._directories = {form for p in patterns if p.startswith("/") for form in (p, os.path.realpath(p))}
+        forms = {pattern.casefold() for pattern in (*patterns, *self._directories)}
+        self._terms = [form.strip("/") for form in forms]
+        globs = [f"{form.rstrip('/')}/*" if form.startswith("/") else f"*/{form}/*" for form in forms]
+        self._globs = {*globs, *(glob.replace("[", "[[]") for glob in globs)}  # `[id]` may be a real name.
+
+    @classmethod
+    def load(cls, home: Path) -> "Exclusions":
+        path = home / _FILE_NAME
+        lines = path.read_text("utf-8-sig", "surrogateescape").splitlines() if path.exists() else []
+        return cls([_normal(line) for line in lines if line.strip()])
+
+    def edited(self, home: Path, add: Sequence[str], remove: Sequence[str]) -> "Exclusions":
+        """Save the list with these changes."""
+        removed = {_normal(pattern) for pattern in remove}
+        if unknown := removed - {*self.patterns}:
+            raise Problem(f"{min(unknown)} is not excluded; saved: {', '.join(self.patterns) or 'nothing'}")
+        patterns = [p for p in dict.fromkeys([*self.patterns, *map(_normal, add)]) if p not in removed]
+        write_private(home / _FILE_NAME, os.fsencode("".join(f"{pattern}\n" for pattern in patterns)))
+        return Exclusions(patterns)
+
+    def cover_path(self, path: str) -> bool:
+        return any(fnmatchcase(f"{path.casefold()}/", glob) for glob in self._globs)
+
+    def cover_session(self, path: str, cwd: str | None, raw: bytes) -> bool:
+        if cwd:
+            return self.cover_path(cwd)
+        # No recorded project: go by the folder's name (a slug or a hash), and by mentions in the text.
+        slug = _NOT_KEPT_IN_SLUGS.sub("-", path.casefold())
+        return (
+            any(fnmatchcase(slug, f"*-{_NOT_KEPT_IN_SLUGS.sub('-', term)}-*") for term in self._terms)
+            or any(sha256(os.fsencode(directory)).hexdigest() in path for directory in self._directories)
+            or any(re.search(_mention(term), raw, re.IGNORECASE) for term in self._terms)
+        )
+
+
+def _mention(term: str) -> bytes:
+    wildcards = re.escape(term).replace(r"\*", r'[^"\n]{0,255}').replace(r"\?", ".")
+    return os.fsencode(rf"/{wildcards}(?![\w-])")
+
+
+def _normal(pattern: str) -> str:
+    pattern = pattern.strip()
+    if not pattern or "\n" in pattern:
+        raise Problem("an exclusion must be a directory, a name or a glob, on one line")
+    if pattern.startswith(("/", "~", "./", "../")) or pattern in (".", ".."):
+        return os.path.normpath(Path(pattern).expanduser().absolute())
+    return pattern.rstrip("/")

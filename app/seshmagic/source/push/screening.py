@@ -1,0 +1,74 @@
+"""Reads a changed transcript and decides, from its content, whether it goes."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from seshmagic.harnesses.discovery.found import Found
+from seshmagic.harnesses.discovery.native import Native, NotATranscript, read_native
+from seshmagic.protocol.errors import Problem, Refusal
+from seshmagic.source.push.changes import Changes, Selection
+from seshmagic.source.push.report import Outcome, Report, printable
+
+READ_ERRORS = (OSError, Problem, Refusal)
+
+
+@dataclass(frozen=True)
+class Planned:
+    path: str
+    harness: str
+    session_id: str
+    project: str | None
+    size_bytes: int
+    last_activity_at: datetime
+
+
+def screen(
+    found: Found, selection: Selection, report: Report, *, ends_only: bool = False
+) -> Native | Outcome | None:
+    """The transcript to send, or why not. None when it has gone, or belongs to a harness not asked for."""
+    try:
+        native = read_native(found, ends_only=ends_only)
+    except FileNotFoundError:
+        if found.kind != "file":
+            raise
+        return None
+    except NotATranscript as error:
+        if selection.names(found):
+            raise
+        if not found.path.endswith(".json"):  # Harnesses keep much JSON that is plainly something else.
+            report.warn(found.path, f"skipped: {error}")
+        return "unrecognised"
+    if native is None:
+        return "empty"
+    if not selection.wants_harness(native.format.harness):
+        return None
+    if selection.exclusions.cover_session(found.path, native.cwd, native.raw):
+        return "excluded"
+    if selection.since and native.last_activity_at < selection.since:
+        return "older"
+    return native
+
+
+def plan(changes: Changes, selection: Selection, report: Report) -> list[Planned]:
+    """What a push would offer the hub. It reads only the ends of long files, and records nothing."""
+    planned = []
+    for found in changes.pending:
+        try:
+            native = screen(found, selection, report, ends_only=True)
+        except READ_ERRORS as error:
+            report.fail(found.key, error)
+            continue
+        if isinstance(native, Native):
+            planned.append(
+                Planned(
+                    printable(found.key),
+                    native.format.harness,
+                    printable(native.session_id),
+                    native.cwd and printable(native.cwd),
+                    max(found.size_bytes, len(native.raw)),
+                    native.last_activity_at,
+                )
+            )
+        elif native:
+            report.counts[native] += 1
+    return planned

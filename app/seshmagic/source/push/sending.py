@@ -1,0 +1,179 @@
+"""Uploads changed transcripts in parallel, within a budget of memory, and records each receipt at once."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Thread
+from typing import NamedTuple
+
+from seshmagic.client.errors import BadReply
+from seshmagic.client.hub import HubClient
+from seshmagic.harnesses.discovery.found import Found
+from seshmagic.harnesses.discovery.native import Native
+from seshmagic.protocol.envelope import CaptureReceipt, TranscriptIdentity
+from seshmagic.protocol.errors import Problem, Refusal, Tombstoned, Unauthenticated, Unavailable
+from seshmagic.protocol.limits import MIB
+from seshmagic.source.home import configured_source_id, source_id
+from seshmagic.source.push import rivals
+from seshmagic.source.push.changes import Changes, Selection
+from seshmagic.source.push.envelopes import Sealed, seal
+from seshmagic.source.push.report import Outcome
+from seshmagic.source.push.screening import READ_ERRORS, screen
+from seshmagic.source.push.state import PushState, Settled
+
+_IN_FLIGHT_BYTES = 64 * MIB
+
+
+def uploading_source(hub: HubClient, home: Path) -> str:
+    """The source to upload as: the configured one, else the token's only one, else this installation's."""
+    grants = [grant for grant in hub.whoami().grants if grant.scope in ("capture", "admin")]
+    if not grants:
+        raise Problem(
+            "this token cannot upload transcripts; it needs the capture scope ('seshmagic sources enrol')"
+        )
+    if any(grant.source_instance_id is None for grant in grants):
+        return source_id(home)
+    bound = sorted({grant.source_instance_id or "" for grant in grants})
+    if len(bound) == 1 and not configured_source_id():
+        source_id(home, proposed=bound[0])
+        return bound[0]
+    if (source := source_id(home)) not in bound:
+        raise Problem(f"this token cannot upload as {source}; set SESHMAGIC_SOURCE to {' or '.join(bound)}")
+    return source
+
+
+class _Upload(NamedTuple):
+    found: Found
+    identity: TranscriptIdentity
+    content_hash: str
+    raw_bytes: int
+    body_bytes: int
+
+
+class Sending:
+    """One pass. This thread reads files and keeps all state; other threads only wait on the hub."""
+
+    def __init__(
+        self,
+        hub: HubClient,
+        source: str,
+        changes: Changes,
+        selection: Selection,
+        state: PushState,
+        *,
+        parallel: int,
+        on_done: Callable[[Found], None],
+    ) -> None:
+        self._hub, self._source, self._selection, self._state = hub, source, selection, state
+        self._pending, self._report = changes.pending, changes.report
+        self._parallel, self._on_done = parallel, on_done
+        self._in_flight: set[_Upload] = set()
+        self._replies: SimpleQueue[tuple[_Upload, CaptureReceipt | Exception]] = SimpleQueue()
+        self._claims: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+
+    def run(self) -> None:
+        for found in self._pending:
+            while self._in_flight and not (self._replies.empty() and self._has_room(found)):
+                self._take_reply()
+            if self._report.stopped:
+                self._fail(found, self._report.stopped)
+                continue
+            try:
+                self._offer(found)
+            except READ_ERRORS as error:
+                self._fail(found, error)
+        while self._in_flight:
+            self._take_reply()
+
+    def _has_room(self, found: Found) -> bool:
+        held_bytes = sum(upload.body_bytes for upload in self._in_flight)
+        return len(self._in_flight) < self._parallel and held_bytes + found.size_bytes <= _IN_FLIGHT_BYTES
+
+    def _offer(self, found: Found) -> None:
+        native = screen(found, self._selection, self._report)
+        if not isinstance(native, Native):
+            return self._skip(found, native)
+        rival_keys = self._claim(found, native)
+        if rivals.is_superseded(native, rival_keys):
+            return self._skip(found, "superseded")
+        sealed = seal(native)
+        identity = TranscriptIdentity(self._source, native.format.harness, sealed.session_id)
+        upload = _Upload(found, identity, sealed.content_hash, len(native.raw), len(sealed.body))
+        last = self._state.settled.get(found.key)
+        if last and last.content_hash == sealed.content_hash:
+            return self._settle(upload, "deleted" if last.outcome == "deleted" else "unchanged")
+        if sealed.repaired:
+            self._report.warn(found.key, "bytes that are not UTF-8 are sent as U+FFFD")
+        if clash := rivals.first_clash(found, native, rival_keys):
+            self._report.warn(
+                found.key,
+                f"same session id as {clash}, but other content; the hub keeps both as versions, listed "
+                f"by 'seshmagic sessions show {identity.harness} {identity.native_session_id}'",
+            )
+        self._in_flight.add(upload)
+        # A daemon, so that Ctrl-C does not wait for a stalled upload.
+        Thread(target=self._upload, args=(upload, sealed), daemon=True).start()
+        return None
+
+    def _claim(self, found: Found, native: Native) -> list[str]:
+        """Note that `found` holds this session, and return the other places that do."""
+        session = (native.format.harness, native.session_id)
+        known = dict.fromkeys([*self._state.keys_of_session(*session), *self._claims[session]])
+        self._claims[session].append(found.key)
+        return [key for key in known if key != found.key]
+
+    def _upload(self, upload: _Upload, sealed: Sealed) -> None:
+        reply: CaptureReceipt | Exception
+        try:
+            reply = self._hub.transcripts.upload_encoded(upload.identity, sealed.body, sealed.content_hash)
+        except Exception as error:
+            reply = error
+        self._replies.put((upload, reply))
+
+    def _take_reply(self) -> None:
+        upload, reply = self._replies.get()
+        self._in_flight.remove(upload)
+        match reply:
+            case CaptureReceipt(duplicate=True):
+                self._settle(upload, "unchanged")
+            case CaptureReceipt():
+                self._report.sent_bytes += upload.raw_bytes
+                self._settle(upload, "sent")
+            case Tombstoned():
+                self._settle(upload, "deleted")
+            case Refusal() | BadReply():
+                self._fail(upload.found, reply)
+                if isinstance(reply, Unavailable | Unauthenticated | BadReply) and not self._report.stopped:
+                    self._stop_unless_hub_answers()
+            case _:
+                raise reply
+
+    def _stop_unless_hub_answers(self) -> None:
+        # One file that the hub chokes on must not hold up the rest; a hub that is down must not be
+        # waited for once for every file.
+        try:
+            self._hub.whoami()
+        except (Refusal, BadReply) as error:
+            self._report.stopped = str(error)
+
+    def _settle(self, upload: _Upload, outcome: Outcome) -> None:
+        found, identity = upload.found, upload.identity
+        settled = Settled(
+            found.stamp, outcome, "", identity.harness, identity.native_session_id, upload.content_hash
+        )
+        self._state.settle(found.key, settled)
+        self._report.counts[outcome] += 1
+        self._on_done(found)
+
+    def _skip(self, found: Found, outcome: Outcome | None) -> None:
+        if outcome:
+            self._report.counts[outcome] += 1
+        if outcome and outcome != "older":
+            exclusions = self._selection.exclusions.fingerprint if outcome == "excluded" else ""
+            self._state.settle(found.key, Settled(found.stamp, outcome, exclusions))
+        self._on_done(found)
+
+    def _fail(self, found: Found, error: Exception | str) -> None:
+        self._report.fail(found.key, error)
+        self._on_done(found)

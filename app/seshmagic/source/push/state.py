@@ -1,0 +1,78 @@
+"""What one destination has been sent. Losing it costs only time: the hub recognises what it holds."""
+
+import os
+import sqlite3
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+from seshmagic.client.login import Login
+from seshmagic.client.private_files import make_private_directory
+from seshmagic.protocol.errors import Problem
+from seshmagic.source.home import configured_source_id
+from seshmagic.source.push.report import Outcome
+
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS settled (
+    key BLOB PRIMARY KEY, stamp TEXT NOT NULL, outcome TEXT NOT NULL, exclusions TEXT NOT NULL,
+    harness TEXT NOT NULL, session_id BLOB NOT NULL, content_hash TEXT NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS settled_by_session ON settled (harness, session_id);
+CREATE TABLE IF NOT EXISTS consent (given INTEGER PRIMARY KEY);
+"""
+
+
+class Settled(NamedTuple):
+    """A transcript that needs no work while its stamp holds.
+
+    `exclusions` is set when the outcome also depends on the exclusions of that moment.
+    """
+
+    stamp: str
+    outcome: Outcome
+    exclusions: str = ""
+    harness: str = ""
+    session_id: str = ""
+    content_hash: str = ""
+
+
+class PushState:
+    """Kept apart for each hub, token and source, so that a new destination gets everything."""
+
+    def __init__(self, home: Path, login: Login) -> None:
+        destination = "\0".join((login.url, login.token, configured_source_id() or ""))
+        name = sha256(os.fsencode(destination)).hexdigest()[:32]
+        path = make_private_directory(home / "push") / f"{name}.sqlite3"
+        try:
+            self._database = sqlite3.connect(path, timeout=30, isolation_level=None)
+            self._database.executescript(_SCHEMA)
+            rows = self._database.execute("SELECT * FROM settled").fetchall()
+        except sqlite3.Error as error:
+            raise Problem(f"cannot read {path} ({error}); deleting it only makes push start over") from None
+        self.settled = {
+            os.fsdecode(key): Settled(stamp, outcome, exclusions, harness, os.fsdecode(session), content_hash)
+            for key, stamp, outcome, exclusions, harness, session, content_hash in rows
+        }
+
+    def close(self) -> None:
+        self._database.close()
+
+    def settle(self, key: str, settled: Settled) -> None:
+        row = (os.fsencode(key), *settled[:4], os.fsencode(settled.session_id), settled.content_hash)
+        self._database.execute("REPLACE INTO settled VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        self.settled[key] = settled
+
+    def keys_of_session(self, harness: str, session_id: str) -> list[str]:
+        query = "SELECT key FROM settled WHERE harness = ? AND session_id = ?"
+        return [
+            os.fsdecode(key) for (key,) in self._database.execute(query, (harness, os.fsencode(session_id)))
+        ]
+
+    def has_consent(self) -> bool:
+        """Whether the user has agreed to send the harnesses' usual homes here."""
+        return self._database.execute("SELECT 1 FROM consent").fetchone() is not None
+
+    def record_consent(self) -> None:
+        self._database.execute("REPLACE INTO consent VALUES (1)")
