@@ -22,3 +22,5 @@ OPENCODE = Format("opencode-export-json", "OpenCode", "opencode", "opencode:Open
 
 FORMATS = {each.name: each for each in (CLAUDE, CODEX, CURSOR_STATE, CURSOR_AGENT, GROK, GEMINI, OPENCODE)}
 FORMATS |= {"claude-jsonl-v1": CLAUDE, "codex-turns-v1": CODEX}
+
+UNKNOWN = Format("", "", "unknown", "unknown:UnknownReader")

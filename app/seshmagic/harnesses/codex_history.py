@@ -1,0 +1,163 @@
+"""Which part of a Codex rollout is its own, and what each of its requests cost."""
+
+import re
+
+from msgspec.structs import astuple
+
+from seshmagic.harnesses.codex_records import Line, Meta, Origin, Payload, Spawn, Subagent, TokenInfo, Tokens
+from seshmagic.harnesses.model import Accounting, Usage
+from seshmagic.harnesses.parsing import epoch_ms
+from seshmagic.harnesses.reader import Reader
+from seshmagic.harnesses.state import State
+from seshmagic.harnesses.usage import MAX_COUNT, Measured, measure
+
+_UUID7 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7")
+_REPLAY_BURST_MS = 1000
+_UUID_LENGTH = 36
+
+
+class CodexState(State):
+    has_meta: bool = False
+    created_ms: int | None = None
+    own_ordinal: int | None = None
+    own_part_began: bool = False
+    replaying: bool = False
+    replay_is_dated: bool = False
+    forked: bool = False
+    total: tuple[int | None, ...] | None = None
+    resets: int = 0
+    billed_by_record: bool = False
+    billed_by_count: tuple[int | None, int | None] | None = None
+    prompts_from_events: bool | None = None
+    held_prompts: list[str] | None = None
+    last_item_prompt: str | None = None
+
+
+class CodexHistory(Reader[CodexState]):
+    state_type = CodexState
+
+    def session_meta(self, meta: Meta) -> None:
+        """The first one is the session. Another thread's opens a replay of that thread."""
+        state, header = self.state, self.header
+        if state.has_meta:
+            if meta.id and meta.id != header.session_id and not state.own_part_began:
+                state.replaying = state.forked = True
+                if not header.parent_session_id:
+                    self.descend_from(meta.id, "fork", "child_header")
+            return
+        state.has_meta, state.created_ms = True, epoch_ms(meta.timestamp) or self.ts_ms
+        # The id that it was sent under may be its parent's.
+        header.session_id = meta.id or meta.session_id
+        state.session_id = header.session_id or state.session_id
+        header.agent_version, header.provider = meta.cli_version, meta.model_provider
+        self.move_to(meta.cwd)
+        if meta.git:
+            header.git_branch, header.git_remote = meta.git.branch, meta.git.repository_url
+        state.own_ordinal = _bounded(meta.subagent_history_start_ordinal)
+        state.forked = bool(meta.forked_from_id)
+        self._link(meta)
+        header.root_session_id = meta.session_id or (None if header.parent_session_id else header.session_id)
+
+    def _link(self, meta: Meta) -> None:
+        subagent = meta.source.subagent if isinstance(meta.source, Origin) else None
+        spawn = (subagent.thread_spawn if isinstance(subagent, Subagent) else None) or Spawn()
+        base = meta.forked_from_id or (meta.history_base.thread_id if meta.history_base else None)
+        parent = spawn.parent_thread_id or meta.parent_thread_id or (base if subagent else None)
+        if base and base not in (parent, self.session_id):
+            self.descend_from(base, "fork", "child_header")
+        if parent:
+            link = self.descend_from(parent, "delegated", "child_header")
+            link.child_agent_type = subagent if isinstance(subagent, str) else spawn.agent_role
+            link.child_agent_name, link.spawn_depth = spawn.agent_nickname, _bounded(spawn.depth)
+            link.origin_session_id = meta.session_id
+
+    def is_inherited(self, line: Line, payload: Payload) -> bool:
+        """Asked of each line until the session's own part begins."""
+        state = self.state
+        if state.own_ordinal is not None and line.ordinal is not None:
+            own: bool | None = line.ordinal >= state.own_ordinal
+        elif not state.forked:
+            own = True
+        elif payload.type == "task_started" or (line.type == "turn_context" and not state.replay_is_dated):
+            own = self._is_own_turn(payload)
+        else:
+            own = None
+        if own is False:
+            state.replaying = state.replay_is_dated = True
+        elif own is None and not state.replay_is_dated and self.ts_ms and state.created_ms:
+            # With no dated turn to go by: a replay is written in one burst.
+            own = self.ts_ms > state.created_ms + _REPLAY_BURST_MS
+        if own:
+            state.own_part_began, state.replaying = True, False
+        return state.replaying
+
+    def _is_own_turn(self, turn: Payload) -> bool | None:
+        started, created = epoch_ms(turn.started_at), self.state.created_ms
+        if started and created and started // 1000 != created // 1000:
+            return started > created
+        turn_ms, thread_ms = _uuid7_ms(turn.turn_id), _uuid7_ms(self.header.session_id)
+        if turn_ms and thread_ms:
+            return turn_ms >= thread_ms
+        return True if started else None
+
+    def token_count(self, info: TokenInfo) -> None:
+        """A request is a change in the total. Inherited totals only set the baseline."""
+        state, tokens = self.state, info.total_token_usage
+        if tokens is None:
+            return
+        total, previous = astuple(tokens), state.total
+        if total == previous:
+            return
+        if isinstance(problem := _measure(tokens, "cumulative-delta", cache_in_prompt=False), str):
+            if not state.replaying:
+                self.request(self.record_key(None), "record-id", problem)
+            return
+        state.total = total
+        if state.replaying or (previous and total[:5] == previous[:5]):
+            return
+        pairs = zip(total, previous or total, strict=True)
+        steps = [now if now is None else now - (before or 0) for now, before in pairs]
+        if previous is None or any(step < 0 for step in steps if step):
+            state.resets += previous is not None
+            spent = info.last_token_usage or tokens
+        else:
+            spent = Tokens(*steps)
+        if state.billed_by_record:
+            state.billed_by_record = False
+        elif any(total[:5]) and any(astuple(spent)[:5]):
+            usage = _measure(spent, "cumulative-delta")
+            state.billed_by_count = _fingerprint(usage)
+            # A fork keeps the ids of the turns it replays, so this key is the same there.
+            scope = state.turn_id if len(state.turn_id or "") == _UUID_LENGTH else self.session_id
+            self.request(f"{scope}:{state.resets}:{total[0]}:{total[1]}", "request-span", usage)
+
+    def usage_record(self, record: Payload) -> None:
+        """Newer files report a request twice; the first report counts."""
+        state = self.state
+        if not record.usage or record.thread_id not in (None, self.header.session_id):
+            return
+        usage = _measure(record.usage, "per-request")
+        counted, state.billed_by_count = state.billed_by_count, None
+        if counted is None or counted != _fingerprint(usage):
+            state.billed_by_record = True
+            key = record.response_id or self.record_key(None)
+            self.request(key, "request-id" if record.response_id else "record-id", usage)
+
+
+def _measure(tokens: Tokens, accounting: Accounting, *, cache_in_prompt: bool = True) -> Measured:
+    return measure(
+        accounting, *astuple(tokens)[:5], total=tokens.total_tokens, cache_in_prompt=cache_in_prompt
+    )
+
+
+def _fingerprint(usage: Measured) -> tuple[int | None, int | None] | None:
+    return (usage.input_tokens, usage.output_tokens) if isinstance(usage, Usage) else None
+
+
+def _bounded(number: int | None) -> int | None:
+    return number if number is not None and 0 <= number <= MAX_COUNT else None
+
+
+def _uuid7_ms(identifier: str | None) -> int | None:
+    match = _UUID7.match(identifier or "")
+    return int(match[1] + match[2], 16) if match else None

@@ -1,0 +1,126 @@
+"""The records of a Codex rollout, as far as they are read."""
+
+from msgspec import Raw
+
+from seshmagic.harnesses.parsing import ABSENT, Content, Native, Time
+from seshmagic.harnesses.usage import Counter
+
+
+class Tokens(Native):
+    input_tokens: Counter = None
+    output_tokens: Counter = None
+    reasoning_output_tokens: Counter = None
+    cached_input_tokens: Counter = None
+    cache_write_input_tokens: Counter = None
+    total_tokens: Counter = None
+
+
+class TokenInfo(Native):
+    total_token_usage: Tokens | None = None
+    last_token_usage: Tokens | None = None
+
+
+class FileChange(Native):
+    type: str | None = None
+    content: str | None = None
+    unified_diff: str | None = None
+    move_path: str | None = None
+
+
+class Payload(Native):
+    """The fields of every kind of payload but `session_meta`, and of a completed item."""
+
+    type: str | None = None
+    id: str | None = None
+    role: str | None = None
+    content: Content = None
+    summary: Content = None
+    message: str | None = None
+    name: str | None = None
+    call_id: str | None = None
+    arguments: Raw = ABSENT
+    input: Raw = ABSENT
+    action: Raw = ABSENT
+    output: Raw = ABSENT
+    result: Raw = ABSENT
+    status: str | None = None
+    success: bool | None = None
+    exit_code: int | None = None
+    aggregated_output: Raw = ABSENT
+    changes: Raw = ABSENT
+    item: Raw = ABSENT
+    reason: str | None = None
+    info: TokenInfo | None = None
+    usage: Tokens | None = None
+    response_id: str | None = None
+    thread_id: str | None = None
+    new_thread_id: str | None = None
+    turn_id: str | None = None
+    started_at: Time = None
+    model: str | None = None
+    cwd: str | None = None
+
+
+class Line(Native):
+    """Without a `payload`, it is a bare record of the earliest files."""
+
+    timestamp: Time = None
+    type: str | None = None
+    ordinal: int | None = None
+    payload: Payload | None = None
+
+
+class Git(Native):
+    branch: str | None = None
+    repository_url: str | None = None
+
+
+class Spawn(Native):
+    parent_thread_id: str | None = None
+    depth: int | None = None
+    agent_nickname: str | None = None
+    agent_role: str | None = None
+
+
+class Subagent(Native):
+    thread_spawn: Spawn | None = None
+
+
+class Origin(Native):
+    subagent: Subagent | str | None = None
+
+
+class HistoryBase(Native):
+    thread_id: str | None = None
+
+
+class Meta(Native):
+    id: str | None = None
+    session_id: str | None = None
+    timestamp: Time = None
+    cwd: str | None = None
+    cli_version: str | None = None
+    model_provider: str | None = None
+    git: Git | None = None
+    source: Origin | str | None = None
+    parent_thread_id: str | None = None
+    forked_from_id: str | None = None
+    history_base: HistoryBase | None = None
+    subagent_history_start_ordinal: int | None = None
+
+
+class MetaLine(Native):
+    payload: Meta | None = None
+
+
+class OutputMetadata(Native):
+    exit_code: int | None = None
+
+
+class Output(Native):
+    """A tool's output, where that is JSON."""
+
+    output: str | None = None
+    metadata: OutputMetadata | None = None
+    success: bool | None = None
+    agent_id: str | None = None

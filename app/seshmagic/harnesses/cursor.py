@@ -1,0 +1,249 @@
+"""Cursor: its agent transcripts, and the richer threads of its editor's database."""
+
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Raw
+
+from seshmagic.harnesses.model import Hunk, Status
+from seshmagic.harnesses.parsing import ABSENT, Camel, Native, Parser, Time, flatten, parse_any
+from seshmagic.harnesses.patches import Change
+from seshmagic.harnesses.reader import EVIDENCE_KINDS, Abilities, Reader
+from seshmagic.harnesses.state import State
+from seshmagic.harnesses.usage import Counter, measure
+
+_EDIT_TOOLS = frozenset(
+    {"Write", "StrReplace", "Delete", "EditNotebook", "ApplyPatch", "Edit", "MultiEdit", "apply_patch"}
+    | {"edit_file", "edit_file_v2", "search_replace", "write", "delete_file", "edit_notebook"}
+)
+_TIMESTAMP = re.compile(
+    r"<timestamp>\w+, (\w{3})\w* (\d+, \d+, \d+:\d+)\s([AP]M) \(UTC(?:([+-])(\d\d?)(?::(\d\d))?)?\)"
+)
+_SIGNS = {"added": "+", "deleted": "-", "removed": "-"}
+_STATUSES: dict[str | None, Status] = {
+    "completed": "completed",
+    "error": "errored",
+    "cancelled": "cancelled",
+    "loading": "running",
+}
+
+
+class Block(Native):
+    type: str | None = None
+    text: str | None = None
+    name: str | None = None
+    input: Raw = ABSENT
+
+
+class Message(Native):
+    content: str | list[Block] | None = None
+
+
+class Line(Native):
+    role: str | None = None
+    type: str | None = None
+    message: Message | None = None
+
+
+_line = Parser(Line)
+
+
+def user_query(text: str) -> str:
+    """The prompt, without the context that was wrapped around it."""
+    _, opened, rest = text.partition("<user_query>")
+    return (rest.rpartition("</user_query>")[0] or rest).strip() if opened else text
+
+
+def _prompt_time(text: str) -> float | None:
+    if not (match := _TIMESTAMP.search(text.partition("<user_query>")[0])):
+        return None
+    month, rest, half, sign, hours, minutes = match.groups()
+    try:
+        local = datetime.strptime(f"{month} {rest} {half}", "%b %d, %Y, %I:%M %p").replace(tzinfo=UTC)
+    except ValueError:
+        return None
+    ahead_seconds = int(hours or 0) * 3600 + int(minutes or 0) * 60
+    return local.timestamp() + (ahead_seconds if sign == "-" else -ahead_seconds)
+
+
+class AgentReader(Reader[State]):
+    abilities = Abilities(
+        "never",
+        evidence_kinds=EVIDENCE_KINDS[:-1],
+        records_spawn_time=False,
+        lacks=("event_time", "tool_result", "model", "usage", "cost"),
+    )
+    edit_tools = _EDIT_TOOLS
+    spawn_tools = frozenset({"Task"})
+
+    def read(self, block: bytes) -> None:
+        for line in self.records(block, _line):
+            self.ts_ms = None
+            content = line.message.content if line.message else None
+            blocks = [Block("text", content)] if isinstance(content, str) else content or []
+            if line.role == "user":
+                text = "\n".join(part.text for part in blocks if part.text)
+                self.stamp(_prompt_time(text))
+                self.user(user_query(text))
+            elif line.role == "assistant":
+                self._assistant(blocks)
+            else:
+                self.marker(
+                    "task_complete" if line.type == "turn_ended" else "unknown", line.type or line.role
+                )
+
+    def _assistant(self, blocks: list[Block]) -> None:
+        for block in blocks:
+            if block.type == "text":
+                self.assistant(block.text)
+            elif block.type == "tool_use":
+                self.call(None, block.name and block.name.removeprefix("functions."), block.input)
+            else:
+                self.marker(
+                    "task_complete" if block.type == "turn_ended" else "unsupported_block", block.type
+                )
+        if any(block.type != "turn_ended" for block in blocks):
+            self.counts.assistant_turns += 1
+            self.request(self.record_key(None), "record-id", None)
+
+
+class DiffLine(Native):
+    type: str | None = None
+    content: str = ""
+
+
+class Diff(Native):
+    lines: list[DiffLine] | None = None
+
+
+class ToolDetails(Camel):
+    precomputed_diff: Diff | None = None
+    subagent_composer_id: str | None = None
+
+
+class Tool(Camel):
+    tool_call_id: str | None = None
+    name: str | None = None
+    status: str | None = None
+    params: Raw = ABSENT
+    raw_args: Raw = ABSENT
+    result: Any = None
+    error: Any = None
+    additional_data: ToolDetails | None = None
+
+
+class Model(Camel):
+    model_name: str | None = None
+
+
+class Thinking(Native):
+    text: str | None = None
+
+
+class Tokens(Camel):
+    input_tokens: Counter = None
+    output_tokens: Counter = None
+
+
+class Bubble(Camel):
+    bubble_id: str | None = None
+    type: int | None = None
+    text: str | None = None
+    created_at: Time = None
+    thinking: Thinking | None = None
+    model_info: Model | None = None
+    token_count: Tokens | None = None
+    tool_former_data: Tool | None = None
+
+
+class Composer(Camel):
+    composer_id: str | None = None
+    name: str | None = None
+    created_at: Time = None
+    last_updated_at: Time = None
+    model_config: Model | None = None
+    subagent_composer_ids: list[str] | None = None
+    sub_composer_ids: list[str] | None = None
+    full_conversation_headers_only: list[Bubble] | None = None
+    conversation: list[Bubble] | None = None
+
+
+class Thread(Camel):
+    composer_data: Composer | None = None
+    bubbles: list[Bubble] | None = None
+
+
+_thread = Parser(Thread)
+
+
+def _named(model: Model | None) -> str | None:
+    return model.model_name if model and model.model_name != "default" else None
+
+
+class StateReader(Reader[State]):
+    abilities = Abilities("sometimes", lacks=("cost",))
+    incremental = False
+    edit_tools = _EDIT_TOOLS
+    spawn_tools = frozenset({"task", "task_v2"})
+
+    def read(self, block: bytes) -> None:
+        if not (thread := self.document(block, _thread)):
+            return
+        composer = thread.composer_data or Composer()
+        self.header.session_id, self.header.title = composer.composer_id, composer.name
+        self.stamp(composer.created_at)
+        self.stamp(composer.last_updated_at)
+        headers = composer.full_conversation_headers_only or []
+        order = {header.bubble_id: position for position, header in enumerate(headers)}
+        # The database sorts bubbles by their random ids. `conversation` is an older copy of them.
+        bubbles = thread.bubbles or composer.conversation or []
+        for bubble in sorted(bubbles, key=lambda bubble: order.get(bubble.bubble_id, len(order))):
+            self._bubble(bubble)
+        self.header.model = self.header.model or _named(composer.model_config)
+        self.ts_ms = None
+        called = {link.child_session_id for link in self.relationships.values()}
+        for child in (*(composer.subagent_composer_ids or ()), *(composer.sub_composer_ids or ())):
+            if child and child not in called:
+                self.relate(f"child:{child}", "delegated", self.session_id, child, "parent_header")
+
+    def _bubble(self, bubble: Bubble) -> None:
+        self.stamp(bubble.created_at)
+        self.message_id = bubble.bubble_id
+        self.use_model(_named(bubble.model_info) or self.model)
+        tokens = bubble.token_count
+        # Zeros are Cursor's placeholder, not a measurement.
+        counted = tokens and (tokens.input_tokens or tokens.output_tokens)
+        self.usage = (
+            measure("per-message", tokens.input_tokens, tokens.output_tokens) if tokens and counted else None
+        )
+        if bubble.type == 1:
+            self.user(bubble.text or "")
+        elif bubble.type == 2:
+            self.assistant(bubble.thinking.text if bubble.thinking else None, "thinking")
+            self.assistant(bubble.text)
+            self.counts.assistant_turns += bool(bubble.text)
+            if (tool := bubble.tool_former_data) and (tool.name or tool.tool_call_id):
+                self._tool(tool)
+        else:
+            self.marker("unknown", str(bubble.type), bubble.text, {"bubbleId": bubble.bubble_id})
+        if self.usage or (bubble.type == 2 and bubble.text):
+            self.request(self.record_key(bubble.bubble_id), "record-id", self.usage)
+
+    def _tool(self, tool: Tool) -> None:
+        call = self.call(
+            tool.tool_call_id, tool.name, tool.params if parse_any(tool.params) else tool.raw_args
+        )
+        details = tool.additional_data or ToolDetails()
+        if (diff := details.precomputed_diff) and diff.lines and self.wants_patch(call):
+            lines = [_SIGNS.get(line.type or "", " ") + line.content for line in diff.lines]
+            self.applied(call, [Change(None, [Hunk(lines=lines)])])
+        result = tool.result or tool.error
+        result = (parse_any(result) or result) if isinstance(result, str) else result
+        fields = result if isinstance(result, dict) else {}
+        child = details.subagent_composer_id or (fields.get("agentId") if call.delegates else None)
+        status, signal = _STATUSES.get(tool.status, "unknown"), "tool_result.is_error"
+        if status == "completed" and fields.get("exitCode"):
+            status, signal = "errored", "exit_code"
+        text = flatten(fields.get("output") or result)
+        self.result(tool.tool_call_id, text, status, signal, child if isinstance(child, str) else None, call)

@@ -1,0 +1,194 @@
+"""Forgiving JSON: a field of the wrong type is dropped, and the rest of its record is kept."""
+
+import re
+from datetime import UTC, datetime
+from functools import cache
+from itertools import islice
+from typing import Any, Generic, TypeVar, get_args, get_origin
+
+import msgspec
+from msgspec import Raw, Struct
+
+T = TypeVar("T")
+
+BOM = b"\xef\xbb\xbf"
+ABSENT = Raw(b"null")
+MAX_DEPTH = 100
+"""Deeper values are not handed on: whoever encodes a row must not run out of stack."""
+
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_YEAR_9999_MS = 253_370_764_800_000
+_ESCAPES = re.compile(
+    rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<nul>u0000)|(?P<lone>ud[89a-f][0-9a-f]{2}))", re.I
+)
+_find_nul = re.compile(rb"\\u0000").search
+
+
+class Native(Struct, gc=False):
+    """A harness's own record. Every field needs a default."""
+
+
+class Camel(Native, rename="camel"):
+    """A native record with camelCase keys."""
+
+
+class Part(Native):
+    """A content block, of which only the text matters."""
+
+    text: str | None = None
+
+
+Content = str | list[Part] | None
+
+
+class Parser(Generic[T]):
+    """Decodes JSON as `shape`. Gives None for anything else, and never raises."""
+
+    def __init__(self, shape: type[T]) -> None:
+        self._shape: Any = shape
+        self._decode = _decoder(self._shape).decode
+
+    def __call__(self, data: bytes | Raw) -> T | None:
+        """`data` must have been through `without_nul`, or be part of something that has."""
+        value: T | None
+        try:
+            value = self._decode(data)
+        except _UNREADABLE:
+            try:
+                value = _salvage(_repair(bytes(data)), self._shape)
+            except _UNREADABLE:
+                return None
+        return value
+
+    def nested(self, text: str) -> T | None:
+        """Decode JSON that was held in a string."""
+        return self(without_nul(text.encode()))
+
+
+@cache
+def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(shape)
+
+
+@cache
+def _fields(shape: type[Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(shape)}
+
+
+def _salvage(data: bytes | Raw, shape: Any) -> Any:
+    try:
+        return _decoder(shape).decode(data)
+    except msgspec.ValidationError:
+        opening = bytes(memoryview(data)[:1])
+    for option in (shape, *get_args(shape)) if get_origin(shape) not in (list, dict) else (shape,):
+        container = get_origin(option)
+        if opening == b"[" and container is list:
+            items = (_salvage(item, get_args(option)[0]) for item in _decoder(list[Raw]).decode(data))
+            return [item for item in items if item is not None]
+        if opening == b"{" and container is dict:
+            members = _decoder(dict[str, Raw]).decode(data)
+            return _present({key: _salvage(raw, get_args(option)[1]) for key, raw in members.items()})
+        if opening == b"{" and isinstance(option, type) and issubclass(option, Struct):
+            members = _decoder(dict[str, Raw]).decode(data)
+            known = ((field, members[key]) for key, field in _fields(option).items() if key in members)
+            return option(**_present({field.name: _salvage(raw, field.type) for field, raw in known}))
+    return None
+
+
+def _present(members: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in members.items() if value is not None}
+
+
+def _repair(data: bytes) -> bytes:
+    return _mend_escapes(data.decode(errors="replace").encode().strip().removeprefix(BOM))
+
+
+def _mend_escapes(data: bytes) -> bytes:
+    return _ESCAPES.sub(lambda m: rb"\u0020" if m["nul"] else rb"\ufffd" if m["lone"] else m[0], data)
+
+
+def without_nul(data: bytes) -> bytes:
+    """Turn escaped NULs, which databases refuse, into spaces. Offsets do not move."""
+    return _mend_escapes(data) if _find_nul(data) else data
+
+
+_any: Parser[Any] = Parser(Any)  # type: ignore[arg-type]
+
+
+def parse_any(data: bytes | Raw | str) -> Any:
+    """Any JSON value, or None. A `str` is JSON that was held in a string."""
+    return _any.nested(data) if isinstance(data, str) else _any(data)
+
+
+def plain(data: bytes | Raw) -> str:
+    return bytes(data).decode(errors="replace").replace("\0", " ")
+
+
+def text_of(content: Content) -> str:
+    if isinstance(content, list):
+        return "\n".join([part.text for part in content if part.text])
+    return content or ""
+
+
+def flatten(value: Any) -> str:
+    """The strings and numbers in a JSON value, one a line, without inline images."""
+    found: list[str] = []
+    stack = [value]
+    while stack:
+        item = stack.pop()
+        kind = type(item)
+        if kind is str:
+            if not item.startswith("data:image/"):
+                found.append(item)
+        elif kind is dict:
+            if "data" not in item or not ("mimeType" in item or "media_type" in item):
+                stack += reversed(item.values())
+        elif kind is list:
+            stack += reversed(item)
+        elif kind is int or kind is float:
+            found.append(str(item))
+    return "\n".join(found)
+
+
+def too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for item in level
+            if isinstance(item, dict | list)
+            for child in (item.values() if isinstance(item, dict) else item)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def abridge(value: Any, depth: int = 8) -> Any:
+    """A marker's payload: strings cut at 128 characters, containers at 32 entries."""
+    if isinstance(value, str):
+        return value[:128]
+    if isinstance(value, list):
+        return [abridge(item, depth - 1) for item in value[:32]] if depth else None
+    if isinstance(value, dict):
+        members = islice(value.items(), 32)
+        return {key[:128]: abridge(item, depth - 1) for key, item in members} if depth else None
+    return value
+
+
+Time = str | float | None
+
+
+def epoch_ms(time: Time) -> int | None:
+    """From ISO 8601 (UTC unless it says otherwise), or epoch seconds or milliseconds."""
+    if time is None:
+        return None
+    if isinstance(time, str):
+        try:
+            moment = datetime.fromisoformat(time)
+        except ValueError:
+            return None
+        exact = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000
+    else:
+        exact = time * 1000 if time < 1e11 else time
+    return int(exact + 0.01) if 0 < exact < _YEAR_9999_MS else None

@@ -1,0 +1,86 @@
+"""What every reader shares: the walk over lines or a document, and the count of what was broken."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+
+from seshmagic.harnesses.calls import CallRecorder
+from seshmagic.harnesses.parsing import BOM, Parser, plain, without_nul
+from seshmagic.harnesses.recorder import S
+from seshmagic.harnesses.state import MAX_LISTED_BROKEN_LINES, State
+
+T = TypeVar("T")
+
+EVIDENCE_KINDS = ("history", "session_event", "tool_call", "file_edit", "relationship")
+
+
+class Abilities(NamedTuple):
+    """What a format can record. `lacks` names what it never does."""
+
+    stable_child_identity: Literal["always", "sometimes", "never"]
+    evidence_kinds: tuple[str, ...] = EVIDENCE_KINDS
+    records_agent_type: bool = True
+    records_spawn_time: bool = True
+    lacks: tuple[str, ...] = ()
+
+
+class Reader(CallRecorder[S]):
+    abilities: ClassVar[Abilities]
+    state_type: ClassVar[type[State]] = State
+    incremental: ClassVar[bool] = True
+
+    def read(self, block: bytes) -> None:
+        """Report everything in `block`, which starts at `state.offset`."""
+        raise NotImplementedError
+
+    def feed(self, block: bytes) -> None:
+        state, header = self.state, self.header
+        self.read(without_nul(block))
+        if state.parent_session_id and not header.parent_session_id:
+            self.line, self.ts_ms = 1, None
+            self.descend_from(state.parent_session_id, "delegated", "path")
+        state.offset += len(block)
+        if self.times:
+            header.first_ts_ms = min(min(self.times), header.first_ts_ms or self.times[0])
+            header.last_ts_ms = max(max(self.times), header.last_ts_ms or 0)
+
+    def lines(self, block: bytes) -> Iterator[bytes]:
+        """Each line that is not blank, with the position set to it."""
+        counts, base, find = self.counts, self.state.offset, block.find
+        start, size = 0, len(block)
+        while start < size:
+            end = find(b"\n", start) + 1 or size
+            counts.lines += 1
+            line = block[start:end]
+            if not line.isspace() and (line[0] != BOM[0] or line.removeprefix(BOM).strip()):
+                self.offset, self.line, self.source = base + start, counts.lines, line
+                yield line
+            start = end
+
+    def records(self, block: bytes, parse: Parser[T]) -> Iterator[T]:
+        """Each line that is a JSON object. The others are counted as broken."""
+        for line in self.lines(block):
+            if (record := parse(line)) is None:
+                self.broken()
+            else:
+                self.counts.records += 1
+                yield record
+
+    def document(self, block: bytes, parse: Parser[T]) -> T | None:
+        """The block as one JSON object. A broken one stays searchable, as a marker."""
+        self.counts.lines += block.count(b"\n") + (not block.endswith(b"\n") and bool(block))
+        if not block.removeprefix(BOM).strip():
+            return None
+        if (document := parse(block.removeprefix(BOM))) is None:
+            self.broken()
+            self.marker("unknown", "unparseable_document", plain(block))
+        else:
+            self.counts.records += 1
+        return document
+
+    def broken(self) -> None:
+        self.counts.broken_lines += 1
+        if len(self.state.broken_lines) < MAX_LISTED_BROKEN_LINES:
+            self.state.broken_lines.append(self.line)
+
+
+AnyReader = Reader[Any]

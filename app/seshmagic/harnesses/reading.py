@@ -1,0 +1,167 @@
+"""Reading a transcript block by block, so that an append or a page costs its own size.
+
+A *block* is a run of whole lines. A *state* is opaque bytes: all that a reader needs to begin at a
+block. It may quote the transcript, so store it encrypted. Results do not depend on where blocks are cut.
+
+Indexing::
+
+    state = start(source_format, session_id, parent_session_id, agent_type)
+    for block in blocks:                      # one block, the whole body, unless is_incremental(format)
+        indexed = index_block(state, block)   # keep `state` with the block, and indexed.summary
+        state = indexed.state
+
+An unfinished last line is indexed as a block of its own, whose new state is not built upon.
+
+A page: row ids count from 1, so the running `Indexed.totals` say which blocks hold the rows wanted.
+`read_block(state, block)` gives them. Events and markers never change once read. Tool calls and edits
+are completed by their results, so for those also pass, in order, the later blocks of the version
+whose `Summary.answers` has an offset inside this block.
+
+A search hit: all of `Indexed.text` is the `text` of the block's events and markers, or the
+`file_path` or `moved_to` of its edits. Derived text never holds NUL or a lone surrogate.
+
+A request may have pieces in several blocks: `usage.merge_requests` joins them and `usage.roll_up`
+totals them. (In SQL: per harness and key, take the piece with the most output tokens.)
+`relations.settle` does the same for relationships. Rebuild everything when `READER_VERSION` changes.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
+
+import msgspec
+from msgspec.structs import astuple
+
+from seshmagic.harnesses.formats import FORMATS, UNKNOWN
+from seshmagic.harnesses.model import Counts, Failure, Header, Relationship, Request, Rows
+from seshmagic.harnesses.reader import AnyReader
+
+READER_VERSION = 1
+
+_DESCRIBED_LINES = 200
+_DESCRIBED_BYTES = 1 << 20
+
+
+class Summary(msgspec.Struct):
+    """What one block holds. `edited_paths` and `last_error` are transcript text."""
+
+    counts: Counts
+    requests: list[Request]
+    relationships: list[Relationship]
+    tool_names: list[str]
+    edited_paths: list[str]
+    models: list[str]
+    last_error: Failure | None
+    first_ts_ms: int | None
+    last_ts_ms: int | None
+    answers: list[int]
+    """The offsets of calls in earlier blocks that this block completes."""
+
+
+class Indexed(msgspec.Struct):
+    """`header`, `totals` and `broken_lines` (the first few, by number) cover all blocks so far."""
+
+    state: bytes
+    summary: Summary
+    text: bytes
+    header: Header
+    totals: Counts
+    broken_lines: list[int]
+
+
+@cache
+def _load(path: str) -> type[AnyReader]:
+    module, _, name = path.partition(":")
+    reader: type[AnyReader] = getattr(import_module(f"{__package__}.{module}"), name)
+    return reader
+
+
+def reader_of(source_format: str) -> type[AnyReader]:
+    return _load(FORMATS.get(source_format, UNKNOWN).reader)
+
+
+def is_incremental(source_format: str) -> bool:
+    """False for a format that is rewritten in place: its whole body is one block."""
+    return reader_of(source_format).incremental
+
+
+def start(
+    source_format: str,
+    session_id: str | None = None,
+    parent_session_id: str | None = None,
+    agent_type: str | None = None,
+) -> bytes:
+    """The state before the first byte. The arguments are the envelope's."""
+    state = reader_of(source_format).state_type(session_id, parent_session_id, agent_type)
+    return FORMATS.get(source_format, UNKNOWN).name.encode() + b"\0" + msgspec.msgpack.encode(state)
+
+
+def resume(state: bytes, rows: Rows | None = None) -> AnyReader:
+    name, _, saved = state.partition(b"\0")
+    form = FORMATS.get(name.decode(), UNKNOWN)
+    reader = _load(form.reader)
+    return reader(form.harness, msgspec.msgpack.decode(saved, type=reader.state_type), rows)
+
+
+def index_block(state: bytes, block: bytes) -> Indexed:
+    """Count a block and gather its searchable text (UTF-8), without building rows."""
+    reader = resume(state)
+    before = astuple(reader.counts)
+    reader.feed(block)
+    summary = Summary(
+        counts=Counts(*(now - then for now, then in zip(astuple(reader.counts), before, strict=True))),
+        requests=list(reader.requests.values()),
+        relationships=list(reader.relationships.values()),
+        tool_names=list(reader.tool_names),
+        edited_paths=list(reader.edited_paths),
+        models=list(reader.models),
+        last_error=reader.last_error,
+        first_ts_ms=min(reader.times, default=None),
+        last_ts_ms=max(reader.times, default=None),
+        answers=sorted(reader.answers),
+    )
+    return Indexed(
+        state=state[: state.index(b"\0") + 1] + msgspec.msgpack.encode(reader.state),
+        summary=summary,
+        text=b"\n".join(map(str.encode, reader.texts)),
+        header=reader.header,
+        totals=reader.counts,
+        broken_lines=reader.state.broken_lines,
+    )
+
+
+def read_block(state: bytes, block: bytes, later: Iterable[bytes] = ()) -> Rows:
+    """The rows of one block. `later` blocks only complete its tool calls and edits."""
+    rows = Rows()
+    reader = resume(state, rows)
+    reader.feed(block)
+    reader.rows = None
+    for following in later:
+        reader.feed(following)
+    return rows
+
+
+def describe(source_format: str, raw: bytes) -> Header:
+    """What a transcript says of itself. Of a log, only the first and last lines are read.
+
+    A Codex `session_id` is the first header's, even where the file was sent under its parent's.
+    """
+    reader = resume(start(source_format))
+    if not reader.incremental:
+        reader.feed(raw)
+        return reader.header
+    header, head, tail = reader.header, 0, len(raw)
+    for _ in range(_DESCRIBED_LINES):
+        if head == tail or (header.session_id and header.cwd and (header.model or head > _DESCRIBED_BYTES)):
+            break
+        end = raw.find(b"\n", head) + 1 or tail
+        reader.feed(raw[head:end])
+        head = end
+    dated = len(reader.times)
+    for _ in range(_DESCRIBED_LINES):
+        if tail <= head or len(reader.times) > dated:
+            break
+        begin = max(raw.rfind(b"\n", head, tail - 1) + 1, head)
+        reader.feed(raw[begin:tail])
+        tail = begin
+    return header

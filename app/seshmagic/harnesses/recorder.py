@@ -1,0 +1,220 @@
+"""Takes what a reader finds. It always counts and indexes; it builds rows only when asked to."""
+
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from seshmagic.harnesses.model import (
+    Event,
+    EventKind,
+    Evidence,
+    Failure,
+    KeySource,
+    Marker,
+    Relation,
+    Relationship,
+    Request,
+    Role,
+    Rows,
+    Usage,
+)
+from seshmagic.harnesses.parsing import Time, abridge, epoch_ms, parse_any
+from seshmagic.harnesses.state import MAX_OPEN_CALLS, Span, State
+from seshmagic.harnesses.usage import Measured, absorb
+
+S = TypeVar("S", bound=State)
+
+_FAILURE_CHARACTERS = 2000
+
+
+class Recorder(Generic[S]):
+    """A reader sets the attributes that describe its current record, then reports the contents."""
+
+    def __init__(self, harness: str, state: S, rows: Rows | None) -> None:
+        self.harness = harness
+        self.state = state
+        self.header = state.header
+        self.counts = state.counts
+        self.rows = rows
+
+        self.texts: list[str] = []
+        self.requests: dict[str, Request] = {}
+        self.relationships: dict[str, Relationship] = {}
+        self.models: dict[str, None] = {}
+        self.last_error: Failure | None = None
+        self.times: list[int] = []
+
+        self.offset = state.offset
+        self.line = 1
+        self.source: bytes | msgspec.Raw = b""
+        self.ts_ms: int | None = None
+        self.message_id: str | None = None
+        self.parent_id: str | None = None
+        self.request_id: str | None = None
+        self.stop_reason: str | None = None
+        self.model: str | None = None
+        self.usage: Measured = None
+        self.sidechain = False
+
+    @property
+    def session_id(self) -> str | None:
+        return self.state.session_id or self.header.session_id
+
+    def stamp(self, time: Time) -> None:
+        self.ts_ms = ts_ms = epoch_ms(time)
+        if ts_ms:
+            self.times.append(ts_ms)
+
+    def move_to(self, cwd: str | None) -> None:
+        if cwd:
+            self.state.cwd = cwd
+            self.header.cwd = self.header.cwd or cwd
+
+    def use_model(self, model: str | None) -> None:
+        self.model = model
+        if model:
+            self.header.model = model
+            self.models[model] = None
+
+    def user(self, text: str, control_kind: str | None = None) -> None:
+        """A prompt, or with `control_kind` something else that was said in the user's name."""
+        if control_kind is None:
+            self.counts.prompts += 1
+        elif control_kind == "task":
+            self.counts.task_prompts += 1
+        if event := self.event("user", "text", text):
+            event.control_kind = control_kind
+            event.is_meta = control_kind not in (None, "task")
+
+    def assistant(self, text: str | None, kind: EventKind = "text") -> Event | None:
+        if not text and kind != "tool_use":
+            return None
+        span = self.state.span
+        span.events += 1
+        span.first_ts_ms = span.first_ts_ms or self.ts_ms
+        if kind == "thinking":
+            span.thinking = True
+        if event := self.event("assistant", kind, text or ""):
+            event.model, event.provider = self.model, self.header.provider
+            event.request_id, event.stop_reason = self.request_id, self.stop_reason
+            event.token_usage = self.usage if isinstance(self.usage, Usage) else None
+        return event
+
+    def error(self, text: str) -> None:
+        """The harness or its provider failed. This is an event, so that it is listed with failed calls."""
+        self.failed(text, None)
+        if event := self.event("assistant", "text", text):
+            event.control_kind, event.is_error, event.is_meta = "error", True, True
+
+    def failed(self, text: str, tool_name: str | None) -> None:
+        self.counts.error_events += 1
+        if len(text) > _FAILURE_CHARACTERS:
+            text = f"{text[: _FAILURE_CHARACTERS // 2]}\n…\n{text[-_FAILURE_CHARACTERS // 2 :]}"
+        self.last_error = Failure(text, self.ts_ms, self.offset, tool_name)
+
+    def event(self, role: Role, kind: EventKind, text: str) -> Event | None:
+        self.counts.events += 1
+        self.texts.append(text)
+        if self.rows is None:
+            return None
+        cwd = self.state.cwd
+        event = Event(
+            *self.place(self.counts.events),
+            event_uid=f"{self.line}:{self.counts.events}",
+            role=role,
+            kind=kind,
+            text=text,
+            parent_id=self.parent_id,
+            project=cwd and cwd.replace("\\", "/").rstrip("/").rpartition("/")[2],
+            project_key=self.header.cwd,
+            cwd=cwd,
+            git_branch=self.header.git_branch,
+            agent_version=self.header.agent_version,
+            is_sidechain=self.sidechain,
+            turn_id=self.state.turn_id,
+        )
+        self.rows.events.append(event)
+        return event
+
+    def place(self, number: int) -> tuple[int, str, str | None, int, int, int | None, str | None]:
+        """The fields that every row starts with."""
+        return number, self.harness, self.session_id, self.offset, self.line, self.ts_ms, self.message_id
+
+    def marker(self, kind: str, subkind: str | None, text: str | None = None, payload: Any = None) -> None:
+        """`text` is searchable. The payload is the current record unless one is given."""
+        self.counts.markers += 1
+        if text:
+            self.texts.append(text)
+        if self.rows is not None:
+            payload = abridge(parse_any(self.source) if payload is None else payload)
+            marker = Marker(
+                *self.place(self.counts.markers),
+                marker_uid=f"{self.line}:m{self.counts.markers}",
+                kind=kind,
+                subkind=subkind,
+                text=text or None,
+                payload=payload,
+                payload_json=None if payload is None else msgspec.json.encode(payload).decode(),
+                parent_id=self.parent_id,
+                turn_id=self.state.turn_id,
+            )
+            self.rows.markers.append(marker)
+
+    def request(self, key: str, key_source: KeySource, usage: Measured) -> None:
+        """Close a request, or a piece of one, over what the model has produced since the last."""
+        span, self.state.span = self.state.span, Span()
+        error = usage if isinstance(usage, str) else None
+        piece = Request(
+            key,
+            key_source,
+            self.offset,
+            [self.message_id] if self.message_id else [],
+            self.model,
+            self.header.provider,
+            span.first_ts_ms or self.ts_ms,
+            self.ts_ms,
+            None if isinstance(usage, str) else usage,
+            error,
+            span.tool_use_ids,
+            span.thinking,
+            span.events,
+            ["unnormalizable-usage"] if error else [],
+        )
+        if (request := self.requests.setdefault(key, piece)) is not piece:
+            absorb(request, piece)
+
+    def record_key(self, record_id: str | None) -> str:
+        """A request key. An id too short to be unique everywhere counts within its session only."""
+        if record_id and len(record_id) >= 20:
+            return record_id
+        return f"{self.session_id}:{record_id or f'#{self.line}.{self.counts.events}'}"
+
+    def note_call(self, tool_use_id: str) -> None:
+        if len(self.state.span.tool_use_ids) < MAX_OPEN_CALLS:
+            self.state.span.tool_use_ids.append(tool_use_id)
+
+    def relate(
+        self, name: str, relation: Relation, parent: str | None, child: str | None, evidence: Evidence
+    ) -> Relationship:
+        """A later link of the same `name` replaces this one."""
+        link = Relationship(
+            relationship_uid=f"{self.session_id}:{name}",
+            parent_session_id=parent,
+            child_session_id=child,
+            relationship=relation,
+            identity_status="observed" if child else "unlinked",
+            evidence_kind=evidence,
+            evidence_locator=f"line {self.line}",
+            line=self.line,
+            spawned_at_ms=self.ts_ms,
+            created_ms=self.ts_ms,
+        )
+        self.relationships[name] = link
+        return link
+
+    def descend_from(self, parent: str, relation: Relation, evidence: Evidence) -> Relationship:
+        self.header.parent_session_id = parent
+        link = self.relate(relation, relation, parent, self.session_id, evidence)
+        if relation == "delegated":
+            link.child_agent_type = self.state.agent_type
+        return link

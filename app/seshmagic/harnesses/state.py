@@ -1,0 +1,50 @@
+"""What a reader remembers between blocks. It is bounded, and may quote the transcript."""
+
+from msgspec import Struct, field
+
+from seshmagic.harnesses.model import Counts, Header
+
+MAX_OPEN_CALLS = 256
+MAX_ANSWERED_CALLS = 8
+MAX_LISTED_BROKEN_LINES = 20
+
+
+class Call(Struct, array_like=True, gc=False):
+    """A tool call that a later line may still answer. `number` is its row's id."""
+
+    number: int
+    tool_use_id: str | None
+    name: str | None
+    message_id: str | None
+    offset: int
+    line: int
+    ts_ms: int | None
+    edits: bool = False
+    delegates: bool = False
+    agent_type: str | None = None
+    error_signal: str | None = None
+    results: int = 0
+
+
+class Span(Struct, array_like=True):
+    """What the model has produced since the last request was closed."""
+
+    events: int = 0
+    first_ts_ms: int | None = None
+    thinking: bool = False
+    tool_use_ids: list[str] = []
+
+
+class State(Struct, omit_defaults=True):
+    session_id: str | None = None
+    parent_session_id: str | None = None
+    agent_type: str | None = None
+    offset: int = 0
+    header: Header = field(default_factory=Header)
+    counts: Counts = field(default_factory=Counts)
+    broken_lines: list[int] = []
+    cwd: str | None = None
+    turn_id: str | None = None
+    span: Span = field(default_factory=Span)
+    open_calls: dict[str, Call] = {}
+    answered_calls: dict[str, Call] = {}

@@ -1,0 +1,134 @@
+"""Token counts: checked, merged per request, and added up."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from seshmagic.harnesses.model import Accounting, Request, Usage
+
+MAX_COUNT = 2**53 - 1
+NON_INTEGER = "USAGE_NON_INTEGER_COUNTER"
+CACHE_EXCEEDS_INPUT = "USAGE_CACHE_EXCEEDS_INPUT"
+
+Counter = Any
+"""A counter as the harness wrote it: `measure` checks it."""
+Measured = Usage | str | None
+"""Usage, the code of what was wrong with it, or nothing recorded."""
+
+_SUMMED = ("input_tokens", "output_tokens", "reasoning_tokens", "cache_read_tokens", "cache_write_tokens")
+_ALL_OR_NOTHING = {
+    "cache_write_5m_tokens": "partial-cache-write-split",
+    "cache_write_1h_tokens": "partial-cache-write-split",
+    "provider_total_tokens": None,
+    "reported_cost_usd": "partial-reported-cost",
+}
+
+
+class UsageRollup(msgspec.Struct):
+    """`request_count` counts the requests that have usage; `total_request_count` all of them."""
+
+    usage: Usage | None
+    request_count: int
+    total_request_count: int
+    accounting: list[Accounting]
+    models: list[str]
+    first_ts_ms: int | None
+    last_ts_ms: int | None
+    diagnostics: list[str]
+    overflowed: bool
+
+
+def measure(
+    accounting: Accounting,
+    prompt: Counter = None,
+    output: Counter = None,
+    reasoning: Counter = None,
+    cache_read: Counter = None,
+    cache_write: Counter = None,
+    write_5m: Counter = None,
+    write_1h: Counter = None,
+    total: Counter = None,
+    *,
+    cost_usd: float | None = None,
+    cache_in_prompt: bool = False,
+) -> Measured:
+    """A counter that is negative, fractional or no number is an error, never clamped."""
+    recorded = False
+    for count in (prompt, output, reasoning, cache_read, cache_write, write_5m, write_1h, total):
+        if count is not None:
+            if type(count) is not int or not 0 <= count <= MAX_COUNT:
+                return NON_INTEGER
+            recorded = True
+    if not recorded:
+        return None
+    if cache_in_prompt and prompt is not None:
+        prompt -= (cache_read or 0) + (cache_write or 0)
+        if prompt < 0:
+            return CACHE_EXCEEDS_INPUT
+    if cost_usd is not None and not 0 <= cost_usd <= MAX_COUNT:
+        cost_usd = None
+    return Usage(
+        accounting, prompt, output, reasoning, cache_read, cache_write, write_5m, write_1h, total, cost_usd
+    )
+
+
+def absorb(request: Request, later: Request) -> None:
+    """Add a later piece of the same request. The largest output wins: the others were partial."""
+    if later.usage and (
+        not request.usage or (later.usage.output_tokens or 0) >= (request.usage.output_tokens or 0)
+    ):
+        request.usage = later.usage
+    request.usage_error = None if request.usage else later.usage_error or request.usage_error
+    request.diagnostics = ["unnormalizable-usage"] if request.usage_error else []
+    request.model = request.model or later.model
+    request.provider = request.provider or later.provider
+    request.first_ts_ms = request.first_ts_ms or later.first_ts_ms
+    request.last_ts_ms = later.last_ts_ms or request.last_ts_ms
+    request.has_thinking |= later.has_thinking
+    request.event_count += later.event_count
+    request.tool_use_ids += later.tool_use_ids
+
+
+def merge_requests(pieces: Iterable[Request]) -> list[Request]:
+    """One request per key, from the pieces that a transcript's blocks gave, in their order."""
+    merged: dict[str, Request] = {}
+    for piece in pieces:
+        if request := merged.get(piece.request_key):
+            absorb(request, piece)
+        else:
+            merged[piece.request_key] = msgspec.structs.replace(piece, tool_use_ids=[*piece.tool_use_ids])
+    return list(merged.values())
+
+
+def roll_up(pieces: Iterable[Request]) -> UsageRollup:
+    """Total the requests of one session or many, counting each key once."""
+    requests = merge_requests(pieces)
+    recorded = [request.usage for request in requests if request.usage]
+    spent = [usage for usage in recorded if usage.accounting != "context-proxy"]
+    diagnostics = {note for request in requests for note in request.diagnostics}
+    totals: dict[str, Any] = {}
+    for name in (*_SUMMED, *_ALL_OR_NOTHING):
+        counts = [count for usage in spent if (count := getattr(usage, name)) is not None]
+        if counts and (name in _SUMMED or len(counts) == len(spent)):
+            totals[name] = sum(counts)
+        elif counts and (note := _ALL_OR_NOTHING[name]):
+            diagnostics.add(note)
+    representable = {name: total for name, total in totals.items() if total <= MAX_COUNT}
+    if representable != totals:
+        diagnostics.add("count-not-representable")
+    usage = recorded[-1] if recorded else None
+    if kinds := {each.accounting for each in spent}:
+        usage = Usage(kinds.pop() if len(kinds) == 1 else "mixed", **representable)
+    times = [ts for request in requests for ts in (request.first_ts_ms, request.last_ts_ms) if ts]
+    return UsageRollup(
+        usage=usage,
+        request_count=len(recorded),
+        total_request_count=len(requests),
+        accounting=sorted({each.accounting for each in recorded}),
+        models=sorted({request.model for request in requests if request.model}),
+        first_ts_ms=min(times, default=None),
+        last_ts_ms=max(times, default=None),
+        diagnostics=sorted(diagnostics),
+        overflowed=representable != totals,
+    )
