@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from seshmagic.redaction import values
+from seshmagic.redaction import values, verdicts
 from seshmagic.redaction.escapes import BLANK, DOUBLE_QUOTE, NEWLINE, QUOTE
 from seshmagic.redaction.names import KEYWORD, QUALIFIER, Holds, classify
 from seshmagic.redaction.spans import MARK, Rule, Span
@@ -39,36 +39,52 @@ _SCHEME = re.compile(
     rb"(?i)(?:(bearer|basic|token|bot|api-?key|key|negotiate|ntlm|ssws|dpop)|digest|oauth|aws[\w-]*) +"
 )
 _COOKIE = re.compile(rb"[\w.%-]+=([^;\s]+)")
+_AFTER_STRING = re.compile(rb"[,:\]}]")
 _NUMBER = re.compile(rb"[0-9]{4,64}(?![\w.])")
 _LINE_END = re.compile(rb"""[\r\n]|\\{1,8}[nr]|\\{0,15}"|\Z|;[A-Z]|&\w""")
 _ESCAPE_LETTERS = re.compile(rb"[nrt]|u[0-9a-fA-F]{4}|")
-_FOLLOWED = rb"""(?:[\\"'`\]*]| |\t)*"""
+_LAST_NAME = re.compile(rb"(?is).*(?=" + KEYWORD + QUALIFIER + rb"""[\\"'`\]*\s!?:=>])""")
+_SPOKEN_KEY = re.compile(rb"(?i)(?:api|secret|access|licen[cs]e) \Z")
+_COLOUR_REST = re.compile(rb"[0-9]*m")
+_NAME_REACH_BYTES = 240
+
+# The start of each form of `_ASSIGNMENT`, loosely.
+_AFTER_NAME = (
+    rb"""[\\"'`\]* \t]*[!?]?[:=]""",
+    rb"(?:\\+t)+ *[:=]",
+    rb">[^<\s]",
+    rb"""\\*["'],(?:\s|\\+n)*\\*["']""",
+    rb"""(?:[\\"'\s0-9+,\xe2\x86\x92]|\\[nrt])+(?:parameter)?value[:=]""",
+    rb""" +(?:is:? )?(?:\\*["'`]|[!-/:-\[\]-~]*(?:[0-9]|(?-i:[a-z][A-Z][A-Z])))""",
+)
 
 
 def rules() -> Iterator[Rule]:
-    name = rb"(?i)" + KEYWORD + QUALIFIER
-    yield Rule(name + _FOLLOWED + rb"(?:[:=]|[!?]=)", _find)
-    yield Rule(name + rb""">[^<\s]""", _find)
-    yield Rule(name + rb"""\\*["'],(?:\s|\\+n)*\\*["']""", _find)
-    yield Rule(name + rb"""[\\"']*(?:\s|\\+[nrt]|[0-9+,\xe2\x86\x92])+(?:parameter)?value[:=]""", _find)
-    yield Rule(name + rb""" +(?:is:? )?(?:\\*["'`]|[!-\[\]-~]*[0-9])""", _find)
-    yield Rule(rb"(?i)-" + KEYWORD + rb" [^\s-]", lambda text, at: _find(text, at + 1))
+    yield Rule(rb"(?i)%b%b(?:%b)" % (KEYWORD, QUALIFIER, b"|".join(_AFTER_NAME)), _find, from_end=True)
+    yield Rule(rb"(?i)-%b [^\s-]" % KEYWORD, _find, from_end=True)
 
 
-def _find(text: bytes, at: int) -> Sequence[Span]:
-    assignment = _ASSIGNMENT.match(text, at)
-    if assignment is None:
+def _find(text: bytes, trigger_end: int) -> Sequence[Span]:
+    keyword = _LAST_NAME.match(text, max(0, trigger_end - _NAME_REACH_BYTES), trigger_end)
+    if keyword is None:
         return ()
+    at = keyword.end()
     name = _name(text, at)
     holds = classify(name)
-    if holds is None:
+    assignment = _ASSIGNMENT.match(text, at) if holds else None
+    if holds is None or assignment is None:
         return ()
     form, start = assignment.lastgroup, assignment.end()
     close = assignment["pair_close" if form == "pair" else "close"] or b""
     value = values.read(text, start)
     if value is None:
         return ()
-    if not value.quoted and close.endswith(b'"') and assignment[0].rstrip(b" \t\\t").endswith(b":"):
+    # After a closing quote, a bare value may stand outside any JSON string.
+    if (
+        not value.quoted
+        and close.endswith(b'"')
+        and _AFTER_STRING.search(text, assignment.start(form or 0), start + 1)
+    ):
         return _json_number(text, start, close) if holds is Holds.PASSWORD else ()
     flag = name.startswith(b"--") or (name.startswith(b"-") and form == "spaced")
     if holds is Holds.AUTHORIZATION and (span := _authorization(text, value)):
@@ -80,6 +96,8 @@ def _find(text: bytes, at: int) -> Sequence[Span]:
     else:
         tight = assignment["operator"] == b"="
         shell = flag or (tight and (name.isupper() or _in_query(text, at, name)))
+        if shell and holds is Holds.MAYBE and name.endswith(b"_TOKEN"):
+            holds = Holds.SECRET
         secret = _is_assigned_secret(text, value, holds, form, shell=shell, tight=tight)
     if not secret:
         return ()
@@ -95,10 +113,10 @@ def _name(text: bytes, at: int) -> bytes:
         and (letters := _ESCAPE_LETTERS.match(text, start, at))
     ):
         start = letters.end()
-    elif (
-        start < at and text[start - 1 : start] in b"[;" and (colour := re.match(rb"[0-9]*m", text[start:at]))
-    ):
-        start += colour.end()
+    elif start < at and text[start - 1 : start] in b"[;" and (colour := _COLOUR_REST.match(text, start, at)):
+        start = colour.end()
+    elif start == at and (spoken := _SPOKEN_KEY.search(text, max(0, at - 8), at)):
+        start = spoken.start()
     after = text[at : at + 60]
     return text[start:at] + after[: len(after) - len(after.lstrip(_NAME_BYTES))]
 
@@ -112,17 +130,17 @@ def _is_assigned_secret(
     text: bytes, value: Value, holds: Holds, form: str | None, *, shell: bool, tight: bool
 ) -> bool:
     if value.quoted or form in ("tag", "pair", "block"):
-        return values.is_secret(value.head, holds, verbatim=True)
+        return verdicts.is_secret(value.head, holds, verbatim=True)
     if form == "spaced" and value.head.isalpha() and (value.head.isupper() or len(value.head) < 8):
         return False  # `--password PASSWORD` in a usage line, or `--password flag` in a sentence
-    if values.is_secret(value.head, holds, verbatim=shell and not values.is_call(value.head)):
+    if verdicts.is_secret(value.head, holds, verbatim=shell and not verdicts.is_call(value.head)):
         return True
     # `password: postgres` is YAML, while `password = chosen` and `password: chosen,` are code.
     unspaced = tight or text[value.start - 2 : value.start] == b": "
     return (
         holds is Holds.PASSWORD
         and unspaced
-        and values.is_plain_word(value.head)
+        and verdicts.is_plain_word(value.head)
         and _LINE_END.match(text, value.start + len(value.head)) is not None
     )
 
@@ -130,10 +148,12 @@ def _is_assigned_secret(
 def _is_secret_in_passing(value: Value, holds: Holds, name: bytes, *, spaced: bool) -> bool:
     """Only a space or a comma ties the value to the name, so the value must speak for itself."""
     if holds is Holds.PASSWORD and spaced and value.quoted and name.isupper():
-        return values.is_secret(value.head, holds, verbatim=True)
+        return verdicts.is_secret(value.head, holds, verbatim=True)
+    if not spaced and verdicts.is_identifier(value.head):
+        return False  # the next item of a list of names
     shortest = 8 if holds is Holds.PASSWORD else 16 if holds is Holds.SECRET else 24
-    chosen = holds is Holds.PASSWORD and spaced and values.is_numbered_word(value.head)
-    return (chosen or values.looks_random(value.head, shortest)) and values.is_secret(
+    chosen = holds is Holds.PASSWORD and spaced and verdicts.is_numbered_word(value.head)
+    return (chosen or verdicts.looks_random(value.head, shortest)) and verdicts.is_secret(
         value.head, Holds.SECRET if not chosen else holds, verbatim=False
     )
 
@@ -149,12 +169,12 @@ def _authorization(text: bytes, value: Value) -> Span | None:
         return None
     if scheme[1]:
         credential = values.read(text, scheme.end())
-        if credential is None or not values.is_credential(credential.head):
+        if credential is None or not verdicts.is_credential(credential.head):
             return None
     else:
         credential = values.rest_of_line(text, scheme.end())
-        if not values.is_literal(credential.head) or not (
-            b"=" in credential.head or values.looks_random(credential.head, 12)
+        if not verdicts.is_literal(credential.head) or not (
+            b"=" in credential.head or verdicts.looks_random(credential.head, 12)
         ):
             return None
     return Span(credential.start, credential.end(text), "authorization")
@@ -165,7 +185,7 @@ def _cookie(text: bytes, value: Value) -> Span | None:
     first = _COOKIE.match(cookies.head)
     if (
         first
-        and values.is_literal(first[1])
+        and verdicts.is_literal(first[1])
         and any(len(found) >= 6 for found in _COOKIE.findall(cookies.head))
     ):
         return Span(cookies.start, cookies.end(text), "cookie")

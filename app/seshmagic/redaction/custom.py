@@ -35,7 +35,7 @@ _PIECE = re.compile(
     rb'(?:[^"\\\r\n]++|\\++[^"\\\r\n]|(?<=[^\s,:\[{\\"])(?<!\\[nrt])\\*+"(?=[^\s,:\]}\\"]))++'
 )
 _BOUNDARY = re.compile(rb'["\r\n]|\Z')
-_ESCAPE_REST = re.compile(rb"\\++(?:u[0-9a-fA-F]{4}|.)?", re.DOTALL)
+_ESCAPE_REST = re.compile(rb"\\++(?:u[0-9a-fA-F]{4}|[bfnrt])?")
 _NUMBER = re.compile(rb"-?[0-9][0-9.eE+-]*")
 _AFTER_STRING = re.compile(rb"(?:\s|\\++[nrt])*+[,:\[\]{}]")
 _LINE_OF_JSON = re.compile(rb"\s|.*[,\[\]{}]")

@@ -11,16 +11,19 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import accumulate
 
+from seshmagic.redaction.prefilter import Prefilter
+
 BLANK = rb"(?:[ \t]|\\{1,8}t)"
 NEWLINE = rb"(?:\r?\n|(?:\\{1,8}r)?\\{1,8}n)"
 DOUBLE_QUOTE = rb'(?:\\{15}|\\{7}|\\{3}|\\)?"'
 QUOTE = rb"(?:" + DOUBLE_QUOTE + rb"|['`])"
-OPTIONAL_ESCAPE = rb"(?:/|u00(?:[2-7][0-9a-fA-F]|0[9aAdD]))"
+OPTIONAL_ESCAPE = rb"\\(?:/|u00(?:[2-7][0-9a-fA-F]|0[9aAdD]))"
 
 # All that valid JSON can hold between one string and the next.
 BETWEEN_STRINGS = re.compile(rb"(?:[\s,:\[\]{}]|-?\d[\d.eE+-]*+|true|false|null|\\++[nrt]?)*+")
 
-_OPTIONAL = re.compile(rb"(\\(?<!\\\\)\\{0,31}+" + OPTIONAL_ESCAPE + rb")")
+_OPTIONAL = re.compile(rb"(\\(?<!\\\\)\\{0,31}+" + OPTIONAL_ESCAPE.removeprefix(rb"\\") + rb")")
+_HAS_OPTIONAL = Prefilter([(OPTIONAL_ESCAPE, False)])
 _ANY = re.compile(
     rb'(\\(?:["\\/bfnrt]|u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}))'
 )
@@ -33,11 +36,15 @@ _BLOCK_BYTES = 1 << 16
 _MAX_ROUNDS = 5
 
 
+_Split = Callable[[bytes], list[bytes]]
+"""Cuts a text into plain stretches and escapes, by turns."""
+
+
 class Decoded:
     """A text with its escapes rewritten, which can say where each of its bytes came from."""
 
-    def __init__(self, source: bytes, escape: re.Pattern[bytes], decode: Callable[[bytes], bytes]) -> None:
-        self._source, self._escape, self._decode = source, escape, decode
+    def __init__(self, source: bytes, split: _Split, decode: Callable[[bytes], bytes]) -> None:
+        self._source, self._cut, self._decode = source, split, decode
         self._source_starts = [0]
         blocks = []
         while (start := self._source_starts[-1]) < len(source):
@@ -55,7 +62,7 @@ class Decoded:
         return self._source_of(start)[0], self._source_of(end - 1)[1]
 
     def _split(self, block: int) -> tuple[list[bytes], list[bytes]]:
-        parts = self._escape.split(self._source[self._source_starts[block] : self._source_starts[block + 1]])
+        parts = self._cut(self._source[self._source_starts[block] : self._source_starts[block + 1]])
         decoded = parts.copy()
         decoded[1::2] = map(self._decode, parts[1::2])
         return parts, decoded
@@ -79,12 +86,21 @@ class Decoded:
 
 def respellings(text: bytes) -> list[Decoded]:
     """Steps, each on the result of the last, that leave only the escapes which JSON requires."""
-    return list(_rounds(text, _OPTIONAL, _respell))
+    steps: list[Decoded] = []
+    while len(steps) < _MAX_ROUNDS and _HAS_OPTIONAL.scan(text):
+        steps.append(Decoded(text, _split_optional, _respell))
+        text = steps[-1].text
+    return steps
 
 
 def unescapings(text: bytes) -> Iterator[Decoded]:
     """Steps that each undo one level of nesting."""
-    return _rounds(text, _ANY, _unescape)
+    for _ in range(_MAX_ROUNDS):
+        if not _ANY.search(text):
+            return
+        step = Decoded(text, _ANY.split, _unescape)
+        yield step
+        text = step.text
 
 
 def source_range(steps: list[Decoded], start: int, end: int) -> tuple[int, int]:
@@ -107,13 +123,8 @@ def escape_start(text: bytes, at: int) -> int:
     return at
 
 
-def _rounds(text: bytes, escape: re.Pattern[bytes], decode: Callable[[bytes], bytes]) -> Iterator[Decoded]:
-    for _ in range(_MAX_ROUNDS):
-        if not escape.search(text):
-            return
-        step = Decoded(text, escape, decode)
-        yield step
-        text = step.text
+def _split_optional(block: bytes) -> list[bytes]:
+    return _OPTIONAL.split(block) if _HAS_OPTIONAL.scan(block) else [block]
 
 
 @lru_cache(maxsize=4096)

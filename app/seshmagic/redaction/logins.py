@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from seshmagic.redaction import values
+from seshmagic.redaction import values, verdicts
 from seshmagic.redaction.escapes import QUOTE, starts_word
 from seshmagic.redaction.names import Holds
 from seshmagic.redaction.spans import Rule, Span
@@ -16,6 +16,7 @@ _URL = re.compile(
     rb"://(?:%b{0,128}+:(?![0-9]{1,5}[/?#,])(%b{1,600}|[\w+/=-]{1,128})|(%b{20,256}))@(?=[\w\[$%%{/])"
     % (_USER, _PASSWORD, _USER)
 )
+_LOGIN_BYTES = 740
 _GO_DSN = re.compile(rb"\w:(%b{1,128})\Z" % _PASSWORD)
 _SIGNATURE = re.compile(rb"(?i)[?&;](?:sig|x-(?:amz|goog)-signature)=([\w%+/=-]{20,})")
 _BEARER = re.compile(rb"(?i)bearer +")
@@ -28,7 +29,7 @@ _COMMANDS = (
     (
         rb"curl[ \\\"]",
         _ARGUMENTS
-        + rb"""(?<=[ "])(?:-[a-zA-Z]{0,3}u|-U|--(?:proxy-)?user)%b?%b?[\w.@$%%+{}-]{0,80}:"""
+        + rb"""(?<=[ "])(?:-[a-zA-Z]{0,3}u|-U|--(?:proxy-)?user)%b?(?!\\*":)%b?[\w.@$%%+{}-]{0,80}:"""
         % (_SEPARATOR, QUOTE),
     ),
     (rb"(?:mysql|mariadb)(?:dump|admin)? ", _ARGUMENTS + rb"(?<= )-p(?! )"),
@@ -37,13 +38,13 @@ _COMMANDS = (
     (rb"redis-cli ", _ARGUMENTS + rb"(?<= )-a "),
     (rb"(?:sqlcmd|bcp) ", _ARGUMENTS + rb"(?<= )-P ?"),
     (rb" -pass(?:in|out|word)? pass:", rb""),
-    (rb"(?i:identified (?:with \w{1,40} )?by )", rb"(?=%b)" % QUOTE),
+    (rb"(?i:identified (?:with \w{1,40} )?by )", rb"(?!`)(?=%b)" % QUOTE),
     (rb"(?i:(?:with|encrypted|login) password )", rb"(?=')"),
 )
 
 
 def rules() -> Iterator[Rule]:
-    yield Rule(rb"""://[^\s"\\/]*(?::[^\s"\\]*)?@""", _find_in_url)
+    yield Rule(rb"""://[^\s"\\/]*(?::[^\s"\\]*)?@""", _find_in_url, from_end=True)
     yield Rule(rb"@(?:tcp|unix)\(", _find_in_go_dsn)
     yield Rule(rb"(?i)[?&;](?:sig|x-(?:amz|goog)-signature)=", _find_signature)
     yield Rule(rb"(?i)bearer +[\w.~+/-]{12}", _find_bearer)
@@ -51,13 +52,15 @@ def rules() -> Iterator[Rule]:
         yield Rule(trigger, partial(_find_argument, re.compile(trigger + lead)))
 
 
-def _find_in_url(text: bytes, at: int) -> Sequence[Span]:
-    url = _URL.match(text, at)
+def _find_in_url(text: bytes, trigger_end: int) -> Sequence[Span]:
+    at = text.rfind(b"://", max(0, trigger_end - _LOGIN_BYTES), trigger_end)
+    # Only the first `@` is followed up: the match goes on to the last.
+    url = _URL.match(text, at) if at >= 0 and text.find(b"@", at, trigger_end - 1) < 0 else None
     if url is None:
         return ()
     if url[2]:
         # A token in place of the user.
-        secret = b"@" not in url[2] and values.looks_random(url[2], 20) and values.is_literal(url[2])
+        secret = b"@" not in url[2] and verdicts.looks_random(url[2], 20) and verdicts.is_literal(url[2])
         return (Span(*url.span(2), "url_password"),) if secret else ()
     return (Span(*url.span(1), "url_password"),) if _is_password(url[1]) else ()
 
@@ -68,7 +71,7 @@ def _find_in_go_dsn(text: bytes, at: int) -> Sequence[Span]:
 
 
 def _is_password(head: bytes) -> bool:
-    return values.is_literal(head) and not head.startswith(b"sha256")
+    return verdicts.is_literal(head) and not head.startswith(b"sha256")
 
 
 def _find_signature(text: bytes, at: int) -> Sequence[Span]:
@@ -79,7 +82,7 @@ def _find_signature(text: bytes, at: int) -> Sequence[Span]:
 def _find_bearer(text: bytes, at: int) -> Sequence[Span]:
     scheme = _BEARER.match(text, at)
     token = values.read(text, scheme.end()) if scheme and starts_word(text, at) else None
-    if token and values.looks_random(token.head, 16) and values.is_literal(token.head):
+    if token and verdicts.looks_random(token.head, 16) and verdicts.is_literal(token.head):
         return (Span(token.start, token.end(text), "authorization"),)
     return ()
 
@@ -87,6 +90,6 @@ def _find_bearer(text: bytes, at: int) -> Sequence[Span]:
 def _find_argument(command: re.Pattern[bytes], text: bytes, at: int) -> Sequence[Span]:
     lead = command.match(text, at, at + 512)
     password = values.read(text, lead.end()) if lead else None
-    if password and values.is_secret(password.head, Holds.PASSWORD, verbatim=True):
+    if password and verdicts.is_secret(password.head, Holds.PASSWORD, verbatim=True):
         return (Span(password.start, password.end(text), "password"),)
     return ()

@@ -70,7 +70,7 @@ def classify(name: bytes) -> Holds | None:
         owner = last.removesuffix("token") or owner
         if owner in _PUBLIC:
             return None
-        return Holds.SECRET if owner in _SECRET_TOKENS or (owner and name.isupper()) else Holds.MAYBE
+        return Holds.SECRET if owner in _SECRET_TOKENS else Holds.MAYBE
     if last.endswith("key"):
         owner = last.removesuffix("key") or owner
         if owner in _SECRET_KEYS:
