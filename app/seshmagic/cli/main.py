@@ -8,10 +8,15 @@ from seshmagic.cli.text import one_line
 from seshmagic.protocol.errors import Ambiguous, Problem, Refusal
 
 COMMANDS = {
+    "evidence": ("evidence", "Append evidence about runs to this machine's journal"),
+    "execution": ("execution", "Workflow runs recorded on this machine"),
+    "sync": ("sync", "Capture, reconstruct and replicate this machine's runs, once"),
+    "source": ("source", "This machine as a source: its status and its local API"),
     "serve": ("serve", "Run the hub"),
     "login": ("login", "Save a hub's URL and a token for this user"),
     "logout": ("login:logout_app", "Forget the saved URL and token"),
     "push": ("push", "Send this machine's agent transcripts to the hub"),
+    "run": ("run", "Run a command and record every agent that it starts"),
     "runs": ("runs", "Workflow runs on the hub"),
     "sessions": ("sessions", "Sessions on the hub"),
     "sources": ("sources", "Installations that replicate to the hub"),

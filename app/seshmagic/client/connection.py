@@ -1,5 +1,6 @@
 """HTTP to one hub: kept alive, retried while that can help, and never redirected."""
 
+import math
 import random
 import time
 from collections.abc import Iterator, Mapping
@@ -11,9 +12,10 @@ import msgspec
 import urllib3
 import zstandard
 
-from seshmagic.client.errors import BadReply, Unreachable, refusal_of
+from seshmagic.client.errors import BadReply, Unreachable, refusal_of, status_of
 from seshmagic.client.login import Login, is_loopback
 from seshmagic.protocol.decoding import DECODE_ERRORS, malformed
+from seshmagic.protocol.errors import Refusal
 from seshmagic.protocol.limits import KIB, MAX_PAGE_ITEMS
 from seshmagic.protocol.replies import Page
 
@@ -27,6 +29,7 @@ _LONGEST_PAUSE_SECONDS = 30
 _CONNECT_SECONDS = 10
 _KEPT_CONNECTIONS = 16
 _COMPRESS_FROM_BYTES = KIB
+_UNREADABLE_STATUSES = frozenset({400, 415, 422})
 
 
 def segment(value: str) -> str:
@@ -40,15 +43,17 @@ class Connection:
     def __init__(self, login: Login, *, attempts: int, timeout_seconds: float) -> None:
         login = login.checked()
         self.url = login.url
+        self.deadline = math.inf
+        """No wait lasts past this `time.monotonic()`."""
         self._attempts = attempts
+        self._timeout_seconds = timeout_seconds
         self._compresses = not is_loopback(login.url)
         self._headers = {"Authorization": f"Bearer {login.token}", "User-Agent": "seshmagic"}
         try:
             self._prefix = urllib3.util.parse_url(login.url).path or ""
         except urllib3.exceptions.LocationParseError:
             raise Unreachable(f"{login.url} is not a valid URL") from None
-        timeout = urllib3.Timeout(connect=_CONNECT_SECONDS, read=timeout_seconds)
-        self._pool = urllib3.connection_from_url(login.url, maxsize=_KEPT_CONNECTIONS, timeout=timeout)
+        self._pool = urllib3.connection_from_url(login.url, maxsize=_KEPT_CONNECTIONS)
 
     def close(self) -> None:
         self._pool.close()
@@ -80,13 +85,33 @@ class Connection:
         if body is not None:
             headers["Content-Type"] = "application/json"
             if self._compresses and len(body) >= _COMPRESS_FROM_BYTES:
-                headers["Content-Encoding"] = "zstd"
-                body = zstandard.compress(body)
+                try:
+                    encoded = headers | {"Content-Encoding": "zstd"}
+                    return self._send(method, target, zstandard.compress(body), encoded)
+                except Refusal as refusal:
+                    if status_of(refusal) not in _UNREADABLE_STATUSES:
+                        raise
+                # The standard does not oblige a store to read compressed requests.
+                reply = self._send(method, target, body, headers)
+                self._compresses = False
+                return reply
+        return self._send(method, target, body, headers)
+
+    def _seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0.001)
+
+    def _send(self, method: str, target: str, body: bytes | None, headers: dict[str, str]) -> Reply:
         attempt = 1
         while True:
+            left = self._seconds_left()
+            timeout = urllib3.Timeout(
+                connect=min(_CONNECT_SECONDS, left), read=min(self._timeout_seconds, left)
+            )
             pause_seconds = _FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(0.5, 1)
             try:
-                reply = self._pool.urlopen(method, target, body, headers, retries=False, redirect=False)
+                reply = self._pool.urlopen(
+                    method, target, body, headers, retries=False, redirect=False, timeout=timeout
+                )
             except urllib3.exceptions.HTTPError as error:
                 if attempt >= self._attempts or isinstance(error, urllib3.exceptions.SSLError):
                     raise Unreachable(f"cannot reach the hub at {self.url}: {_root_cause(error)}") from None
@@ -97,7 +122,7 @@ class Connection:
                     raise refusal_of(reply.status, reply.data, self.url)
                 if (asked := reply.headers.get("Retry-After", "")).isdecimal():
                     pause_seconds = max(pause_seconds, float(asked))
-            time.sleep(min(pause_seconds, _LONGEST_PAUSE_SECONDS))
+            time.sleep(min(pause_seconds, _LONGEST_PAUSE_SECONDS, self._seconds_left()))
             attempt += 1
 
 

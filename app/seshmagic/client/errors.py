@@ -28,6 +28,17 @@ _REFUSALS: dict[int, type[errors.Refusal]] = {
 
 
 def refusal_of(status: int, body: bytes, url: str) -> errors.Refusal | BadReply:
+    refusal = _classify(status, body, url)
+    vars(refusal)["http_status"] = status
+    return refusal
+
+
+def status_of(error: Exception) -> int | None:
+    """The HTTP status behind an error. Other stores than ours promise a status, but no body."""
+    return vars(error).get("http_status")
+
+
+def _classify(status: int, body: bytes, url: str) -> errors.Refusal | BadReply:
     if 300 <= status < 400:
         return BadReply(f"{url} redirects ({status}), and redirects are not followed; use the final URL")
     try:

@@ -79,6 +79,11 @@ class Transcripts:
         """One page of deletions, in commit order."""
         return self._connection.get("/v1/tombstones", TombstoneFeed, {"after": after})
 
+    def acknowledge_tombstones(self, source_instance_id: str, cursor: str) -> None:
+        """Tell the hub that this source has erased everything up to `cursor`."""
+        body = msgspec.json.encode({"source_instance_id": source_instance_id, "cursor": cursor})
+        self._connection.request("POST", "/v1/tombstones/ack", body=body)
+
 
 def _naming(identity: TranscriptIdentity, content_hash: str | None = None) -> Query:
     return {**msgspec.structs.asdict(identity), "content_hash": content_hash}

@@ -1,0 +1,72 @@
+"""`seshmagic sync`."""
+
+from typing import Annotated
+
+import typer
+
+from seshmagic.cli.options import Json, new_app
+from seshmagic.cli.output import print_json, print_text, remark
+from seshmagic.cli.text import count
+from seshmagic.source import Source
+from seshmagic.source.sync import SyncReport
+
+app = new_app()
+
+
+@app.command()
+def sync(
+    timeout: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="Stop sending after this long.")
+    ] = None,
+    resend: Annotated[
+        bool, typer.Option("--resend", help="Send everything again, to a hub that has lost data.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Capture, reconstruct, replicate and follow the hub's deletions, once. Exits 1 if work remains."""
+    with Source() as source:
+        if resend:
+            source.replication.resend()
+        report = source.sync(seconds=timeout)
+        if as_json:
+            print_json(report)
+        else:
+            _summarise(report, source.replication.url)
+    for reason, bodies in report.held.items():
+        remark(f"{count(bodies, 'transcript')} kept past retention: {reason}")
+    if report.expired_unsent:
+        remark(f"{count(report.expired_unsent, 'transcript')} expired before reaching the hub")
+    for run in report.unresolved:
+        remark(f"{run.execution_id} is not reconstructed: {run.reason}")
+    for line in report.backlog.lines():
+        remark(line)
+    if not report.done:
+        raise typer.Exit(1)
+
+
+def _summarise(report: SyncReport, url: str | None) -> None:
+    done = [
+        (report.expired, "transcript", "expired"),
+        (report.pruned_revisions, "old revision", "pruned"),
+        (report.recording, "command", "still running"),
+    ]
+    if sent := report.backlog.sent:
+        amounts = {
+            "revision": sent.revisions,
+            "record": sent.records,
+            "transcript": sent.transcripts,
+            "deletion": sent.deletions,
+        }
+        if listed := ", ".join(count(amount, noun) for noun, amount in amounts.items() if amount):
+            print_text(f"Sent {listed} to {url}")
+        elif report.done:
+            print_text(f"Up to date with {url}")
+        done += [
+            (sent.barred, "transcript", "refused as deleted on the hub"),
+            (sent.erased, "transcript", "deleted on the hub, and now erased here"),
+        ]
+    elif report.done:
+        print_text("Up to date; replication is off")
+    for amount, noun, what in done:
+        if amount:
+            print_text(f"{count(amount, noun)} {what}")

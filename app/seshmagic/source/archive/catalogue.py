@@ -1,0 +1,92 @@
+"""Which session each body is a version of, which runs captured it, and what bars it."""
+
+from typing import NamedTuple
+
+from seshmagic.protocol.envelope import TranscriptIdentity
+from seshmagic.protocol.inventory import Availability
+from seshmagic.source.archive.model import OWNER_REASONS, Reason
+from seshmagic.source.database import Database
+
+OF_SESSION = "source_instance_id = ? AND harness = ? AND native_id = ?"
+
+
+class Version(NamedTuple):
+    version_id: int
+    source_instance_id: str
+    harness: str
+    native_id: str
+    archive_sha256: str
+    content_hash: str
+    context: str
+
+    @property
+    def identity(self) -> TranscriptIdentity:
+        return TranscriptIdentity(self.source_instance_id, self.harness, self.native_id)
+
+
+class Session(NamedTuple):
+    source_instance_id: str
+    harness: str
+    native_id: str
+
+
+class Catalogue:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def select(self, condition: str, *parameters: object) -> list[Version]:
+        rows = self._database.execute(f"SELECT * FROM versions WHERE {condition}", parameters)
+        return [Version(*row) for row in rows]
+
+    def find(self, session: Session, archive_sha256: str) -> Version | None:
+        return next(iter(self.select(f"{OF_SESSION} AND archive_sha256 = ?", *session, archive_sha256)), None)
+
+    def add_version(self, session: Session, archive_sha256: str, content_hash: str, context: str) -> Version:
+        row = self._database.execute(
+            "INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?) RETURNING *",
+            (*session, archive_sha256, content_hash, context),
+        ).fetchall()[0]
+        return Version(*row)
+
+    def add_capture(self, run_id: int, version: Version, availability: Availability) -> Availability:
+        """Returns what the run's first capture of this version found: receipts are history."""
+        self._database.execute(
+            "INSERT OR IGNORE INTO captures VALUES (?, ?, ?)", (run_id, version.version_id, availability)
+        )
+        return self.captured_as(run_id, version) or availability
+
+    def captured_as(self, run_id: int, version: Version) -> Availability | None:
+        row = self._database.execute(
+            "SELECT availability FROM captures WHERE run_id = ? AND version_id = ?",
+            (run_id, version.version_id),
+        ).fetchone()
+        return row[0] if row else None
+
+    def executions(self, version: Version) -> dict[int, str]:
+        """The runs that captured it, oldest first, as execution ids by `run_id`."""
+        rows = self._database.execute(
+            "SELECT run_id, execution_id FROM captures JOIN runs USING (run_id) WHERE version_id = ?"
+            " ORDER BY run_id",
+            (version.version_id,),
+        )
+        return dict(rows)
+
+    def tombstone(self, archive_sha256: str, reason: Reason, now: float) -> bool:
+        """The first reason stays, except that an owner's replaces an expiry. True if this one took."""
+        return bool(
+            self._database.execute(
+                "UPDATE bodies SET reason = ?, requested_at = ? WHERE archive_sha256 = ?"
+                " AND (reason IS NULL OR (? AND reason NOT IN (?, ?)))",
+                (reason, now, archive_sha256, reason in OWNER_REASONS, *OWNER_REASONS),
+            ).rowcount
+        )
+
+    def note_hub_tombstone(self, session: Session, content_hash: str | None, destination_id: str) -> None:
+        self._database.execute(
+            "INSERT OR IGNORE INTO hub_tombstones VALUES (?, ?, ?, ?, ?)",
+            (*session, content_hash or "", destination_id),
+        )
+
+    def deleted_on_hub(self, session: Session, content_hash: str) -> bool:
+        sql = f"SELECT 1 FROM hub_tombstones WHERE {OF_SESSION} AND content_hash IN ('', ?)"
+        return bool(self._database.execute(sql, (*session, content_hash)).fetchone())

@@ -1,0 +1,55 @@
+"""From archived bytes to the envelope that a hub takes.
+
+What an envelope says about a transcript is noted at capture, because the files beside it may be gone later.
+"""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from seshmagic.harnesses.discovery.native import Native, native_from_bytes
+from seshmagic.harnesses.formats import Format
+from seshmagic.protocol.decoding import decode
+from seshmagic.protocol.envelope import Envelope
+from seshmagic.protocol.errors import Malformed
+from seshmagic.protocol.hashes import content_hash
+from seshmagic.source.archive.catalogue import Session, Version
+from seshmagic.source.archive.model import ContentFormat
+from seshmagic.source.archive.native_facts import Reading, read_native_facts
+from seshmagic.source.push.envelopes import seal
+
+
+def describe(
+    session: Session, data: bytes, content_format: ContentFormat, path: Path | None, now: float
+) -> tuple[str, str]:
+    """The version's content hash, and the context that `envelope_of` needs."""
+    if content_format == "envelope":
+        envelope = decode(data, Envelope)
+        if envelope.session_id != session.native_id:
+            raise Malformed("the envelope's `session_id` must equal the native id")
+        return content_hash(envelope.raw, envelope.source_format, envelope.session_id), ""
+    native = native_from_bytes(
+        session.harness, session.native_id, data, datetime.fromtimestamp(now, UTC), path
+    )
+    # The standard library's encoder, because a path need not be valid Unicode.
+    return seal(native).content_hash, json.dumps(native._asdict() | {"raw": None}, default=datetime.isoformat)
+
+
+def read_facts(data: bytes, context: str, native_id: str) -> Reading:
+    if context:
+        return read_native_facts(Format(*json.loads(context)["format"]).name, data, native_id)
+    envelope = decode(data, Envelope)
+    if isinstance(envelope.raw, str):
+        return read_native_facts(envelope.source_format, envelope.raw.encode(), native_id)
+    values = envelope.raw if isinstance(envelope.raw, list) else [envelope.raw]
+    return read_native_facts(envelope.source_format, msgspec.json.Encoder().encode_lines(values), native_id)
+
+
+def envelope_of(version: Version, data: bytes, tags: list[str]) -> bytes:
+    if not version.context:
+        return data
+    fields = json.loads(version.context)
+    fields |= {name: datetime.fromisoformat(fields[name]) for name in ("started_at", "last_activity_at")}
+    return seal(Native(**fields | {"format": Format(*fields["format"]), "raw": data}), tags=tags).body

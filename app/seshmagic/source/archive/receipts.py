@@ -1,0 +1,72 @@
+"""The evidence that a capture leaves in its run's journal."""
+
+from hashlib import sha256
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from seshmagic.inventory.evidence import CaptureClaim, Evidence, GapClaim, NativeClaim, NodeClaim
+from seshmagic.protocol.hashes import node_key
+from seshmagic.protocol.inventory import Availability, Gap
+from seshmagic.source.archive.catalogue import Session, Version
+from seshmagic.source.journal import RunRow
+
+if TYPE_CHECKING:
+    from seshmagic.source import Source
+    from seshmagic.source.archive.native_facts import Reading
+
+
+def record_local(
+    source: "Source",
+    run: RunRow,
+    session: Session,
+    availability: Availability,
+    archive_sha256: str | None,
+    reading: "Reading | None" = None,
+) -> bool:
+    """Journal the session's next receipt, unless its last one says the same."""
+    key = run.run_id, session.harness, session.native_id
+    with source.database.write() as db:
+        last = db.execute(
+            "SELECT sequence, availability, archive_sha256 FROM last_receipts"
+            " WHERE run_id = ? AND harness = ? AND native_id = ?",
+            key,
+        ).fetchone()
+        if last and last[1:] == (availability, archive_sha256):
+            return False
+        sequence = last[0] + 1 if last else 1
+        db.execute(
+            "REPLACE INTO last_receipts VALUES (?, ?, ?, ?, ?, ?)",
+            (*key, sequence, availability, archive_sha256),
+        )
+        node = source.ref("transcript", session.native_id, session.harness)
+        # Gaps cite the receipt's own proof, which is what lets a later capture clear them.
+        proof = source.proof(f"capture:{_short_digest(session)}:{sequence}")
+        facts, reasons = reading or (None, [])
+        evidence = Evidence(
+            source.run(run.execution_id),
+            nodes=(NodeClaim(node, proof),),
+            captures=(
+                CaptureClaim(node, availability, sequence, proof, "local", archive_sha256, archive_sha256),
+            ),
+            native_transcripts=(NativeClaim(node, facts, proof),) if facts else (),
+            acquisition_gaps=tuple(GapClaim(Gap(reason, (node_key(node),), ()), proof) for reason in reasons),
+        )
+        source.record(proof.evidence_id, evidence)
+    return True
+
+
+def record_remote(
+    source: "Source", execution_id: str, version: Version, destination_id: str, availability: Availability
+) -> None:
+    """Journal whether a hub took the version. Saying so again changes nothing."""
+    node = source.ref("transcript", version.native_id, version.harness)
+    proof = source.proof(
+        f"replica:{destination_id}:{_short_digest((node, version.content_hash, availability))}"
+    )
+    receipt = CaptureClaim(node, availability, 0, proof, "remote", version.content_hash)
+    source.record(proof.evidence_id, Evidence(source.run(execution_id), captures=(receipt,)))
+
+
+def _short_digest(value: object) -> str:
+    return sha256(msgspec.json.encode(value)).hexdigest()[:32]

@@ -1,0 +1,257 @@
+"""Capturing, reading, revoking and deleting transcripts."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+
+from seshmagic.harnesses.discovery.found import check_size
+from seshmagic.protocol.decoding import convert
+from seshmagic.protocol.envelope import TranscriptIdentity
+from seshmagic.protocol.errors import Forbidden, NotFound, Unavailable
+from seshmagic.protocol.inventory import Availability, Capture
+from seshmagic.source.archive import receipts
+from seshmagic.source.archive.bodies import Bodies, Body
+from seshmagic.source.archive.catalogue import OF_SESSION, Catalogue, Session, Version
+from seshmagic.source.archive.model import (
+    ArchiveUsage,
+    BodyOverride,
+    Captured,
+    ContentFormat,
+    Deletion,
+    DeletionReply,
+    LongerVersion,
+    OwnerReason,
+    Revocation,
+    Transcript,
+)
+
+if TYPE_CHECKING:
+    from seshmagic.source import Source
+
+_AVAILABILITY: dict[str | None, Availability] = {None: "present", "expired": "expired", "deleted": "missing"}
+_BODY_OF_VERSIONS = "archive_sha256 IN (SELECT archive_sha256 FROM versions WHERE {})"
+
+
+class Archive:
+    """Do not call the methods that change it inside a transaction: they take the archive's lock first."""
+
+    def __init__(self, source: "Source") -> None:
+        self._source = source
+        # State directories that share an archive directory keep apart in it.
+        directory = source.settings.archive_directory(source.home) / source.producer_id
+        self.bodies = Bodies(source.database, directory, compress=source.settings.archive_compression)
+        self.catalogue = Catalogue(source.database)
+
+    def capture(
+        self,
+        execution_id: str,
+        harness: str,
+        native_id: str,
+        data: bytes,
+        *,
+        path: Path | None = None,
+        content_format: ContentFormat = "native",
+        native_facts: bool = True,
+    ) -> Captured:
+        """Keep a transcript's exact bytes for a run, and journal the receipt.
+
+        `path` is where the harness keeps it. With `native_facts`, the lineage that its text records is
+        journaled too, and a gap for each part that cannot be read. Tombstoned bytes are not stored again.
+        """
+        from seshmagic.source.archive.envelopes import describe, read_facts  # Slow to import.
+
+        source, session, now = self._source, self._session(harness, native_id), self._source.clock()
+        source.run(execution_id)
+        check_size(len(data))
+        digest = sha256(data).hexdigest()
+        version = self.catalogue.find(session, digest)
+        content_hash, context = (
+            (version.content_hash, version.context)
+            if version
+            else describe(session, data, content_format, path, now)
+        )
+        reading = read_facts(data, context, native_id) if native_facts else None
+        with self.bodies.lock():
+            barred = self.catalogue.deleted_on_hub(session, content_hash)
+            new_body = None
+            if held := self.bodies.select("archive_sha256 = ?", digest):
+                if not held[0].reason:
+                    self.bodies.repair(held[0], data)
+            elif barred:
+                new_body = Body(digest, len(data), content_format, None, False, False, now)
+            else:
+                live = f"reason IS NULL AND {_BODY_OF_VERSIONS.format(OF_SESSION)}"
+                new_body = self.bodies.write(
+                    data, digest, content_format, self.bodies.select(live, *session), now
+                )
+            with source.database.write() as db:
+                if new_body:
+                    self.bodies.insert(new_body)
+                if barred:
+                    self.catalogue.tombstone(digest, "deletion", now)
+                db.execute("UPDATE bodies SET captured_at = ? WHERE archive_sha256 = ?", (now, digest))
+                version = self.catalogue.find(session, digest) or self.catalogue.add_version(
+                    session, digest, content_hash, context
+                )
+                run = source.journal.open(execution_id)
+                found = _AVAILABILITY[self.bodies.get(digest).removal]
+                availability = self.catalogue.add_capture(run.run_id, version, found)
+                created = receipts.record_local(source, run, session, availability, digest, reading)
+        if barred:
+            self.bodies.erase_tombstoned(now)
+        return Captured(digest, len(data), created, availability)
+
+    def record_absence(
+        self,
+        execution_id: str,
+        harness: str,
+        native_id: str,
+        availability: Literal["missing", "pending"] = "missing",
+    ) -> bool:
+        """Journal that a session's transcript was looked for and not found, or is still to come."""
+        source = self._source
+        run = source.journal.open(source.run(execution_id).execution_id)
+        return receipts.record_local(source, run, self._session(harness, native_id), availability, None)
+
+    def read(self, execution_id: str, harness: str, native_id: str, archive_sha256: str) -> Transcript:
+        """Raises `Forbidden` for revoked bytes, and `Unavailable` for damaged or unreadable ones."""
+        if not self._version(execution_id, harness, native_id, archive_sha256):
+            return Transcript("not_captured", archive_sha256)
+        body, content = self.bodies.get(archive_sha256), None
+        if not body.reason and body.revoked_at is None:
+            try:
+                content = self.bodies.read(body)
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                raise Unavailable(f"cannot read the archive: {error.strerror}") from None
+            body = self.bodies.get(archive_sha256)  # A deletion may have landed during the read.
+        if body.revoked_at is not None:
+            raise Forbidden("access to this transcript was revoked")
+        if body.removal or content is None:
+            return Transcript(body.removal or "missing", archive_sha256, body.content_format, body.size)
+        return Transcript("present", archive_sha256, body.content_format, body.size, content)
+
+    def revoke(self, execution_id: str, harness: str, native_id: str, archive_sha256: str) -> Revocation:
+        """Withhold the bytes from every run's reads, and from uploads, but keep them."""
+        self._captured(execution_id, harness, native_id, archive_sha256)
+        changed = self._source.database.execute(
+            "UPDATE bodies SET revoked_at = ? WHERE archive_sha256 = ? AND revoked_at IS NULL",
+            (self._source.clock(), archive_sha256),
+        )
+        return Revocation(archive_sha256, "withheld", bool(changed.rowcount))
+
+    def delete(
+        self,
+        execution_id: str,
+        harness: str,
+        native_id: str,
+        archive_sha256: str,
+        reason: OwnerReason = "deletion",
+    ) -> DeletionReply:
+        """Tombstone the bytes for every run and erase them. Replication then tells the hub."""
+        version = self._captured(execution_id, harness, native_id, archive_sha256)
+        created = self.catalogue.tombstone(archive_sha256, reason, self._source.clock())
+        self.bodies.erase_tombstoned(self._source.clock())
+        return DeletionReply(self._deletion(version), created)
+
+    def deletion(self, execution_id: str, harness: str, native_id: str, archive_sha256: str) -> DeletionReply:
+        version = self._captured(execution_id, harness, native_id, archive_sha256)
+        return DeletionReply(self._deletion(version), created=False)
+
+    def obey(self, destination_id: str, tombstones: Iterable[tuple[Session, str | None]]) -> int:
+        """Erase what a hub has deleted: versions by content hash, or with None whole sessions."""
+        now, erased = self._source.clock(), 0
+        with self.bodies.lock(), self._source.database.write():
+            for session, content_hash in tombstones:
+                self.catalogue.note_hub_tombstone(session, content_hash, destination_id)
+                for version in self.catalogue.select(OF_SESSION, *session):
+                    if content_hash in (None, version.content_hash):
+                        erased += self.catalogue.tombstone(version.archive_sha256, "deletion", now)
+        self.bodies.erase_tombstoned(now)
+        return erased
+
+    def overrides(self, captures: Iterable[Capture]) -> list[BodyOverride]:
+        """The bodies that those receipts name, locally or on a hub, and that can no longer be read."""
+        hashes = [capture.archived_byte_hash or capture.transcript_revision for capture in captures]
+        versions = self.catalogue.select(
+            "archive_sha256 IN (SELECT value FROM json_each(?1))"
+            " OR content_hash IN (SELECT value FROM json_each(?1))",
+            msgspec.json.encode(hashes).decode(),
+        )
+        overrides = []
+        for digest, content_hash in sorted({v.archive_sha256: v.content_hash for v in versions}.items()):
+            body = self.bodies.get(digest)
+            if body.revoked_at is not None:
+                overrides.append(BodyOverride(digest, content_hash, "withheld"))
+            elif body.removal:
+                overrides.append(BodyOverride(digest, content_hash, body.removal))
+        return overrides
+
+    def usage(self) -> ArchiveUsage:
+        bodies, size_bytes, pending = self._source.database.execute(
+            "SELECT count(*) FILTER (WHERE reason IS NULL), total(size) FILTER (WHERE reason IS NULL),"
+            " count(*) FILTER (WHERE reason IS NOT NULL AND deleted_at IS NULL) FROM bodies"
+        ).fetchone()
+        return ArchiveUsage(bodies, int(size_bytes), self.bodies.disk_bytes(), pending)
+
+    def _session(self, harness: str, native_id: str) -> Session:
+        session = Session(self._source.source_id, harness, native_id)
+        convert(dict(zip(TranscriptIdentity.__struct_fields__, session, strict=True)), TranscriptIdentity)
+        return session
+
+    def _version(
+        self, execution_id: str, harness: str, native_id: str, archive_sha256: str
+    ) -> Version | None:
+        run = self._source.journal.find(execution_id)
+        version = self.catalogue.find(self._session(harness, native_id), archive_sha256)
+        return version if version and self.catalogue.captured_as(run.run_id, version) else None
+
+    def _captured(self, execution_id: str, harness: str, native_id: str, archive_sha256: str) -> Version:
+        if version := self._version(execution_id, harness, native_id, archive_sha256):
+            return version
+        raise NotFound("this execution did not capture those bytes for that session")
+
+    def _deletion(self, version: Version) -> Deletion:
+        body = self.bodies.get(version.archive_sha256)
+        if body.reason is None or body.requested_at is None:
+            raise NotFound("this transcript has not been deleted")
+        replication, replicas = self._source.replication.propagation(body)
+        return Deletion(
+            archive_sha256=body.archive_sha256,
+            source_content_hash=version.content_hash,
+            reason=body.reason,
+            local_status="pending" if body.deleted_at is None else "deleted",
+            requested_at=datetime.fromtimestamp(body.requested_at, UTC),
+            deleted_at=None if body.deleted_at is None else datetime.fromtimestamp(body.deleted_at, UTC),
+            replication=replication,
+            replicas=replicas,
+            longer_versions=self._longer_versions(body),
+        )
+
+    def _longer_versions(self, body: Body) -> list[LongerVersion]:
+        siblings = self.catalogue.select(
+            "(source_instance_id, harness, native_id) IN"
+            " (SELECT source_instance_id, harness, native_id FROM versions WHERE archive_sha256 = ?)",
+            body.archive_sha256,
+        )
+        versions = {version.archive_sha256: version for version in siblings}
+        longer = sorted(
+            (b for b in map(self.bodies.get, versions) if b.size > body.size), key=lambda b: b.size
+        )
+        found = []
+        for other in self.bodies.holding(body, longer):
+            version = versions[other.archive_sha256]
+            # Expiry is local, so an expired version's text lives on in any hub that received it.
+            if not other.removal or (other.removal == "expired" and self._source.replication.holders(other)):
+                *_, execution_id = self.catalogue.executions(version).values()
+                found.append(
+                    LongerVersion(
+                        other.archive_sha256, other.size, execution_id, version.harness, version.native_id
+                    )
+                )
+        return found

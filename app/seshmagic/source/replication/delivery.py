@@ -1,0 +1,135 @@
+"""One pass over the outbox. A failure holds up its own item, and others only if they must share it."""
+
+import math
+import time
+from typing import TYPE_CHECKING, get_args
+
+from seshmagic.client.errors import Unreachable
+from seshmagic.protocol.errors import Problem, Refusal, Unauthenticated, Unavailable
+from seshmagic.source.replication.backlog import Sent
+from seshmagic.source.replication.destination import Destination, Lane
+from seshmagic.source.replication.link import Link, OutOfTime
+from seshmagic.source.replication.outbox import WHOLE_LANE, Item, Outbox
+from seshmagic.source.replication.revisions import RevisionSender
+from seshmagic.source.replication.transcripts import TranscriptSender
+
+if TYPE_CHECKING:
+    from seshmagic.source import Source
+
+_OUTAGE_AFTER_FAILURES = 5
+"""So many passing failures in a row end a lane's turn. The least tried go first, so none is starved."""
+
+
+class _HubDown(Exception):
+    pass
+
+
+class Delivery:
+    def __init__(
+        self,
+        source: "Source",
+        destination: Destination,
+        execution_id: str | None,
+        seconds: float | None,
+        *,
+        retry_now: bool,
+    ) -> None:
+        self._source = source
+        self._destination = destination
+        self._execution_id = execution_id
+        self._retry_now = retry_now
+        self._sent = Sent()
+        self._outbox = Outbox(source, destination)
+        self._link = Link(math.inf if seconds is None else time.monotonic() + seconds)
+        self._transcripts = TranscriptSender(source, destination, self._link, self._sent)
+        self._failed: set[tuple[Lane, int]] = set()
+
+    def run(self) -> Sent:
+        try:
+            self._reconstruct()
+            # Revisions are small and go before transcripts, so that a deadline leaves the hub knowing what
+            # it lacks. Uploads bring receipts, and so one more revision; a replayed run queues more of all.
+            self._drain("deletion", "tombstones", "revision", "deletion", "transcript")
+            self._reconstruct()
+            self._drain("revision")
+        except (OutOfTime, _HubDown):
+            self._reconstruct()
+        finally:
+            self._link.close()
+        if self._sent != Sent():
+            self._source.database.execute(
+                "INSERT INTO destinations VALUES (?1, ?2, NULL) ON CONFLICT DO UPDATE SET delivered_at = ?2",
+                (self._destination.destination_id, self._source.clock()),
+            )
+        return self._sent
+
+    def _reconstruct(self) -> None:
+        if self._execution_id is None or self._source.journal.get(self._execution_id):
+            self._source.reconstruct(self._execution_id)
+
+    def _drain(self, *lanes: Lane) -> None:
+        for lane in lanes:
+            failures, now = self._outbox.failures(lane), self._source.clock()
+            resting = {item_id for failed_lane, item_id in self._failed if failed_lane == lane}
+            if not self._retry_now:
+                resting |= {item_id for item_id, failure in failures.items() if failure.retry_at > now}
+            if WHOLE_LANE in resting:
+                continue
+            items = [
+                item for item in self._outbox.items(lane, self._execution_id) if item.item_id not in resting
+            ]
+            items.sort(key=lambda item: failures[item.item_id].attempts if item.item_id in failures else 0)
+            in_a_row = 0
+            for item in items:
+                error = self._attempt(lane, item)
+                if isinstance(error, Unauthenticated):
+                    break
+                for item_id in (WHOLE_LANE,) if error else (WHOLE_LANE, item.item_id):
+                    if failures.pop(item_id, None) and (lane, item_id) not in self._failed:
+                        self._outbox.forgive(lane, item_id)
+                in_a_row = in_a_row + 1 if isinstance(error, Unavailable) else 0
+                if in_a_row == _OUTAGE_AFTER_FAILURES:
+                    self._fail(lane, WHOLE_LANE, "unavailable", str(error))
+                    break
+            if not items and WHOLE_LANE in failures and self._execution_id is None and not resting:
+                self._outbox.forgive(lane, WHOLE_LANE)
+
+    def _attempt(self, lane: Lane, item: Item) -> Exception | None:
+        try:
+            self._send(lane, item)
+        except Unauthenticated as error:
+            scope = "inventory" if lane == "revision" else "capture"
+            self._fail(lane, WHOLE_LANE, error.code, f"{error}; use a token with the scope {scope}")
+            return error
+        except Unavailable as error:
+            code = "unreachable" if isinstance(error, Unreachable) else error.code
+            if self._link.out_of_time:
+                self._fail(lane, item.item_id, "timed_out", f"time ran out: {error}")
+                raise OutOfTime from None
+            if not self._link.is_up(self._destination.inventory):
+                for each in get_args(Lane):
+                    self._fail(each, WHOLE_LANE, code, str(error))
+                raise _HubDown from None
+            self._fail(lane, item.item_id, code, str(error))
+            return error
+        except (Refusal, Problem) as error:
+            self._fail(
+                lane, item.item_id, error.code if isinstance(error, Refusal) else "bad_reply", str(error)
+            )
+            return error
+        return None
+
+    def _send(self, lane: Lane, item: Item) -> None:
+        if lane == "revision":
+            run = self._source.journal.find(item.subject)
+            RevisionSender(self._source, self._destination, self._link, self._sent, run).send()
+        elif lane == "transcript":
+            self._transcripts.upload(item.item_id)
+        elif lane == "deletion":
+            self._transcripts.delete(item.item_id)
+        else:
+            self._transcripts.follow_tombstones()
+
+    def _fail(self, lane: Lane, item_id: int, code: str, reason: str) -> None:
+        self._failed.add((lane, item_id))
+        self._outbox.fail(lane, item_id, code, reason)

@@ -1,0 +1,127 @@
+"""What one destination has not acknowledged yet, and when each failure may be tried again."""
+
+import random
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+from seshmagic.source.replication.backlog import Waiting
+from seshmagic.source.replication.destination import Destination, Lane
+
+if TYPE_CHECKING:
+    from seshmagic.source import Source
+
+WHOLE_LANE = 0
+_LONGEST_PAUSE_SECONDS = 3600
+
+_VERSIONS = """
+    SELECT version_id, min(execution_id), harness || '/' || native_id || '@' || substr(archive_sha256, 1, 12)
+    FROM versions JOIN bodies USING (archive_sha256) JOIN captures USING (version_id)
+    JOIN runs USING (run_id, source_instance_id)
+    WHERE source_instance_id = :source AND {scope} AND %s GROUP BY version_id ORDER BY version_id
+"""
+_UNSENT = """NOT EXISTS (
+    SELECT 1 FROM replicated_captures AS sent
+    WHERE (sent.version_id, destination_id, sent.run_id) = (versions.version_id, :destination, runs.run_id)
+)"""
+_WAITING: dict[Lane, str] = {
+    "revision": """
+        SELECT runs.run_id, execution_id, execution_id FROM runs
+        LEFT JOIN replicated_runs AS sent ON destination_id = :destination AND sent.run_id = runs.run_id
+        WHERE source_instance_id = :source AND {scope} AND head_sequence > coalesce(revision_sequence, 0)
+        ORDER BY runs.run_id
+    """,
+    "transcript": _VERSIONS % f"reason IS NULL AND revoked_at IS NULL AND {_UNSENT}",
+    "deletion": _VERSIONS
+    % """reason IN ('deletion', 'retraction') AND NOT EXISTS (
+        SELECT 1 FROM versions_deleted_on_hub AS sent
+        WHERE sent.version_id = versions.version_id AND destination_id = :destination
+    )""",
+}
+
+
+class Item(NamedTuple):
+    """`item_id` is a run in the revision lane, and a version in the others."""
+
+    item_id: int
+    execution_id: str | None
+    subject: str
+
+
+class Failure(NamedTuple):
+    code: str
+    reason: str
+    attempts: int
+    first_failed_at: float
+    retry_at: float
+
+
+class Outbox:
+    def __init__(self, source: "Source", destination: Destination) -> None:
+        self._source = source
+        self._database = source.database
+        self._destination = destination
+        self._id = destination.destination_id
+
+    def items(self, lane: Lane, execution_id: str | None) -> list[Item]:
+        """Oldest first."""
+        if lane == "tombstones":
+            return [Item(WHOLE_LANE, None, "tombstone feed")] if execution_id is None else []
+        if lane != "revision" and self._destination.capture is None:
+            return []
+        sql = _WAITING[lane].format(scope="true" if execution_id is None else "execution_id = :execution")
+        parameters = {"source": self._source.source_id, "destination": self._id, "execution": execution_id}
+        return [Item(*row) for row in self._database.execute(sql, parameters)]
+
+    def waiting(self, lane: Lane, execution_id: str | None) -> list[Waiting]:
+        failures, found = self.failures(lane), []
+        for item_id, execution, subject in self.items(lane, execution_id):
+            if failure := failures.get(WHOLE_LANE) or failures.get(item_id):
+                times = (
+                    datetime.fromtimestamp(at, UTC) for at in (failure.first_failed_at, failure.retry_at)
+                )
+                found.append(Waiting(lane, execution, subject, *failure[:3], *times))
+            elif lane != "tombstones":
+                found.append(Waiting(lane, execution, subject))
+        return found
+
+    def failures(self, lane: Lane) -> dict[int, Failure]:
+        rows = self._database.execute(
+            f"SELECT item_id, {', '.join(Failure._fields)} FROM delivery_failures"
+            " WHERE destination_id = ? AND lane = ?",
+            (self._id, lane),
+        )
+        return {item_id: Failure(*failure) for item_id, *failure in rows}
+
+    def fail(self, lane: Lane, item_id: int, code: str, reason: str) -> None:
+        """Each failure doubles the pause. Jitter keeps a fleet from returning to a hub all at once."""
+        now, key = self._source.clock(), (self._id, lane, item_id)
+        with self._database.write() as db:
+            attempts, since = db.execute(
+                "SELECT attempts, first_failed_at FROM delivery_failures"
+                " WHERE destination_id = ? AND lane = ? AND item_id = ?",
+                key,
+            ).fetchone() or (0, now)
+            pause = min(self._source.settings.retry_seconds * 2**attempts, _LONGEST_PAUSE_SECONDS)
+            db.execute(
+                "REPLACE INTO delivery_failures VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (*key, code, reason, attempts + 1, since, now + pause * random.uniform(0.75, 1)),
+            )
+
+    def forgive(self, lane: Lane, item_id: int) -> None:
+        self._database.execute(
+            "DELETE FROM delivery_failures WHERE destination_id = ? AND lane = ? AND item_id = ?",
+            (self._id, lane, item_id),
+        )
+
+    def forget(self, run_id: int | None = None) -> None:
+        """Doubt what the destination acknowledged, of one run or all, so that it is sent again."""
+        scope = "destination_id = ?1 AND (?2 IS NULL OR run_id = ?2)"
+        with self._database.write() as db:
+            db.execute(f"DELETE FROM replicated_runs WHERE {scope}", (self._id, run_id))
+            db.execute(f"DELETE FROM replicated_captures WHERE {scope}", (self._id, run_id))
+            db.execute(
+                "DELETE FROM hub_tombstones WHERE destination_id = ?1 AND content_hash IN"
+                " (SELECT content_hash FROM versions JOIN captures USING (version_id)"
+                " WHERE ?2 IS NULL OR run_id = ?2)",
+                (self._id, run_id),
+            )

@@ -1,0 +1,108 @@
+"""Replication as the rest of the source sees it. Only `deliver` touches the network."""
+
+from typing import TYPE_CHECKING, Literal, get_args
+
+import msgspec
+
+from seshmagic.protocol.errors import Problem
+from seshmagic.source.archive.bodies import Body
+from seshmagic.source.archive.model import Replica, ReplicaStatus
+from seshmagic.source.replication.backlog import Backlog
+from seshmagic.source.replication.destination import Destination, Lane, find_destination
+from seshmagic.source.replication.outbox import Outbox
+
+if TYPE_CHECKING:
+    from seshmagic.source import Source
+
+_ALL_SEQUENCES = 2**63 - 1
+
+
+class Replication:
+    def __init__(self, source: "Source") -> None:
+        self._source = source
+        self.destination: Destination | None = None
+        self.problem: str | None = None
+        try:
+            self.destination = find_destination(source.settings, source.source_id)
+        except Problem as problem:
+            # Recording and reading must work whatever is wrong with the hub's settings.
+            self.problem = str(problem)
+
+    @property
+    def enabled(self) -> bool:
+        return self.destination is not None
+
+    @property
+    def url(self) -> str | None:
+        return self.destination.url if self.destination else None
+
+    def deliver(
+        self, execution_id: str | None = None, *, seconds: float | None = None, retry_now: bool = True
+    ) -> Backlog:
+        """Send what waits, for one run or all, and return what still does. Hub trouble never raises.
+
+        A pass over all runs also follows the hub's deletions. Without `retry_now`, what failed
+        earlier waits out its pause.
+        """
+        if self.destination is None:
+            return self.backlog()
+        from seshmagic.source.replication.delivery import Delivery
+
+        sent = Delivery(self._source, self.destination, execution_id, seconds, retry_now=retry_now).run()
+        return msgspec.structs.replace(self.backlog(execution_id), sent=sent)
+
+    def backlog(self, execution_id: str | None = None) -> Backlog:
+        if self.destination is None:
+            return Backlog(problem=self.problem)
+        outbox = Outbox(self._source, self.destination)
+        return Backlog([item for lane in get_args(Lane) for item in outbox.waiting(lane, execution_id)])
+
+    def resend(self) -> None:
+        """Queue again all that is still held here, for a hub that has lost data."""
+        if self.destination:
+            Outbox(self._source, self.destination).forget()
+
+    def prunable_through(self, run_id: int) -> int:
+        """The last revision of a run that no hub, current or earlier, is still waiting for."""
+        current = self.destination.destination_id if self.destination else None
+        published = dict(
+            self._source.database.execute(
+                "SELECT destination_id, revision_sequence FROM replicated_runs WHERE run_id = ?", (run_id,)
+            )
+        )
+        limits = [published.get(current, 0)] if current or self.problem else []
+        # A revision whose reply was lost may or may not be published: only sending it again can tell.
+        attempted = self._source.database.execute(
+            "SELECT destination_id, max(sequence) FROM revision_headers WHERE run_id = ? GROUP BY 1",
+            (run_id,),
+        )
+        limits += [published.get(each, 0) for each, last in attempted if last > published.get(each, 0)]
+        return min(limits, default=_ALL_SEQUENCES)
+
+    def holders(self, body: Body) -> set[str]:
+        """The destinations that acknowledged an upload of these bytes."""
+        rows = self._source.database.execute(
+            "SELECT destination_id FROM versions JOIN replicated_captures USING (version_id)"
+            " WHERE archive_sha256 = ?",
+            (body.archive_sha256,),
+        )
+        return {destination_id for (destination_id,) in rows}
+
+    def propagation(
+        self, body: Body
+    ) -> tuple[Literal["disabled", "not_applicable", "propagate"], list[Replica]]:
+        """How far a tombstone has travelled. An earlier hub that still holds the bytes stays `pending`."""
+        current = self.destination.destination_id if self.destination and self.destination.capture else None
+        if body.removal != "deleted":
+            return "not_applicable" if current else "disabled", []
+        replicas = []
+        for destination_id in sorted(self.holders(body) | ({current} if current else set())):
+            (unacknowledged,) = self._source.database.execute(
+                "SELECT count(*) FROM versions WHERE archive_sha256 = ? AND source_instance_id = ?"
+                " AND NOT EXISTS (SELECT 1 FROM versions_deleted_on_hub AS sent"
+                " WHERE sent.version_id = versions.version_id AND destination_id = ?)",
+                (body.archive_sha256, self._source.source_id, destination_id),
+            ).fetchone()
+            waiting: ReplicaStatus = "queued" if destination_id == current else "pending"
+            replicas.append(Replica(destination_id, waiting if unacknowledged else "propagated"))
+        return "propagate" if current else "disabled", replicas

@@ -1,0 +1,81 @@
+"""One pass of all a source's background work."""
+
+import math
+import time
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from seshmagic.source.archive.bodies import Body
+from seshmagic.source.archive.retention import expire
+from seshmagic.source.replication.backlog import Backlog
+
+if TYPE_CHECKING:
+    from seshmagic.source import Source
+
+
+class Unresolved(Struct, frozen=True):
+    """A run whose evidence is ahead of its last revision."""
+
+    execution_id: str
+    reason: str
+
+
+class SyncReport(Struct, frozen=True):
+    """`expired_unsent` counts expired bodies that the hub never received; `held`, those kept past a limit."""
+
+    done: bool
+    backlog: Backlog
+    unresolved: list[Unresolved]
+    recording: int
+    expired: int
+    expired_unsent: int
+    held: dict[str, int]
+    pruned_revisions: int
+
+
+def sync(source: "Source", *, seconds: float | None = None, retry_now: bool = True) -> SyncReport:
+    """Capture, reconstruct, replicate, follow tombstones, apply retention. `seconds` bounds the network."""
+    from seshmagic.source.capture.collect import collect
+
+    replication = source.replication
+    recording = collect(source)
+    source.archive.bodies.erase_tombstoned(source.clock())
+    source.reconstruct()
+    deadline = math.inf if seconds is None else time.monotonic() + seconds
+    backlog = replication.deliver(seconds=seconds, retry_now=retry_now)
+    # After delivery, so that a body gets its chance to reach the hub before it expires.
+    expired, held = _apply_retention(source, deadline)
+    source.archive.bodies.remove_strays()
+    pruned = source.prune(replication.prunable_through)
+    destination = replication.destination
+    unsent = 0
+    if destination and destination.capture:
+        unsent = sum(destination.destination_id not in replication.holders(body) for body in expired)
+    if unsent:
+        backlog = Backlog(replication.backlog().items, sent=backlog.sent)
+    waiting = unresolved(source)
+    return SyncReport(
+        backlog.empty and not waiting, backlog, waiting, recording, len(expired), unsent, held, pruned
+    )
+
+
+def unresolved(source: "Source") -> list[Unresolved]:
+    found = []
+    for run in source.journal.unresolved():
+        job = source.jobs.latest(run)
+        reason = job and job.failure_detail
+        found.append(Unresolved(run.execution_id, reason or "new evidence waits for reconstruction"))
+    return found
+
+
+def _apply_retention(source: "Source", deadline: float) -> tuple[list[Body], dict[str, int]]:
+    if not source.settings.archive_confirm_enabled:
+        return expire(source, lambda _: True), {}
+    from seshmagic.source.replication.confirmation import Confirmation
+    from seshmagic.source.replication.link import Link
+
+    with closing(Link(deadline)) as link:
+        confirmation = Confirmation(source, link)
+        return expire(source, confirmation.allows), confirmation.held
