@@ -34,6 +34,14 @@ class NodeClaim(Closed, frozen=True):
     evidence: Proof
 
 
+class CommandClaim(NodeClaim, frozen=True):
+    """This invocation is a plain command, not an agent, so no transcript is expected of it."""
+
+    def __post_init__(self) -> None:
+        if self.node.kind != "invocation":
+            raise ValueError("`node` must be of kind invocation")
+
+
 class MembershipClaim(Closed, frozen=True):
     node: Ref
     run: Run
@@ -159,6 +167,10 @@ class SettlementClaim(Closed, frozen=True):
     evidence: Proof
     due_at: Annotated[datetime, Meta(tz=True)] | None = None
 
+    def __post_init__(self) -> None:
+        if self.due_at and not 1970 <= self.due_at.year < 9999:
+            raise ValueError("`due_at` must lie between the years 1970 and 9998")
+
 
 class Contract(Closed, frozen=True):
     """The host's promise to register every agent that it starts."""
@@ -183,6 +195,7 @@ class Evidence(Closed, frozen=True, omit_defaults=True):
     acquisition_statuses: tuple[StatusClaim, ...] = ()
     run_settlement: tuple[SettlementClaim, ...] = ()
     retractions: tuple[Retraction, ...] = ()
+    commands: tuple[CommandClaim, ...] = ()
     coverage_contract: Contract | None = None
 
     @property
@@ -201,6 +214,7 @@ REF_FIELDS = {
     "invocation_lifecycle": ("node",),
     "invocation_contexts": ("controller", "child"),
     "native_transcripts": ("node",),
+    "commands": ("node",),
 }
 """For each list whose claims name nodes, the fields that do."""
 

@@ -2,7 +2,8 @@
 
 from typing import get_args
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 from seshmagic.protocol.inventory import (
     Binding,
@@ -18,6 +19,7 @@ from seshmagic.protocol.inventory import (
     Retraction,
     Run,
 )
+from seshmagic.protocol.limits import MAX_LIST_ITEMS
 
 SECTIONS: tuple[FactKind, ...] = get_args(FactKind)
 """In the order that replicas receive them."""
@@ -38,6 +40,7 @@ class CoverageReport(Struct, frozen=True):
     contract_id: str | None = None
     expected_count: int | None = None
     missing_keys: tuple[str, ...] = ()
+    missing_keys_omitted: int | UnsetType = UNSET
 
 
 class NamespaceCount(Struct, frozen=True):
@@ -75,3 +78,11 @@ class Snapshot(Struct, frozen=True):
     evidence_watermark: int
     coverage: CoverageReport
     counts: Counts
+
+    def abridged(self) -> "Snapshot":
+        """With a bounded list of missing keys, for every page to repeat."""
+        keys = self.coverage.missing_keys
+        if len(keys) <= MAX_LIST_ITEMS:
+            return self
+        kept, omitted = keys[:MAX_LIST_ITEMS], len(keys) - MAX_LIST_ITEMS
+        return replace(self, coverage=replace(self.coverage, missing_keys=kept, missing_keys_omitted=omitted))

@@ -7,26 +7,42 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 import msgspec
 
 from seshmagic.inventory.evidence import Batch, Evidence, SettlementClaim, split
 from seshmagic.protocol.decoding import convert
+from seshmagic.protocol.errors import Malformed
 from seshmagic.protocol.inventory import NodeKind, Proof, Ref, Run
 from seshmagic.source import home as state
 from seshmagic.source.database import Database
 from seshmagic.source.jobs import Job, Jobs
-from seshmagic.source.journal import Appended, Journal, parse_batch
+from seshmagic.source.journal import Appended, Journal, parse_entry
+from seshmagic.source.lines import append_lines
 from seshmagic.source.revisions import Revisions
 from seshmagic.source.settings import Settings
 
 if TYPE_CHECKING:
     from seshmagic.source.archive import Archive
+    from seshmagic.source.capture.backfill import Backfilled
+    from seshmagic.source.reads.inventory import Inventory
     from seshmagic.source.replication import Replication
     from seshmagic.source.sync import SyncReport
 
 EXTRACTOR_VERSION = "seshmagic/1"
+MAX_KEY_CHARACTERS = 200
+
+
+class QueuedBackfill(msgspec.Struct, frozen=True):
+    executions: int
+    enqueued: int
+
+
+def _checked_key(key: str) -> str:
+    if not 1 <= len(key) <= MAX_KEY_CHARACTERS:
+        raise Malformed(f"`idempotency_key` must have 1 to {MAX_KEY_CHARACTERS} characters")
+    return key
 
 
 class Source:
@@ -50,13 +66,19 @@ class Source:
         self.database = Database(self.home / "source.sqlite")
         self.journal = Journal(self.database, self.source_id, self.settings.settlement_grace_seconds, clock)
         self.revisions = Revisions(self.database)
-        self.jobs = Jobs(self.database, self.journal, self.revisions, self.settings, clock)
+        self.jobs = Jobs(self.database, self.journal, self.revisions, self.settings, clock, self.backfill)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.database.close()
+
+    @cached_property
+    def inventory(self) -> "Inventory":
+        from seshmagic.source.reads.inventory import Inventory
+
+        return Inventory(self)
 
     @cached_property
     def archive(self) -> "Archive":
@@ -82,12 +104,17 @@ class Source:
 
     def append(self, batch: Batch) -> Appended:
         """Check a batch and journal it durably. A repeat returns its first sequence number."""
-        return self.journal.append(parse_batch(msgspec.json.encode(batch)))
+        return self.journal.append(parse_entry(msgspec.json.encode(batch)))
 
     def append_all(self, batches: Iterable[Batch]) -> list[Appended]:
         """Journal all the batches, or none."""
+        entries = [parse_entry(msgspec.json.encode(batch)) for batch in batches]
         with self.database.write():
-            return [self.append(batch) for batch in batches]
+            return [self.journal.append(entry) for entry in entries]
+
+    def append_lines(self, file: BinaryIO) -> list[Appended]:
+        """Journal one JSON batch a line, all or none. A refusal names the line."""
+        return append_lines(self.database, self.journal, file)
 
     def record(self, batch_id: str, evidence: Evidence) -> list[Appended]:
         """Journal evidence of any size as this source's own."""
@@ -111,7 +138,24 @@ class Source:
 
     def refresh(self, execution_id: str, idempotency_key: str | None = None) -> Job:
         """Queue a reconstruction, for `reconstruct` or `sync` to carry out."""
-        return self.jobs.schedule(self.journal.find(execution_id), idempotency_key or str(uuid.uuid4()))
+        key = str(uuid.uuid4()) if idempotency_key is None else _checked_key(idempotency_key)
+        return self.jobs.schedule(self.journal.find(execution_id), key)
+
+    def backfill(self, execution_id: str) -> "Backfilled":
+        """Archive this machine's transcripts of sessions that the run names but has no body for."""
+        from seshmagic.source.capture.backfill import backfill
+
+        return backfill(self, self.journal.find(execution_id).execution_id)
+
+    def queue_backfill(self, idempotency_key: str) -> QueuedBackfill:
+        """Queue a backfill and a reconstruction for every run that has none under this key."""
+        key = f"backfill/{_checked_key(idempotency_key)}"
+        with self.database.write():
+            runs = self.journal.runs()
+            new = [run for run in runs if self.jobs.keyed(run, key) is None]
+            for run in new:
+                self.jobs.schedule(run, key, backfill=True)
+        return QueuedBackfill(len(runs), len(new))
 
     def reconstruct(self, execution_id: str | None = None) -> None:
         """Settle what is overdue and publish what is new, for one run or all. Not inside a transaction."""
@@ -125,6 +169,13 @@ class Source:
         for run in self.journal.unresolved():
             if only in (None, run.run_id):
                 self.jobs.work(run)
+
+    def catch_up(self, execution_id: str | None = None) -> None:
+        """Collect what recorded commands left behind, then reconstruct. Contacts no hub."""
+        from seshmagic.source.capture.collect import collect
+
+        collect(self)
+        self.reconstruct(execution_id)
 
     def prune(self, delivered: Callable[[int], int] | None = None) -> int:
         """Drop revisions beyond `keep_revisions`, if that is set, and return how many.

@@ -10,7 +10,7 @@ from msgspec import Struct
 from seshmagic.inventory.evidence import Evidence
 from seshmagic.inventory.resolver import RESOLVER_VERSION, InvalidEvidence, resolve
 from seshmagic.inventory.snapshot import Snapshot
-from seshmagic.protocol.errors import Ambiguous, NotFound
+from seshmagic.protocol.errors import Ambiguous, NotFound, Problem, Refusal
 from seshmagic.protocol.inventory import Run
 from seshmagic.source.database import Database, exclusive
 from seshmagic.source.journal import Journal, RunRow
@@ -18,12 +18,14 @@ from seshmagic.source.revisions import Revisions
 from seshmagic.source.settings import PREFIX, Settings
 
 Stage = Literal["pending", "publishing", "completed", "failed"]
-FailureCode = Literal["evidence_quota_exceeded", "invalid_evidence", "publication_superseded"]
+FailureCode = Literal[
+    "evidence_quota_exceeded", "invalid_evidence", "publication_superseded", "backfill_failed"
+]
 
 _LOCK_STRIPES = 64
 
 
-class Job(Struct, frozen=True):
+class Job(Struct, frozen=True, omit_defaults=True):
     """`snapshot_id` is the job's own id, unless it found nothing new: then it names the head."""
 
     job_id: str
@@ -34,7 +36,7 @@ class Job(Struct, frozen=True):
     resolver_version: str
     revision: str | None
     failure_code: FailureCode | None
-    failure_detail: str | None
+    failure_detail: str | None = None
 
 
 class _OverQuota(Exception):
@@ -49,21 +51,24 @@ class Jobs:
         revisions: Revisions,
         settings: Settings,
         clock: Callable[[], float],
+        backfill: Callable[[str], object],
     ) -> None:
         self._database = database
         self._journal = journal
         self._revisions = revisions
         self._settings = settings
         self._clock = clock
+        self._backfill = backfill
 
-    def schedule(self, run: RunRow, idempotency_key: str | None) -> Job:
+    def schedule(self, run: RunRow, idempotency_key: str | None, *, backfill: bool = False) -> Job:
         """Queue a job for the evidence so far. The same run and key give the same job."""
         job_id = str(uuid.uuid4())
         self._database.execute(
             "INSERT OR IGNORE INTO jobs"
-            " (job_id, run_id, idempotency_key, stage, evidence_watermark, resolver_version, snapshot_id)"
-            " SELECT ?1, run_id, ?2, 'pending', watermark, ?3, ?1 FROM runs WHERE run_id = ?4",
-            (job_id, idempotency_key, RESOLVER_VERSION, run.run_id),
+            " (job_id, run_id, idempotency_key, stage, evidence_watermark, resolver_version, snapshot_id,"
+            " backfill)"
+            " SELECT ?1, run_id, ?2, 'pending', watermark, ?3, ?1, ?5 FROM runs WHERE run_id = ?4",
+            (job_id, idempotency_key, RESOLVER_VERSION, run.run_id, backfill),
         )
         return self.keyed(run, idempotency_key) or self.find(job_id)
 
@@ -113,10 +118,20 @@ class Jobs:
         last = self.latest(run)
         if last is None or last.evidence_watermark < run.watermark:
             return False
-        return last.failure_code == "invalid_evidence" or (last.stage == "failed" and self.over_quota(run))
+        return last.failure_code == "invalid_evidence" or (
+            last.failure_code == "evidence_quota_exceeded" and self.over_quota(run)
+        )
 
     def _perform(self, job: Job) -> None:
         self._update(job, stage="publishing")
+        if self._select("job_id = ? AND backfill", job.job_id):
+            try:
+                self._backfill(job.run.execution_id)
+            except (Problem, Refusal, OSError) as error:
+                self._fail(job, "backfill_failed", str(error))
+                return
+            self._update(job, evidence_watermark=self._journal.find(job.run.execution_id).watermark)
+            job = self.find(job.job_id)
         run = self._journal.find(job.run.execution_id)
         head = self._revisions.head(run)
         if head and job.evidence_watermark < run.resolved_watermark:
@@ -170,7 +185,7 @@ class Jobs:
     def _fail(self, job: Job, code: FailureCode, detail: str) -> None:
         self._update(job, stage="failed", failure_code=code, failure_detail=detail)
 
-    def _update(self, job: Job, **columns: str) -> None:
+    def _update(self, job: Job, **columns: str | int) -> None:
         assignments = ", ".join(f"{name} = ?" for name in columns)
         self._database.execute(
             f"UPDATE jobs SET {assignments} WHERE job_id = ?", (*columns.values(), job.job_id)

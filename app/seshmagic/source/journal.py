@@ -1,14 +1,15 @@
 """Each run's append-only journal of evidence, and the settlement deadline that it implies."""
 
-import sqlite3
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import msgspec
+import zstandard
 
-from seshmagic.inventory.evidence import MAX_BATCH_BYTES, Batch, Evidence
+from seshmagic.inventory.evidence import MAX_BATCH_BYTES, Batch, Evidence, SettlementClaim
 from seshmagic.protocol.decoding import decode
 from seshmagic.protocol.errors import Ambiguous, Conflict, Malformed, NotFound, TooLarge
+from seshmagic.protocol.inventory import Run
 from seshmagic.protocol.limits import MIB
 from seshmagic.source.database import Database
 
@@ -36,10 +37,26 @@ class Appended(msgspec.Struct, frozen=True):
     duplicate: bool
 
 
-def parse_batch(data: bytes) -> Batch:
+class Entry(NamedTuple):
+    """A batch that has been checked and compressed, so that the write lock is held only to store it."""
+
+    run: Run
+    producer_id: str
+    batch_id: str
+    claim_count: int
+    ending: SettlementClaim | None
+    evidence: bytes
+
+
+def parse_entry(data: bytes) -> Entry:
     if len(data) > MAX_BATCH_BYTES:
         raise TooLarge(f"a batch is larger than {MAX_BATCH_BYTES // MIB} MiB")
-    return decode(data, Batch)
+    batch = decode(data, Batch)
+    evidence = batch.evidence
+    ending = next((claim for claim in evidence.run_settlement if claim.stage == "execution_terminal"), None)
+    # The copy gives back the compressor's worst-case buffer.
+    packed = bytes(memoryview(zstandard.compress(msgspec.json.encode(evidence), 1)))
+    return Entry(evidence.run, batch.producer_id, batch.batch_id, evidence.claim_count, ending, packed)
 
 
 class Journal:
@@ -51,45 +68,38 @@ class Journal:
         self._grace_seconds = grace_seconds
         self._clock = clock
 
-    def append(self, batch: Batch) -> Appended:
-        """Store a batch that `parse_batch` has checked, joining the caller's transaction if there is one."""
-        evidence = batch.evidence
-        if evidence.run.source_instance_id != self._source_id:
+    def append(self, entry: Entry) -> Appended:
+        """Store a batch, joining the caller's transaction if there is one."""
+        if entry.run.source_instance_id != self._source_id:
             raise Malformed(f"`evidence.run.source_instance_id` must be this source's id, {self._source_id}")
-        encoded = msgspec.json.encode(evidence)
-        execution_id, now = evidence.run.execution_id, self._clock()
+        now = self._clock()
         with self._database.write() as db:
-            run = self.open(execution_id)
+            run = self.open(entry.run.execution_id)
             held = db.execute(
-                "SELECT sequence, evidence = ? FROM batches"
+                "SELECT sequence, evidence FROM batches"
                 " WHERE run_id = ? AND producer_id = ? AND batch_id = ?",
-                (encoded, run.run_id, batch.producer_id, batch.batch_id),
+                (run.run_id, entry.producer_id, entry.batch_id),
             ).fetchone()
             if held:
-                if not held[1]:
+                if zstandard.decompress(held[1]) != zstandard.decompress(entry.evidence):
                     raise Conflict("this `producer_id` has already sent other evidence under this `batch_id`")
-                return Appended(execution_id, batch.batch_id, held[0], duplicate=True)
+                return Appended(run.execution_id, entry.batch_id, held[0], duplicate=True)
             sequence = run.watermark + 1
             db.execute(
                 "INSERT INTO batches VALUES (?, ?, ?, ?, ?)",
-                (run.run_id, sequence, batch.producer_id, batch.batch_id, encoded),
+                (run.run_id, sequence, entry.producer_id, entry.batch_id, entry.evidence),
             )
             db.execute(
                 "UPDATE runs SET watermark = ?, claim_count = claim_count + ?, updated_at = ?"
                 " WHERE run_id = ?",
-                (sequence, evidence.claim_count, now, run.run_id),
+                (sequence, entry.claim_count, now, run.run_id),
             )
-            self._note_ending(db, run, evidence, now)
-        return Appended(execution_id, batch.batch_id, sequence, duplicate=False)
-
-    def _note_ending(self, db: sqlite3.Connection, run: RunRow, evidence: Evidence, now: float) -> None:
-        for claim in evidence.run_settlement:
-            if claim.stage == "execution_terminal":
-                due_at = claim.due_at.timestamp() if claim.due_at else now + self._grace_seconds
+            if entry.ending and run.ended_at is None:
+                due_at = entry.ending.due_at.timestamp() if entry.ending.due_at else now + self._grace_seconds
                 db.execute(
-                    "UPDATE runs SET ended_at = ?, due_at = ? WHERE run_id = ? AND ended_at IS NULL",
-                    (now, due_at, run.run_id),
+                    "UPDATE runs SET ended_at = ?, due_at = ? WHERE run_id = ?", (now, due_at, run.run_id)
                 )
+        return Appended(run.execution_id, entry.batch_id, sequence, duplicate=False)
 
     def open(self, execution_id: str) -> RunRow:
         """The run of that exact id, created without evidence if it is new."""
@@ -118,11 +128,8 @@ class Journal:
         if not runs or not prefix:
             raise NotFound(f"source {self._source_id} has no execution {prefix!r}")
         if len(runs) > 1 and runs[0].execution_id != prefix:
-            names = [run.execution_id for run in runs]
-            raise Ambiguous(
-                f"several executions start with {prefix!r}: {', '.join(names)}",
-                [{"execution_id": name} for name in names],
-            )
+            candidates: list[dict[str, str | None]] = [{"execution_id": run.execution_id} for run in runs]
+            raise Ambiguous(f"several executions start with {prefix!r}", candidates)
         return runs[0]
 
     def runs(self, *, before: int | None = None, limit: int = -1) -> list[RunRow]:
@@ -153,7 +160,7 @@ class Journal:
             "SELECT evidence FROM batches WHERE run_id = ? AND sequence <= ? ORDER BY sequence",
             (run.run_id, run.watermark if watermark is None else watermark),
         )
-        return (_evidence_decoder.decode(evidence) for (evidence,) in rows)
+        return (_evidence_decoder.decode(zstandard.decompress(evidence)) for (evidence,) in rows)
 
     def _select(self, condition: str, *parameters: object) -> list[RunRow]:
         # The plus keeps the planner on the condition's own index, where it has one.

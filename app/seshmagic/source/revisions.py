@@ -19,7 +19,7 @@ _snapshot_decoder = msgspec.json.Decoder(Snapshot)
 
 
 class Published(NamedTuple):
-    """`sequence` counts a run's revisions from 1."""
+    """`sequence` counts a run's revisions from 1. `snapshot` is abridged."""
 
     run_id: int
     sequence: int
@@ -47,6 +47,11 @@ class Revisions:
     def after(self, run: RunRow, sequence: int = 0, limit: int = -1) -> list[Published]:
         """Retained revisions past `sequence`, oldest first."""
         return list(self._select(run, "sequence > ? ORDER BY sequence LIMIT ?", sequence, limit))
+
+    def whole_snapshot(self, revision: Published) -> Snapshot:
+        sql = "SELECT coalesce(whole_snapshot, snapshot) FROM revisions WHERE run_id = ? AND sequence = ?"
+        (snapshot,) = self._database.execute(sql, (revision.run_id, revision.sequence)).fetchone()
+        return _snapshot_decoder.decode(snapshot)
 
     def oldest_sequence(self, run: RunRow) -> int:
         sql = "SELECT coalesce(min(sequence), 0) FROM revisions WHERE run_id = ?"
@@ -89,7 +94,8 @@ class Revisions:
         self, run: RunRow, snapshot: Snapshot, sections: Mapping[FactKind, list[bytes]], now: float
     ) -> bool:
         """Make `snapshot` the head, unless the head has moved since `run` was read."""
-        sequence = run.head_sequence + 1
+        sequence, abridged = run.head_sequence + 1, snapshot.abridged()
+        whole = None if abridged is snapshot else msgspec.json.encode(snapshot)
         with self._database.write() as db:
             moved = db.execute(
                 "UPDATE runs SET head_sequence = ? WHERE run_id = ? AND head_sequence = ?",
@@ -100,8 +106,8 @@ class Revisions:
             db.execute(
                 "INSERT INTO revisions VALUES"
                 " (?1, ?2, ?3, (SELECT snapshot_id FROM revisions WHERE run_id = ?1 AND sequence = ?2 - 1),"
-                " ?4, ?5)",
-                (run.run_id, sequence, snapshot.snapshot_id, now, msgspec.json.encode(snapshot)),
+                " ?4, ?5, ?6)",
+                (run.run_id, sequence, snapshot.snapshot_id, now, msgspec.json.encode(abridged), whole),
             )
             for kind, payloads in sections.items():
                 ids = self._store_facts(run, kind, payloads)

@@ -44,7 +44,8 @@ def resolve_coverage(
     receipts = body_states(claims)
     expected = set(nodes) - _aliases(claims, placement).difference(receipts)
     bodies = {node: receipts.get(placement.transcript_of.get(node, node), _NO_RECEIPT) for node in expected}
-    missing = {node for node, body in bodies.items() if body != _PRESENT}
+    commands = {claim.node for claim in claims.commands}.difference(placement.transcript_of, receipts)
+    missing = {node for node, body in bodies.items() if body != _PRESENT} - commands
     processes = {
         node for node in expected if node.kind == "invocation" and outcomes.get(node, "pending") in UNFINISHED
     }

@@ -24,7 +24,7 @@ CREATE TABLE batches (
     sequence INTEGER NOT NULL,
     producer_id TEXT NOT NULL,
     batch_id TEXT NOT NULL,
-    evidence BLOB NOT NULL,
+    evidence BLOB NOT NULL, -- JSON, compressed with zstd
     UNIQUE (run_id, sequence),
     UNIQUE (run_id, producer_id, batch_id)
 );
@@ -37,6 +37,7 @@ CREATE TABLE jobs (
     stage TEXT NOT NULL CHECK (stage IN ('pending', 'publishing', 'completed', 'failed')),
     evidence_watermark INTEGER NOT NULL,
     resolver_version TEXT NOT NULL,
+    backfill INTEGER NOT NULL, -- whether to look for local transcripts first
     snapshot_id TEXT NOT NULL,
     revision TEXT,
     failure_code TEXT,
@@ -62,6 +63,7 @@ CREATE TABLE revisions (
     parent_snapshot_id TEXT,
     published_at REAL NOT NULL,
     snapshot BLOB NOT NULL,
+    whole_snapshot BLOB, -- where `snapshot` is abridged
     PRIMARY KEY (run_id, sequence)
 );
 

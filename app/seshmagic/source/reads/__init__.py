@@ -1,0 +1,1 @@
+"""Reads of published inventories. They never capture, reconstruct or call a hub."""
