@@ -92,8 +92,14 @@ def find_login(
     read_token = os.environ.get("SESHMAGIC_READ_TOKEN") if reading else None
     token = token or read_token or os.environ.get("SESHMAGIC_TOKEN")
     allow_http = allow_http or http_allowed_by_environment()
+    try:
+        saved = saved_login()
+    except (Problem, OSError):
+        if not (url and token):
+            raise
+        saved = None
     # The saved token goes only to the hub that it was saved for.
-    if (saved := saved_login()) and (not url or normal_url(url) == saved.url):
+    if saved and (not url or normal_url(url) == saved.url):
         url, token, allow_http = saved.url, token or saved.token, allow_http or saved.allow_http
     if not url:
         return None

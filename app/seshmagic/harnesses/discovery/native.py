@@ -142,7 +142,7 @@ def _described(
         raw=raw,
         started_at=header.started_at or last_activity_at,
         last_activity_at=last_activity_at,
-        path=path and str(path),
+        path=str(path) if path else None,
         parent_session_id=(path and _parent_by_path(layout, path)) or header.parent_session_id,
         cwd=header.cwd or (_gemini_project(path) if path and layout is formats.GEMINI else None),
         git_remote=header.git_remote,

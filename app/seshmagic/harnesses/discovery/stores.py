@@ -171,7 +171,7 @@ def _document(list_name: str, items: Iterable[object], summary_name: str, summar
     for index, item in enumerate(items):
         document += b"%b%b\n" % (b"," if index else b"", _json(item))
         check_size(len(document))
-    return b'%b],"%b":%b}' % (document, summary_name.encode(), _json(summary))
+    return b'%b],"%b":%b}' % (bytes(document), summary_name.encode(), _json(summary))
 
 
 def _json(value: object) -> bytes:

@@ -47,7 +47,7 @@ class Exclusions:
 
     def cover_session(self, path: str, cwd: str | None, raw: bytes) -> bool:
         if cwd:
-            return self.cover_path(cwd)
+            return self.cover_path(cwd.replace("\\", "/"))
         # No recorded project: go by the folder's name (a slug or a hash), and by mentions in the text.
         slug = _NOT_KEPT_IN_SLUGS.sub("-", path.casefold())
         return (

@@ -1,0 +1,121 @@
+"""The command table, shared options and output."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import typer
+
+from seshmagic.cli import output, text
+from seshmagic.cli.main import COMMANDS
+from seshmagic.cli.options import parse_duration, parse_moment
+
+HOSTILE = "a\x1b]0;title\x07\x9b2J\u202e\r\n[bold]b"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_has_help(user, name):
+    done = user.run(name, "--help")
+
+    assert done.status == 0
+    assert f"seshmagic {name}" in done.out
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [(), ("psuh",), ("runs", "show"), ("runs", "list", "--since", "soon"), ("push", "--harness", "vi")],
+)
+def test_wrong_usage_exits_2(user, arguments):
+    done = user.run(*arguments)
+
+    assert (done.status, done.out) == (2, "")
+    assert done.err
+
+
+def test_a_problem_is_one_line_and_exits_1(user):
+    done = user.run("runs", "list")
+
+    assert (done.status, done.out) == (1, "")
+    assert done.err.count("\n") == 1
+    assert "seshmagic login" in done.err
+
+
+def test_an_unforeseen_error_does_not_print_its_message(user, monkeypatch):
+    def explode(*arguments, **_):
+        raise ValueError(arguments)
+
+    monkeypatch.setattr("seshmagic.cli.options.resolve_login", explode)
+    user.export(SESHMAGIC_DEBUG=1)
+
+    done = user.run("runs", "list", "--token", "hunter2")
+
+    assert done.status == 1
+    assert "ValueError" in done.err
+    assert "hunter2" not in done.err
+
+
+@pytest.mark.parametrize(
+    "show",
+    [
+        output.print_text,
+        output.print_json,
+        output.print_heading,
+        output.remark,
+        lambda value: output.print_fields({value: value}),
+        lambda value: output.print_table(["name"], [[[value]]]),
+        lambda value: output.print_tree([(0, value)]),
+    ],
+)
+def test_printed_text_cannot_command_the_terminal(show, capsys):
+    show(HOSTILE)
+
+    printed = "".join(capsys.readouterr())
+    assert printed.replace("\n", "").isprintable()
+    assert "[bold]b" in printed
+
+
+def test_json_output_keeps_its_value(capsys):
+    output.print_json([HOSTILE])
+
+    assert json.loads(capsys.readouterr().out) == [HOSTILE]
+
+
+def test_tables_align_wide_characters(capsys):
+    output.print_table(["name", "size"], [["雪雪雪", 1200], ["a", None]])
+
+    assert capsys.readouterr().out == "NAME    SIZE\n雪雪雪  1,200\na       -\n"
+
+
+def test_trees_join_siblings_across_their_children(capsys):
+    output.print_tree(
+        [(0, "root"), (1, "a"), (2, "a1"), (1, "b"), (2, "b1"), (2, "b2"), (0, "other"), (1, "c")]
+    )
+
+    assert capsys.readouterr().out.splitlines() == [
+        "root",
+        "├─ a",
+        "│  └─ a1",
+        "└─ b",
+        "   ├─ b1",
+        "   └─ b2",
+        "other",
+        "└─ c",
+    ]
+
+
+def test_durations_and_moments_read_as_people_write_them():
+    assert parse_duration("90d") == timedelta(days=90)
+    assert parse_duration("1h30m") == timedelta(minutes=90)
+    assert parse_moment("2026-05-01T12:00+02:00") == datetime(2026, 5, 1, 10, tzinfo=UTC)
+    assert round((datetime.now(UTC) - parse_moment("12h")) / timedelta(hours=1)) == 12
+
+
+@pytest.mark.parametrize("wrong", ["", "12", "h", "1.5h", "-3d", "12h ago", "999999999y", "2026-13-01"])
+def test_other_moments_are_refused(wrong):
+    with pytest.raises(typer.BadParameter):
+        parse_moment(wrong)
+
+
+def test_sizes_and_spans_are_short():
+    assert [text.size(n) for n in (0, 999, 999_999, 1_500_000)] == ["0 B", "999 B", "1.0 MB", "1.5 MB"]
+    assert [text.span(timedelta(seconds=n)) for n in (0, 59, 3600, 7505)] == ["0s", "59s", "1h", "2h 5m"]

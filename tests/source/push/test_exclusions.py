@@ -1,0 +1,50 @@
+from hashlib import sha256
+
+import pytest
+
+from seshmagic.protocol.errors import Problem
+from seshmagic.source.push.exclusions import Exclusions
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cwd", "covered"),
+    [
+        ("/code/secret", "/code/secret", True),
+        ("/code/secret", "/code/Secret/deep/er", True),
+        ("/code/secret", "/code/secretary", False),
+        ("/code/secret", "/other/code/secret", False),
+        ("secret", "/code/secret/api", True),
+        ("secret", "C:\\code\\secret", True),
+        ("secret", "/code/top-secret", False),
+        ("clients/*-bank", "/work/clients/big-bank/api", True),
+        ("/code/[id]", "/code/[id]", True),
+    ],
+)
+def test_a_pattern_covers_a_project_and_all_beneath_it(pattern, cwd, covered):
+    assert Exclusions([pattern]).cover_session("/any/file.jsonl", cwd, b"") is covered
+
+
+@pytest.mark.parametrize(
+    ("path", "raw", "covered"),
+    [
+        ("/h/.claude/projects/-code-my-secret/summary.jsonl", b"", True),
+        ("/h/.cursor/projects/code-my-secret/agent-transcripts/a/a.jsonl", b"", True),
+        (f"/h/.gemini/tmp/{sha256(b'/code/my.secret').hexdigest()}/chats/session-1.json", b"", True),
+        ("/h/state.vscdb", b'{"uri": "file:///code/my.secret/main.py"}', True),
+        ("/h/state.vscdb", b'{"uri": "file:///code/my.secrets/main.py"}', False),
+    ],
+)
+def test_a_session_that_records_no_project_is_excluded_on_any_sign(path, raw, covered):
+    assert Exclusions(["/code/my.secret"]).cover_session(path, None, raw) is covered
+
+
+def test_exclusions_are_saved_as_absolute_paths_and_follow_links(user):
+    (user.home / "link").symlink_to(user.home / "real")
+    Exclusions([]).edited(user.home, ["./link/", "~/private", "name"], [])
+
+    saved = Exclusions.load(user.home).edited(user.home, [], ["name"])
+
+    assert saved.patterns == [f"{user.home}/link", f"{user.home}/private"]
+    assert saved.cover_path(f"{user.home}/real/src")
+    with pytest.raises(Problem, match="name is not excluded"):
+        saved.edited(user.home, [], ["name"])
