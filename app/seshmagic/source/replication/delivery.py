@@ -9,7 +9,7 @@ from seshmagic.protocol.errors import Problem, Refusal, Unauthenticated, Unavail
 from seshmagic.source.replication.backlog import Sent
 from seshmagic.source.replication.destination import Destination, Lane
 from seshmagic.source.replication.link import Link, OutOfTime
-from seshmagic.source.replication.outbox import WHOLE_LANE, Item, Outbox
+from seshmagic.source.replication.outbox import WHOLE_LANE, Failure, Item, Outbox
 from seshmagic.source.replication.revisions import RevisionSender
 from seshmagic.source.replication.transcripts import TranscriptSender
 
@@ -69,30 +69,29 @@ class Delivery:
 
     def _drain(self, *lanes: Lane) -> None:
         for lane in lanes:
-            failures, now = self._outbox.failures(lane), self._source.clock()
-            resting = {item_id for failed_lane, item_id in self._failed if failed_lane == lane}
-            if not self._retry_now:
-                resting |= {item_id for item_id, failure in failures.items() if failure.retry_at > now}
-            if WHOLE_LANE in resting:
-                continue
-            items = [
-                item for item in self._outbox.items(lane, self._execution_id) if item.item_id not in resting
-            ]
-            items.sort(key=lambda item: failures[item.item_id].attempts if item.item_id in failures else 0)
+            failures = self._outbox.failures(lane)
             in_a_row = 0
-            for item in items:
+            for item in self._due(lane, failures):
                 error = self._attempt(lane, item)
-                if isinstance(error, Unauthenticated):
-                    break
-                for item_id in (WHOLE_LANE,) if error else (WHOLE_LANE, item.item_id):
-                    if failures.pop(item_id, None) and (lane, item_id) not in self._failed:
-                        self._outbox.forgive(lane, item_id)
                 in_a_row = in_a_row + 1 if isinstance(error, Unavailable) else 0
                 if in_a_row == _OUTAGE_AFTER_FAILURES:
-                    self._fail(lane, WHOLE_LANE, "unavailable", str(error))
+                    self._fail(lane, WHOLE_LANE, Unavailable.code, str(error))
+                if (lane, WHOLE_LANE) in self._failed:
                     break
-            if not items and WHOLE_LANE in failures and self._execution_id is None and not resting:
-                self._outbox.forgive(lane, WHOLE_LANE)
+                if not in_a_row and failures.pop(WHOLE_LANE, None):
+                    self._outbox.forgive(lane, WHOLE_LANE)
+                if not error and item.item_id in failures:
+                    self._outbox.forgive(lane, item.item_id)
+
+    def _due(self, lane: Lane, failures: dict[int, Failure]) -> list[Item]:
+        resting = {item_id for failed_lane, item_id in self._failed if failed_lane == lane}
+        if not self._retry_now:
+            now = self._source.clock()
+            resting |= {item_id for item_id, failure in failures.items() if failure.retry_at > now}
+        if WHOLE_LANE in resting:
+            return []
+        items = [item for item in self._outbox.items(lane, self._execution_id) if item.item_id not in resting]
+        return sorted(items, key=lambda it: failures[it.item_id].attempts if it.item_id in failures else 0)
 
     def _attempt(self, lane: Lane, item: Item) -> Exception | None:
         try:
@@ -103,19 +102,16 @@ class Delivery:
             return error
         except Unavailable as error:
             code = "unreachable" if isinstance(error, Unreachable) else error.code
-            if self._link.out_of_time:
-                self._fail(lane, item.item_id, "timed_out", f"time ran out: {error}")
-                raise OutOfTime from None
-            if not self._link.is_up(self._destination.inventory):
-                for each in get_args(Lane):
+            if self._link.out_of_time or self._link.is_up(self._destination.inventory):
+                self._fail(lane, item.item_id, code, str(error))
+                return error
+            for each in get_args(Lane):
+                if self._outbox.items(each, self._execution_id):
                     self._fail(each, WHOLE_LANE, code, str(error))
-                raise _HubDown from None
-            self._fail(lane, item.item_id, code, str(error))
-            return error
+            raise _HubDown from None
         except (Refusal, Problem) as error:
-            self._fail(
-                lane, item.item_id, error.code if isinstance(error, Refusal) else "bad_reply", str(error)
-            )
+            code = error.code if isinstance(error, Refusal) else "bad_reply"
+            self._fail(lane, item.item_id, code, str(error))
             return error
         return None
 

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from seshmagic.source import Source
 
 WHOLE_LANE = 0
-_LONGEST_PAUSE_SECONDS = 3600
+_LONGEST_ITEM_PAUSE_SECONDS = 3600
+_LONGEST_LANE_PAUSE_SECONDS = 300
 
 _VERSIONS = """
     SELECT version_id, min(execution_id), harness || '/' || native_id || '@' || substr(archive_sha256, 1, 12)
@@ -95,13 +96,15 @@ class Outbox:
     def fail(self, lane: Lane, item_id: int, code: str, reason: str) -> None:
         """Each failure doubles the pause. Jitter keeps a fleet from returning to a hub all at once."""
         now, key = self._source.clock(), (self._id, lane, item_id)
+        first_pause = self._source.settings.retry_seconds
+        longest = _LONGEST_LANE_PAUSE_SECONDS if item_id == WHOLE_LANE else _LONGEST_ITEM_PAUSE_SECONDS
         with self._database.write() as db:
             attempts, since = db.execute(
                 "SELECT attempts, first_failed_at FROM delivery_failures"
                 " WHERE destination_id = ? AND lane = ? AND item_id = ?",
                 key,
             ).fetchone() or (0, now)
-            pause = min(self._source.settings.retry_seconds * 2**attempts, _LONGEST_PAUSE_SECONDS)
+            pause = min(first_pause * 2**attempts, max(first_pause, longest))
             db.execute(
                 "REPLACE INTO delivery_failures VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 (*key, code, reason, attempts + 1, since, now + pause * random.uniform(0.75, 1)),
