@@ -155,3 +155,11 @@ def test_raw_bytes_that_fail_their_hash_are_refused():
         assert client(server).sessions.raw("id") == b"true"
         with pytest.raises(BadReply, match="hash"):
             client(server).sessions.raw("id")
+
+
+def test_a_long_body_arrives_whole_when_it_is_sent_again():
+    body = bytes(range(256)) * 4001
+    with scripted_server(in_turn(refusal(503), (200, {}))) as server, client(server) as hub:
+        hub.connection.request("POST", "/anything", body=body)
+
+    assert [request.body == body for request in server.requests] == [True, True]

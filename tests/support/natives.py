@@ -95,7 +95,9 @@ class OpenCodeStore:
     def __init__(self, home):
         self.path = home / ".local/share/opencode/opencode.db"
         schema = """
-            CREATE TABLE session (id PRIMARY KEY, parent_id, directory, title, version, time_created, time_updated);
+            CREATE TABLE session (
+                id PRIMARY KEY, parent_id, directory, title, version, time_created, time_updated
+            );
             CREATE TABLE message (id PRIMARY KEY, session_id, time_created, time_updated, data);
             CREATE TABLE part (id PRIMARY KEY, message_id, session_id, time_created, time_updated, data);
         """

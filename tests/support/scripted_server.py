@@ -44,7 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def scripted_server(respond):
-    """`respond(request)` gives (status, body[, headers]) or `HANG_UP`. The server has `url` and `requests`."""
+    """`respond(request)` gives (status, body[, headers]) or `HANG_UP`. Has `url` and `requests`."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.respond, server.requests, server.url = respond, [], f"http://127.0.0.1:{server.server_port}"
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

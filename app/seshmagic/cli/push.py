@@ -26,7 +26,9 @@ _HARNESSES = sorted({layout.harness for layout in FORMATS.values()})
 
 @app.command()
 def push(
-    paths: Annotated[list[Path] | None, typer.Argument(metavar="[PATH]...", readable=False)] = None,
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="PATH", readable=False, help="Files or directories.")
+    ] = None,
     watch: Annotated[
         bool, typer.Option("--watch", help="Keep running, and send changes as they come.")
     ] = False,
@@ -65,7 +67,7 @@ def push(
 
     with closing(PushState(home, login)) as state:
         if resend:
-            state.settled.clear()
+            state.forget(for_good=not dry_run)
         pusher = Pusher(login, home, selection, state, parallel, push_display.progress_bar)
         changes = pusher.scan()
         if dry_run:

@@ -29,6 +29,7 @@ _LONGEST_PAUSE_SECONDS = 30
 _CONNECT_SECONDS = 10
 _KEPT_CONNECTIONS = 16
 _COMPRESS_FROM_BYTES = KIB
+_PIECE_BYTES = 256 * KIB
 _UNREADABLE_STATUSES = frozenset({400, 415, 422})
 
 
@@ -101,16 +102,24 @@ class Connection:
         return max(self.deadline - time.monotonic(), 0.001)
 
     def _send(self, method: str, target: str, body: bytes | None, headers: dict[str, str]) -> Reply:
+        # urllib3 gives each write the connect timeout. A long body goes in pieces, so that a slow link
+        # passes, and gets more patience, since a busy hub makes it wait.
+        pieces: Any = body
+        connect_seconds: float = _CONNECT_SECONDS
+        if body and len(body) > _PIECE_BYTES:
+            pieces = [memoryview(body)[at : at + _PIECE_BYTES] for at in range(0, len(body), _PIECE_BYTES)]
+            headers = headers | {"Content-Length": str(len(body))}
+            connect_seconds = self._timeout_seconds
         attempt = 1
         while True:
             left = self._seconds_left()
             timeout = urllib3.Timeout(
-                connect=min(_CONNECT_SECONDS, left), read=min(self._timeout_seconds, left)
+                connect=min(connect_seconds, left), read=min(self._timeout_seconds, left)
             )
             pause_seconds = _FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * random.uniform(0.5, 1)
             try:
                 reply = self._pool.urlopen(
-                    method, target, body, headers, retries=False, redirect=False, timeout=timeout
+                    method, target, pieces, headers, retries=False, redirect=False, timeout=timeout
                 )
             except urllib3.exceptions.HTTPError as error:
                 if attempt >= self._attempts or isinstance(error, urllib3.exceptions.SSLError):

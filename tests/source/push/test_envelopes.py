@@ -1,5 +1,6 @@
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -50,7 +51,13 @@ def test_bytes_that_are_not_text_are_replaced_and_reported():
     ],
 )
 def test_the_repository_and_project_are_named(remote):
-    sealed = seal(native(b"{}", git_remote=remote, cwd="C:\\code\\checkout\\", path="/odd/\udcff.jsonl"))
+    sealed = seal(native(b"{}", git_remote=remote, cwd="C:\\code\\checkout\\"))
 
     metadata = decode(sealed.body, Envelope).metadata
     assert (metadata.repo, metadata.project) == ("acme/shop", "checkout")
+
+
+def test_a_file_name_that_is_not_text_does_not_stop_an_upload():
+    described = native_from_bytes("claude", "id", b"{}", datetime.now(UTC), Path("/odd/\udcff.jsonl"))
+
+    assert decode(seal(described).body, Envelope).metadata.source_path == "/odd/\ufffd.jsonl"

@@ -20,6 +20,7 @@ from seshmagic.harnesses.reading import describe
 from seshmagic.protocol.errors import Problem
 
 _INFLATED_AT_ONCE_BYTES = 4096  # zstd can grow input 32,000-fold.
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")  # File names and JSON can hold these; an envelope cannot.
 _CONTENT = re.compile(rb"(?:\xef\xbb\xbf)?+\s*+\S")
 
 
@@ -136,7 +137,7 @@ def _described(
     if layout is formats.CLAUDE and layouts.is_claude_id(name):
         session_id = session_id or name
     last_activity_at = header.last_activity_at or header.started_at or modified
-    return Native(
+    native = Native(
         format=layout,
         session_id=session_id or header.session_id or name,
         raw=raw,
@@ -149,6 +150,7 @@ def _described(
         model=header.model,
         agent_type=_claude_agent_type(path) if path and name.startswith("agent-") else None,
     )
+    return Native._make(_UNSTORABLE.sub("\ufffd", field) if type(field) is str else field for field in native)
 
 
 def _parent_by_path(layout: Format, path: Path) -> str | None:

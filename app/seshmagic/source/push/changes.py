@@ -27,6 +27,9 @@ class Selection:
         """Whether the user asked for this very file."""
         return any(os.path.normpath(path.absolute()) == found.path for path in self.paths)
 
+    def leaves_out(self, last_active: float) -> bool:
+        return self.since is not None and last_active < self.since.timestamp()
+
     def wants_harness(self, harness: str) -> bool:
         return not self.harnesses or harness in self.harnesses
 
@@ -78,7 +81,11 @@ def settle_stores(changes: Changes, selection: Selection, state: PushState) -> N
     """Spare later pushes from opening a store whose every session is settled, until it changes."""
     for store, rows in changes.stores.items():
         if all(_holds(state.settled.get(row.key), row, selection) for row in rows):
-            state.settle(store.key, Settled(store.stamp, "unchanged", selection.exclusions.fingerprint))
+            left_out = (state.settled[row.key].last_active for row in rows)
+            newest = max((moment for moment in left_out if moment is not None), default=None)
+            state.settle(
+                store.key, Settled(store.stamp, "unchanged", selection.exclusions.fingerprint, newest)
+            )
 
 
 def _outcome_unread(found: Found, selection: Selection, state: PushState) -> Outcome | None:
@@ -91,7 +98,7 @@ def _outcome_unread(found: Found, selection: Selection, state: PushState) -> Out
         )
     if found.kind == "file" and not found.size_bytes:
         return "empty"
-    if selection.since and found.modified < selection.since.timestamp():
+    if selection.leaves_out(found.modified):
         return "older"
     return None
 
@@ -101,6 +108,7 @@ def _holds(settled: Settled | None, found: Found, selection: Selection) -> bool:
         settled is not None
         and settled.stamp == found.stamp
         and settled.exclusions in ("", selection.exclusions.fingerprint)
+        and (settled.last_active is None or selection.leaves_out(settled.last_active))
     )
 
 

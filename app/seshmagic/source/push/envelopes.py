@@ -13,14 +13,12 @@ from seshmagic.protocol.envelope import Envelope, Metadata, Origin
 from seshmagic.protocol.hashes import content_hash
 
 _PIECE_BYTES = 64 * 1024
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _REPOSITORY = re.compile(r"[:/]([^:/@]+/[^:/@]+?)(?:\.git)?/?\Z")
 
 
 class Sealed(NamedTuple):
     """`repaired` says that bytes which are not UTF-8 became U+FFFD, since an envelope holds text."""
 
-    session_id: str
     body: bytes
     content_hash: str
     repaired: bool
@@ -32,19 +30,15 @@ def seal(native: Native, *, tags: list[str] | None = None, workflow_id: str | No
         raw, repaired = _json_string(native.raw, "strict"), False
     except UnicodeDecodeError:
         raw, repaired = _json_string(native.raw, "replace"), True
-    session_id, cwd, remote = (
-        _storable(native.session_id) or "",
-        _storable(native.cwd),
-        _storable(native.git_remote),
-    )
+    session_id, cwd, remote = native.session_id, native.cwd, native.git_remote
     repository = _REPOSITORY.search(remote or "")
     envelope = Envelope(
         scs_version="1.0",
-        origin=Origin(host=_storable(os.uname().nodename) or "unknown", environment="local"),
+        origin=Origin(host=os.uname().nodename or "unknown", environment="local"),
         agent=native.format.agent,
         source_format=native.format.name,
         session_id=session_id,
-        parent_session_id=_storable(native.parent_session_id),
+        parent_session_id=native.parent_session_id,
         started_at=native.started_at,
         last_activity_at=native.last_activity_at,
         metadata=Metadata(
@@ -52,9 +46,9 @@ def seal(native: Native, *, tags: list[str] | None = None, workflow_id: str | No
             git_remote=remote,
             cwd=cwd,
             project=cwd and re.split(r"[/\\]", cwd.rstrip("/\\"))[-1],
-            model=_storable(native.model),
-            source_path=_storable(native.path),
-            agent_type=_storable(native.agent_type),
+            model=native.model,
+            source_path=native.path,
+            agent_type=native.agent_type,
             workflow_id=workflow_id,
             tags=tags,
         ),
@@ -63,7 +57,7 @@ def seal(native: Native, *, tags: list[str] | None = None, workflow_id: str | No
     digest = content_hash(raw, envelope.source_format, session_id)
     body = msgspec.json.encode(envelope)
     check_size(len(body))
-    return Sealed(session_id, body, digest, repaired)
+    return Sealed(body, digest, repaired)
 
 
 def _json_string(data: bytes, errors: str) -> msgspec.Raw:
@@ -79,7 +73,3 @@ def _json_string(data: bytes, errors: str) -> msgspec.Raw:
             return msgspec.Raw(encoded)
         encoded += memoryview(msgspec.json.encode(text))[1:-1]
         start += consumed
-
-
-def _storable(text: str | None) -> str | None:
-    return text and _UNSTORABLE.sub("\ufffd", text)

@@ -11,7 +11,6 @@ from seshmagic.client.private_files import write_private
 from seshmagic.protocol.errors import Problem
 
 _FILE_NAME = "push-exclusions"
-_NOT_KEPT_IN_SLUGS = re.compile(r"[^a-z0-9*?]")
 
 
 class Exclusions:
@@ -45,16 +44,21 @@ class Exclusions:
     def cover_path(self, path: str) -> bool:
         return any(fnmatchcase(f"{path.casefold()}/", glob) for glob in self._globs)
 
+    def cover_folder(self, path: str) -> bool:
+        """Whether a harness named one of the path's folders, by slug or hash, after an excluded project."""
+        slug = _slug(path.casefold())
+        return any(fnmatchcase(slug, f"*-{_slug(term)}-*") for term in self._terms) or any(
+            sha256(os.fsencode(directory)).hexdigest() in path for directory in self._directories
+        )
+
     def cover_session(self, path: str, cwd: str | None, raw: bytes) -> bool:
         if cwd:
             return self.cover_path(cwd.replace("\\", "/"))
-        # No recorded project: go by the folder's name (a slug or a hash), and by mentions in the text.
-        slug = _NOT_KEPT_IN_SLUGS.sub("-", path.casefold())
-        return (
-            any(fnmatchcase(slug, f"*-{_NOT_KEPT_IN_SLUGS.sub('-', term)}-*") for term in self._terms)
-            or any(sha256(os.fsencode(directory)).hexdigest() in path for directory in self._directories)
-            or any(re.search(_mention(term), raw, re.IGNORECASE) for term in self._terms)
-        )
+        return self.cover_folder(path) or any(re.search(_mention(t), raw, re.IGNORECASE) for t in self._terms)
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9*?]", "-", text)
 
 
 def _mention(term: str) -> bytes:

@@ -7,7 +7,8 @@ from seshmagic.harnesses.discovery.found import Found
 from seshmagic.harnesses.discovery.native import Native, NotATranscript, read_native
 from seshmagic.protocol.errors import Problem, Refusal
 from seshmagic.source.push.changes import Changes, Selection
-from seshmagic.source.push.report import Outcome, Report, printable
+from seshmagic.source.push.report import Report, printable
+from seshmagic.source.push.state import Settled
 
 READ_ERRORS = (OSError, Problem, Refusal)
 
@@ -24,7 +25,7 @@ class Planned:
 
 def screen(
     found: Found, selection: Selection, report: Report, *, ends_only: bool = False
-) -> Native | Outcome | None:
+) -> Native | Settled | None:
     """The transcript to send, or why not. None when it has gone, or belongs to a harness not asked for."""
     try:
         native = read_native(found, ends_only=ends_only)
@@ -37,15 +38,20 @@ def screen(
             raise
         if not found.path.endswith(".json"):  # Harnesses keep much JSON that is plainly something else.
             report.warn(found.path, f"skipped: {error}")
-        return "unrecognised"
+        return Settled(found.stamp, "unrecognised")
     if native is None:
-        return "empty"
+        return Settled(found.stamp, "empty")
     if not selection.wants_harness(native.format.harness):
         return None
-    if selection.exclusions.cover_session(found.path, native.cwd, native.raw):
-        return "excluded"
-    if selection.since and native.last_activity_at < selection.since:
-        return "older"
+    exclusions = selection.exclusions
+    # A subagent may work elsewhere, but its file lies in its parent's project.
+    is_child = native.parent_session_id or native.session_id.startswith("agent-")
+    if exclusions.cover_session(found.path, native.cwd, native.raw) or (
+        is_child and exclusions.cover_folder(found.path)
+    ):
+        return Settled(found.stamp, "excluded", exclusions=exclusions.fingerprint)
+    if selection.leaves_out(last_active := native.last_activity_at.timestamp()):
+        return Settled(found.stamp, "older", last_active=last_active)
     return native
 
 
@@ -63,12 +69,12 @@ def plan(changes: Changes, selection: Selection, report: Report) -> list[Planned
                 Planned(
                     printable(found.key),
                     native.format.harness,
-                    printable(native.session_id),
-                    native.cwd and printable(native.cwd),
+                    native.session_id,
+                    native.cwd,
                     max(found.size_bytes, len(native.raw)),
                     native.last_activity_at,
                 )
             )
         elif native:
-            report.counts[native] += 1
+            report.counts[native.outcome] += 1
     return planned

@@ -50,6 +50,12 @@ class _Upload(NamedTuple):
     raw_bytes: int
     body_bytes: int
 
+    def settled(self, outcome: Outcome) -> Settled:
+        harness, session_id = self.identity.harness, self.identity.native_session_id
+        return Settled(
+            self.found.stamp, outcome, harness=harness, session_id=session_id, content_hash=self.content_hash
+        )
+
 
 class Sending:
     """One pass. This thread reads files and keeps all state; other threads only wait on the hub."""
@@ -93,16 +99,18 @@ class Sending:
     def _offer(self, found: Found) -> None:
         native = screen(found, self._selection, self._report)
         if not isinstance(native, Native):
-            return self._skip(found, native)
+            return self._finish(found, native)
         rival_keys = self._claim(found, native)
         if rivals.is_superseded(native, rival_keys):
-            return self._skip(found, "superseded")
+            return self._finish(found, Settled(found.stamp, "superseded"))
         sealed = seal(native)
-        identity = TranscriptIdentity(self._source, native.format.harness, sealed.session_id)
+        identity = TranscriptIdentity(self._source, native.format.harness, native.session_id)
         upload = _Upload(found, identity, sealed.content_hash, len(native.raw), len(sealed.body))
         last = self._state.settled.get(found.key)
         if last and last.content_hash == sealed.content_hash:
-            return self._settle(upload, "deleted" if last.outcome == "deleted" else "unchanged")
+            return self._finish(
+                found, upload.settled("deleted" if last.outcome == "deleted" else "unchanged")
+            )
         if sealed.repaired:
             self._report.warn(found.key, "bytes that are not UTF-8 are sent as U+FFFD")
         if clash := rivals.first_clash(found, native, rival_keys):
@@ -136,12 +144,12 @@ class Sending:
         self._in_flight.remove(upload)
         match reply:
             case CaptureReceipt(duplicate=True):
-                self._settle(upload, "unchanged")
+                self._finish(upload.found, upload.settled("unchanged"))
             case CaptureReceipt():
                 self._report.sent_bytes += upload.raw_bytes
-                self._settle(upload, "sent")
+                self._finish(upload.found, upload.settled("sent"))
             case Tombstoned():
-                self._settle(upload, "deleted")
+                self._finish(upload.found, upload.settled("deleted"))
             case Refusal() | BadReply():
                 self._fail(upload.found, reply)
                 if isinstance(reply, Unavailable | Unauthenticated | BadReply) and not self._report.stopped:
@@ -157,21 +165,10 @@ class Sending:
         except (Refusal, BadReply) as error:
             self._report.stopped = str(error)
 
-    def _settle(self, upload: _Upload, outcome: Outcome) -> None:
-        found, identity = upload.found, upload.identity
-        settled = Settled(
-            found.stamp, outcome, "", identity.harness, identity.native_session_id, upload.content_hash
-        )
-        self._state.settle(found.key, settled)
-        self._report.counts[outcome] += 1
-        self._on_done(found)
-
-    def _skip(self, found: Found, outcome: Outcome | None) -> None:
-        if outcome:
-            self._report.counts[outcome] += 1
-        if outcome and outcome != "older":
-            exclusions = self._selection.exclusions.fingerprint if outcome == "excluded" else ""
-            self._state.settle(found.key, Settled(found.stamp, outcome, exclusions))
+    def _finish(self, found: Found, settled: Settled | None) -> None:
+        if settled:
+            self._state.settle(found.key, settled)
+            self._report.counts[settled.outcome] += 1
         self._on_done(found)
 
     def _fail(self, found: Found, error: Exception | str) -> None:

@@ -17,7 +17,8 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS settled (
     key BLOB PRIMARY KEY, stamp TEXT NOT NULL, outcome TEXT NOT NULL, exclusions TEXT NOT NULL,
-    harness TEXT NOT NULL, session_id BLOB NOT NULL, content_hash TEXT NOT NULL
+    last_active REAL,
+    harness TEXT NOT NULL, session_id TEXT NOT NULL, content_hash TEXT NOT NULL
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS settled_by_session ON settled (harness, session_id);
 CREATE TABLE IF NOT EXISTS consent (given INTEGER PRIMARY KEY);
@@ -27,12 +28,13 @@ CREATE TABLE IF NOT EXISTS consent (given INTEGER PRIMARY KEY);
 class Settled(NamedTuple):
     """A transcript that needs no work while its stamp holds.
 
-    `exclusions` is set when the outcome also depends on the exclusions of that moment.
+    With `exclusions`, only while they stay the same; with `last_active`, only while `--since` is later.
     """
 
     stamp: str
     outcome: Outcome
     exclusions: str = ""
+    last_active: float | None = None
     harness: str = ""
     session_id: str = ""
     content_hash: str = ""
@@ -51,24 +53,25 @@ class PushState:
             rows = self._database.execute("SELECT * FROM settled").fetchall()
         except sqlite3.Error as error:
             raise Problem(f"cannot read {path} ({error}); deleting it only makes push start over") from None
-        self.settled = {
-            os.fsdecode(key): Settled(stamp, outcome, exclusions, harness, os.fsdecode(session), content_hash)
-            for key, stamp, outcome, exclusions, harness, session, content_hash in rows
-        }
+        self.settled = {os.fsdecode(row[0]): Settled._make(row[1:]) for row in rows}
 
     def close(self) -> None:
         self._database.close()
 
     def settle(self, key: str, settled: Settled) -> None:
-        row = (os.fsencode(key), *settled[:4], os.fsencode(settled.session_id), settled.content_hash)
-        self._database.execute("REPLACE INTO settled VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        self._database.execute(
+            "REPLACE INTO settled VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (os.fsencode(key), *settled)
+        )
         self.settled[key] = settled
+
+    def forget(self, *, for_good: bool) -> None:
+        self.settled.clear()
+        if for_good:
+            self._database.execute("DELETE FROM settled")
 
     def keys_of_session(self, harness: str, session_id: str) -> list[str]:
         query = "SELECT key FROM settled WHERE harness = ? AND session_id = ?"
-        return [
-            os.fsdecode(key) for (key,) in self._database.execute(query, (harness, os.fsencode(session_id)))
-        ]
+        return [os.fsdecode(key) for (key,) in self._database.execute(query, (harness, session_id))]
 
     def has_consent(self) -> bool:
         """Whether the user has agreed to send the harnesses' usual homes here."""
