@@ -26,7 +26,7 @@ class RunView:
     def __init__(self, payloads: Iterable[Payload]) -> None:
         named: dict[Ref, None] = {}
         self._placements: dict[Ref, dict[Placement, None]] = defaultdict(dict)
-        self._parents: dict[Ref, list[Link]] = defaultdict(list)
+        self._parents: dict[Ref, dict[Link, None]] = defaultdict(dict)
         self._bindings: list[Binding] = []
         self._gaps: list[Gap] = []
         for payload in payloads:
@@ -37,7 +37,7 @@ class RunView:
                     self._placements[payload.node][Placement(payload.phase_id, payload.attempt_id)] = None
                 case Edge():
                     link = Link(payload.parent, payload.relation, payload.confidence)
-                    self._parents[payload.child].append(link)
+                    self._parents[payload.child][link] = None
                 case Binding() if payload.confidence in VERIFIED:
                     self._bindings.append(payload)
                 case Gap():

@@ -7,28 +7,22 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from seshmagic.protocol.errors import Malformed
+from seshmagic.protocol.errors import Malformed, TooLarge
 from seshmagic.protocol.ids import ID_PATTERN, TEXT_PATTERN
 
 T = TypeVar("T")
 
 DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
+_END = r"(?=(?: - at `\$[\w.\[\]]*`)?\Z)"
 _REWRITES = (
-    (
-        re.compile(r"\AInvalid (?:enum )?value .*?(?=(?: - at `\$[\w.\[\]]*`)?\Z)", re.S),
-        "Not an allowed value",
-    ),
-    (
-        re.compile(
-            r"unknown field `(?![a-z_]{1,24}`(?: - at `\$[\w.\[\]]*`)?\Z).*?`(?=(?: - at `\$[\w.\[\]]*`)?\Z)",
-            re.S,
-        ),
-        "an unknown field",
-    ),
+    (re.compile(rf"\AInvalid (?:enum )?value .*?{_END}", re.S), "Not an allowed value"),
+    # A key is named only if it is too short and plain to be anything but a key.
+    (re.compile(rf"unknown field `(?![a-z_]{{1,24}}`{_END}).*?`{_END}", re.S), "an unknown field"),
     (re.compile(re.escape(f"matching regex {ID_PATTERN!r}")), "that is not blank and has no NUL"),
     (re.compile(re.escape(f"matching regex {TEXT_PATTERN!r}")), "that has no NUL"),
 )
+_SURROGATES = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.I)
 
 
 def decode(data: bytes, shape: type[T]) -> T:
@@ -36,14 +30,29 @@ def decode(data: bytes, shape: type[T]) -> T:
     try:
         value: T = _decoder(shape).decode(data)  # type: ignore[arg-type]
         if (encoded := msgspec.json.encode(value)) != data:
-            # Where typed decoding filled in or dropped fields, only an untyped one is comparable.
-            comparable = (
-                encoded if isinstance(value, dict | list) else msgspec.json.encode(msgspec.json.decode(data))
-            )
-            _refuse_duplicate_keys(data, comparable)
+            if isinstance(value, msgspec.Struct):
+                # A struct fills in and drops fields, so only an untyped decoding is comparable.
+                encoded = msgspec.json.encode(msgspec.json.decode(data))
+            _refuse_duplicate_keys(data, encoded)
     except DECODE_ERRORS as error:
         raise malformed(error) from None
     return value
+
+
+def split_batch(data: bytes, key: str, limit: int) -> list[msgspec.Raw]:
+    """The undecoded items of `{key: [...]}`, so that a bad item can fail alone."""
+    try:
+        fields = decode(data, dict[str, msgspec.Raw])
+    except Malformed:
+        # A lone surrogate fails a whole document; a byte that is not UTF-8 fails only its own item.
+        fields = decode(_SURROGATES.sub(lambda found: found[1] or b"\xff", data), dict[str, msgspec.Raw])
+    try:
+        items = msgspec.json.decode(fields[key], type=list[msgspec.Raw])
+    except (KeyError, *DECODE_ERRORS):
+        raise Malformed(f"`{key}` must be an array") from None
+    if len(items) > limit:
+        raise TooLarge(f"`{key}` has more than {limit} items")
+    return items
 
 
 def convert(value: object, shape: type[T], *, strict: bool = True) -> T:
@@ -56,7 +65,7 @@ def convert(value: object, shape: type[T], *, strict: bool = True) -> T:
 
 def malformed(error: Exception) -> Malformed:
     if isinstance(error, UnicodeDecodeError):
-        return Malformed("JSON is not valid UTF-8")
+        return Malformed("JSON is not valid UTF-8, or has a lone surrogate")
     if isinstance(error, RecursionError):
         return Malformed("JSON is nested too deeply")
     message = str(error)

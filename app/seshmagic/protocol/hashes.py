@@ -1,5 +1,6 @@
 """The hashes that the hub and its clients must compute alike."""
 
+from collections.abc import Iterable
 from hashlib import sha256
 
 import msgspec
@@ -18,17 +19,18 @@ def parse_hash(text: str) -> bytes:
     return bytes.fromhex(text.removeprefix(_HASH_PREFIX))
 
 
-def content_digest(raw: object, source_format: str, session_id: str) -> bytes:
-    """Identifies a version as it was sent, before any sanitising."""
+def content_digest(canonical_raw: Iterable[bytes], source_format: str, session_id: str) -> bytes:
+    """Identifies a version as it was sent, before any sanitising. `canonical_raw` may come in pieces."""
     digest = sha256(b'{"raw":')
-    digest.update(canonical_json(raw))
+    for piece in canonical_raw:
+        digest.update(piece)
     digest.update(b',"session_format":%b' % canonical_json(source_format))
     digest.update(b',"session_id":%b}' % canonical_json(session_id))
     return digest.digest()
 
 
 def content_hash(raw: object, source_format: str, session_id: str) -> str:
-    return format_hash(content_digest(raw, source_format, session_id))
+    return format_hash(content_digest([canonical_json(raw)], source_format, session_id))
 
 
 def stored_content_hash(served: bytes) -> str:

@@ -5,6 +5,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
+from seshmagic.protocol.ids import Id, ShortId
+
 T = TypeVar("T")
 
 
@@ -128,13 +130,13 @@ class HubStatus(Struct):
     hosts: list[HostStatus]
 
 
-class Grant(Struct, frozen=True, omit_defaults=True):
+class Grant(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """One permission of a token. An omitted source, producer or harness means any."""
 
     scope: Literal["write", "inventory", "capture", "read", "raw", "metadata", "audit", "admin"]
-    source_instance_id: str | None = None
-    producer_id: str | None = None
-    harness: str | None = None
+    source_instance_id: ShortId | None = None
+    producer_id: ShortId | None = None
+    harness: Id | None = None
 
 
 class TokenInfo(Struct):

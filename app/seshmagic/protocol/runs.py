@@ -96,7 +96,7 @@ class Phase(Struct):
     nodes: list[Ref]
 
 
-class Link(Struct):
+class Link(Struct, frozen=True):
     parent: Ref
     relation: Relation
     confidence: Confidence

@@ -1,0 +1,67 @@
+"""Who is asking, and what their token lets them do."""
+
+from datetime import UTC, datetime
+
+from seshmagic.protocol.errors import Forbidden, Unauthenticated
+from seshmagic.protocol.replies import Grant, TokenInfo
+
+SCOPES = ("write", "inventory", "capture", "read", "raw", "metadata", "audit", "admin")
+_IMPLIED = {"admin": SCOPES, "read": ("read", "raw", "metadata"), "audit": ("audit", "metadata")}
+
+
+class Token:
+    def __init__(self, tenant_id: int, info: TokenInfo) -> None:
+        self.tenant_id = tenant_id
+        self.info = info
+        self._callers: dict[tuple[str, ...], Caller] = {}
+        bound = {grant.source_instance_id for grant in info.grants}
+        self.only_source = bound.pop() if len(bound) == 1 else None
+
+    def acting_as(self, scopes: tuple[str, ...]) -> "Caller":
+        """The token's rights under any of `scopes`."""
+        if self.info.revoked_at:
+            raise Unauthenticated(f"token {self.info.id} is revoked")
+        if self.info.expires_at and self.info.expires_at <= datetime.now(UTC):
+            raise Unauthenticated(f"token {self.info.id} has expired")
+        if caller := self._callers.get(scopes):
+            return caller
+        grants = [
+            grant
+            for grant in self.info.grants
+            if any(scope in scopes for scope in _IMPLIED.get(grant.scope, (grant.scope,)))
+        ]
+        if not grants:
+            raise Unauthenticated(f"token {self.info.id} lacks the scope {' or '.join(scopes)}")
+        caller = self._callers[scopes] = Caller(self, grants)
+        return caller
+
+
+class Caller:
+    """A live token, narrowed to the grants that allow what it is doing now."""
+
+    def __init__(self, token: Token, grants: list[Grant]) -> None:
+        self.token = token
+        self.tenant_id = token.tenant_id
+        self.actor = token.info.id
+        self.grants = grants
+        bound = {grant.source_instance_id for grant in grants}
+        self.sources = None if None in bound else sorted(source for source in bound if source)
+        """The sources whose data it may see; None means all of them, and batch uploads too."""
+
+    def may(self, source: str | None, *, producer: str | None = None, harness: str | None = None) -> bool:
+        """A `source` of None asks about batch uploads."""
+        for grant in self.grants:
+            if (
+                grant.source_instance_id in (None, source)
+                and (producer is None or grant.producer_id in (None, producer))
+                and (harness is None or grant.harness in (None, harness))
+            ):
+                return True
+        return False
+
+    def require(self, source: str, *, producer: str | None = None, harness: str | None = None) -> None:
+        if self.may(source, producer=producer, harness=harness):
+            return
+        if self.sources is not None and source not in self.sources:
+            raise Forbidden(f"token {self.actor} is bound to another source")
+        raise Forbidden(f"token {self.actor} is bound to another {'producer' if producer else 'harness'}")

@@ -1,0 +1,145 @@
+"""Creating tenants, and issuing and revoking their tokens."""
+
+import re
+import secrets
+import string
+from collections.abc import Sequence
+from datetime import datetime
+
+import msgspec
+from sqlalchemy import func, or_, select, update
+from sqlalchemy.dialects.postgresql import insert
+
+from seshmagic.hub.access.store import find_tokens, secret_hash
+from seshmagic.hub.access.tables import tenants, tokens
+from seshmagic.hub.audit import entries as audit
+from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import Tx
+from seshmagic.hub.sources.activity import register_sources
+from seshmagic.protocol.decoding import convert
+from seshmagic.protocol.errors import Conflict, Malformed, NotFound
+from seshmagic.protocol.ids import ShortId
+from seshmagic.protocol.inventory import Closed
+from seshmagic.protocol.limits import MAX_TOKEN_BYTES
+from seshmagic.protocol.replies import Grant, TokenInfo
+
+TOKEN_PREFIX = "smg_"
+_USABLE_SECRET = re.compile(rf"[!-~]{{1,{MAX_TOKEN_BYTES}}}")
+
+
+class TenantInfo(msgspec.Struct):
+    name: str
+    created_at: datetime
+
+
+class IssuedToken(msgspec.Struct):
+    """The only place where `secret` ever appears."""
+
+    secret: str
+    info: TokenInfo
+
+
+class _Named(Closed, frozen=True):
+    name: ShortId | None
+
+
+async def create_tenant(hub: Hub, name: str) -> None:
+    convert({"name": name}, _Named)
+    async with hub.db.transaction() as tx:
+        new = insert(tenants).values(name=name, wrapped_key=hub.keyring.new_wrapped_key())
+        tenant_id = await tx.scalar(new.on_conflict_do_nothing().returning(tenants.c.id))
+        if tenant_id is None:
+            raise Conflict(f"tenant {name} already exists")
+        await audit.record(tx, tenant_id, audit.OPERATOR, "tenant_created", {"tenant": name})
+
+
+async def list_tenants(hub: Hub) -> list[TenantInfo]:
+    async with hub.db.read() as tx:
+        rows = await tx.execute(select(tenants.c.name, tenants.c.created_at).order_by(tenants.c.id))
+    return [TenantInfo(*row) for row in rows]
+
+
+async def create_token(
+    hub: Hub,
+    tenant: str,
+    grants: Sequence[Grant],
+    name: str | None = None,
+    expires_at: datetime | None = None,
+    secret: str | None = None,
+    actor: str = audit.OPERATOR,
+) -> IssuedToken:
+    """Mint a token, or adopt `secret`. Adopting it again adds to its grants, and never revives it."""
+    convert({"name": name}, _Named)
+    _check(grants)
+    if secret is None:
+        secret = TOKEN_PREFIX + "".join(
+            secrets.choice(string.ascii_letters + string.digits) for _ in range(43)
+        )
+    elif not _USABLE_SECRET.fullmatch(secret):
+        raise Malformed(f"a token is 1 to {MAX_TOKEN_BYTES} printable ASCII characters, without spaces")
+    digest = secret_hash(secret.encode())
+    async with hub.db.transaction() as tx:
+        tenant_id = await _tenant_id(tx, tenant)
+        token_id, action = "tok_" + secrets.token_hex(6), "token_created"
+        for held in await find_tokens(tx, tokens.c.secret_hash == digest):
+            if held.tenant_id != tenant_id or held.info.revoked_at:
+                raise Conflict("that token was revoked, or belongs to another tenant")
+            if set(grants) <= set(held.info.grants):
+                return IssuedToken(secret, held.info)
+            token_id, action, grants = held.info.id, "token_extended", [*held.info.grants, *grants]
+        stored = msgspec.to_builtins(list(dict.fromkeys(grants)))
+        new = insert(tokens).values(
+            id=token_id,
+            tenant_id=tenant_id,
+            secret_hash=digest,
+            name=name,
+            grants=stored,
+            expires_at=expires_at,
+        )
+        await tx.execute(
+            new.on_conflict_do_update(index_elements=["id"], set_={"grants": new.excluded.grants})
+        )
+        await register_sources(tx, tenant_id, {g.source_instance_id for g in grants if g.source_instance_id})
+        await audit.record(tx, tenant_id, actor, action, {"token_id": token_id, "grants": stored})
+        [token] = await find_tokens(tx, tokens.c.id == token_id)
+    hub.authenticator.forget()
+    return IssuedToken(secret, token.info)
+
+
+async def list_tokens(hub: Hub, tenant: str | None = None) -> list[TokenInfo]:
+    async with hub.db.read() as tx:
+        of_tenant = [] if tenant is None else [tokens.c.tenant_id == await _tenant_id(tx, tenant)]
+        return [token.info for token in await find_tokens(tx, *of_tenant)]
+
+
+async def revoke_token(
+    hub: Hub, id_or_secret: str, tenant: str | None = None, actor: str = audit.OPERATOR
+) -> TokenInfo:
+    named = [or_(tokens.c.id == id_or_secret, tokens.c.secret_hash == secret_hash(id_or_secret.encode()))]
+    async with hub.db.transaction() as tx:
+        if tenant is not None:
+            named.append(tokens.c.tenant_id == await _tenant_id(tx, tenant))
+        revoke = update(tokens).where(*named, tokens.c.revoked_at.is_(None)).values(revoked_at=func.now())
+        for tenant_id, token_id in await tx.execute(revoke.returning(tokens.c.tenant_id, tokens.c.id)):
+            await audit.record(tx, tenant_id, actor, "token_revoked", {"token_id": token_id})
+        found = await find_tokens(tx, *named)
+    if not found:
+        raise NotFound("no such token")
+    hub.authenticator.forget()
+    return found[0].info
+
+
+def _check(grants: Sequence[Grant]) -> None:
+    if not grants:
+        raise Malformed("a token needs at least one scope")
+    for grant in convert(msgspec.to_builtins(grants), list[Grant]):
+        # A bound admin could mint itself an unbound token, so the binding would only mislead.
+        if grant.scope in ("admin", "audit") and grant != Grant(grant.scope):
+            raise Malformed(f"the {grant.scope} scope covers a whole tenant and cannot be bound")
+
+
+async def _tenant_id(tx: Tx, name: str) -> int:
+    tenant_id: int | None = await tx.scalar(select(tenants.c.id).where(tenants.c.name == name))
+    if tenant_id is None:
+        raise NotFound(f"no tenant is named {name}")
+    return tenant_id

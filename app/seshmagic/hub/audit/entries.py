@@ -1,0 +1,70 @@
+"""Audit entries, written in the transaction of the change that they describe.
+
+They hold ids and salted digests. Content, or a bare hash of it, must never be put in `subject`.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from uuid import UUID
+
+from sqlalchemy import BigInteger, Column, DateTime, Integer, LargeBinary, Table, Text, Uuid, insert, update
+from sqlalchemy.dialects.postgresql import JSONB
+
+from seshmagic.hub.db.database import Tx, is_any, metadata
+
+OPERATOR = "operator"
+HUB = "hub"
+
+audit_entries = Table(
+    "audit_entries",
+    metadata,
+    Column("id", BigInteger, primary_key=True),
+    Column("tenant_id", Integer),
+    Column("at", DateTime(timezone=True)),
+    Column("action", Text),
+    Column("actor", Text),
+    Column("subject", JSONB),
+    Column("session_key", Uuid),
+    Column("version_id", BigInteger),
+    Column("salt", LargeBinary),
+    Column("digest", LargeBinary),
+)
+
+_INSERT = insert(audit_entries).inline()
+
+
+async def record(
+    tx: Tx,
+    tenant_id: int,
+    actor: str,
+    action: str,
+    subject: Mapping[str, object],
+    *,
+    attests: bytes | None = None,
+    session_key: UUID | None = None,
+    version_id: int | None = None,
+) -> None:
+    """`attests` is kept only as SHA-256(salt + attests), which proves nothing once the salt is gone."""
+    salt = digest = None
+    if attests is not None:
+        salt = os.urandom(16)
+        digest = sha256(salt + attests).digest()
+    await tx.execute(
+        _INSERT,
+        {
+            "tenant_id": tenant_id,
+            "action": action,
+            "actor": actor,
+            "subject": subject,
+            "session_key": session_key,
+            "version_id": version_id,
+            "salt": salt,
+            "digest": digest,
+        },
+    )
+
+
+async def destroy_salts(tx: Tx, session_key: UUID, version_ids: Sequence[int]) -> None:
+    of_versions = audit_entries.c.session_key == session_key, is_any(audit_entries.c.version_id, version_ids)
+    await tx.execute(update(audit_entries).where(*of_versions).values(salt=None))

@@ -1,0 +1,1 @@
+"""PostgreSQL: connections, keys, locks and migrations."""

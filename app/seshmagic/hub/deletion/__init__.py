@@ -1,0 +1,1 @@
+"""Tombstones, and the erasure that follows them."""

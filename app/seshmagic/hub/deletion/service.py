@@ -1,0 +1,59 @@
+"""Deleting: a tombstone hides a version at once, and a job then erases its bytes."""
+
+from uuid import UUID
+
+from sqlalchemy import delete, update
+
+from seshmagic.hub.access.caller import Caller
+from seshmagic.hub.audit import entries as audit
+from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import Tx
+from seshmagic.hub.db.keys import lock
+from seshmagic.hub.deletion import tombstones
+from seshmagic.hub.jobs.queue import Kind
+from seshmagic.hub.jobs.runner import Job
+from seshmagic.hub.transcripts import copies as copy_rows
+from seshmagic.hub.transcripts import streams
+from seshmagic.hub.transcripts.keys import session_key
+from seshmagic.hub.transcripts.tables import copies, versions
+from seshmagic.hub.transcripts.uploads import Address
+
+
+async def delete_version(hub: Hub, caller: Caller, address: Address, content_hash: bytes) -> None:
+    """Holds for a version that has not arrived yet, too."""
+    tenant_id, (source, harness, session_id) = caller.tenant_id, address
+    session = session_key(tenant_id, session_id)
+    async with hub.db.transaction() as tx:
+        await lock(tx, session)
+        if await tombstones.is_deleted(tx, session, source, harness, content_hash):
+            return
+        identity = {"session_key": session, "source": source, "harness": harness, "session_id": session_id}
+        tombstone = await tombstones.add(tx, tenant_id, **identity, content_hash=content_hash)
+        for copy in await copy_rows.copies_of(tx, session):
+            if tombstones.covers(tombstone, copy.source, copy.harness):
+                named = versions.c.copy_key == copy.key, versions.c.content_hash == content_hash
+                await tx.execute(update(versions).where(*named).values(deleted=True))
+                await copy_rows.refresh(tx, copy, copy.tags)
+        await copy_rows.announce_change(tx, tenant_id, session, Kind.ERASE)
+        subject = address._asdict() | {"tombstone": tombstone.number}
+        await audit.record(tx, tenant_id, caller.actor, "version_deleted", subject, session_key=session)
+
+
+async def _erase(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> None:
+    [session] = session_keys
+    await lock(tx, session)
+    for copy in await copy_rows.copies_of(tx, session):
+        doomed = delete(versions).where(versions.c.copy_key == copy.key, versions.c.deleted)
+        erased = (await tx.scalars(doomed.returning(versions.c.id))).all()
+        if not erased:
+            continue
+        if copy.latest_version is None:
+            await tx.execute(delete(copies).where(copies.c.key == copy.key))
+        else:
+            await streams.trim(tx, await hub.keyring.of(tx, tenant_id), copy.key)
+        await audit.destroy_salts(tx, session, erased)
+        subject = Address(copy.source, copy.harness, copy.session_id)._asdict() | {"versions": len(erased)}
+        await audit.record(tx, tenant_id, audit.HUB, "versions_erased", subject, session_key=session)
+
+
+JOBS = (Job(Kind.ERASE, _erase),)

@@ -1,0 +1,28 @@
+"""Everything that the hub serves and runs. A new feature adds its routes and jobs here."""
+
+from seshmagic.hub.access import routes as access_routes
+from seshmagic.hub.deletion import routes as deletion_routes
+from seshmagic.hub.deletion import service as deletion
+from seshmagic.hub.runs import jobs as run_jobs
+from seshmagic.hub.runs import read_routes as run_reads
+from seshmagic.hub.runs import write_routes as run_writes
+from seshmagic.hub.sources import routes as source_routes
+from seshmagic.hub.transcripts import read_routes as transcript_reads
+from seshmagic.hub.transcripts import resanitising
+from seshmagic.hub.transcripts import write_routes as transcript_writes
+
+ROUTES = (
+    *access_routes.routes,
+    *run_writes.routes,
+    *run_reads.routes,
+    *transcript_writes.routes,
+    *transcript_reads.routes,
+    *deletion_routes.routes,
+    *source_routes.routes,
+)
+
+JOBS = (
+    *deletion.JOBS,
+    *run_jobs.JOBS,
+    *resanitising.JOBS,
+)

@@ -1,0 +1,64 @@
+"""Pending work as rows. Asking twice for the same work is harmless: every job is idempotent."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from enum import StrEnum
+from uuid import UUID
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    DateTime,
+    Integer,
+    Interval,
+    Table,
+    Text,
+    Uuid,
+    bindparam,
+    func,
+    insert,
+)
+
+from seshmagic.hub.db.database import Tx, metadata
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", BigInteger, primary_key=True),
+    Column("tenant_id", Integer),
+    Column("kind", Text),
+    Column("subject", Uuid),
+    Column("due_at", DateTime(timezone=True)),
+    Column("attempts", Integer),
+    Column("last_error", Text),
+)
+
+
+class Kind(StrEnum):
+    """Each comment says what the job's subject is the key of."""
+
+    SETTLE_REVISION = "settle_revision"  # a revision
+    SUMMARISE_RUN = "summarise_run"  # a run
+    RETIME_RUNS = "retime_runs"  # a session
+    ERASE = "erase"  # a session
+    RESANITISE = "resanitise"  # a session
+
+
+# These wait for a burst of changes to end; the reads that need them do not wait.
+_DELAYS = {Kind.SUMMARISE_RUN: timedelta(seconds=2), Kind.RETIME_RUNS: timedelta(seconds=2)}
+_INSERT = insert(jobs).values(due_at=func.now() + bindparam("delay", type_=Interval)).inline()
+
+
+async def enqueue(tx: Tx, tenant_id: int, subject: UUID, kinds: Iterable[Kind]) -> None:
+    await tx.execute(
+        _INSERT,
+        [
+            {
+                "tenant_id": tenant_id,
+                "kind": kind,
+                "subject": subject,
+                "delay": _DELAYS.get(kind, timedelta()),
+            }
+            for kind in kinds
+        ],
+    )

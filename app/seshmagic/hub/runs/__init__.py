@@ -1,0 +1,1 @@
+"""Workflow-run inventories: receiving, publishing and reading revisions."""

@@ -1,0 +1,98 @@
+"""What the hub really holds of the sessions that a run names."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, TypedDict
+from uuid import UUID
+
+from sqlalchemy import Row, func, or_, select
+
+from seshmagic.hub.db.database import Tx, is_any
+from seshmagic.hub.deletion.tables import tombstones
+from seshmagic.hub.transcripts.keys import session_key
+from seshmagic.hub.transcripts.tables import copies, versions
+from seshmagic.protocol.hashes import format_hash
+from seshmagic.protocol.inventory import Ref
+from seshmagic.protocol.runs import Body
+
+Session = tuple[UUID, str]
+"""A session's key, and its harness."""
+
+
+class RunTimes(TypedDict):
+    workflow_id: str | None
+    started_at: datetime
+    ended_at: datetime
+    times_from: Literal["activity", "arrival"]
+
+
+def sessions_of(tenant_id: int, transcripts: Collection[Ref]) -> dict[Session, Ref]:
+    return {(session_key(tenant_id, ref.local_id), ref.harness or ""): ref for ref in transcripts}
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """The live copies of a run's sessions: its own source's, and batch uploads."""
+
+    source: str
+    own: dict[Session, Row[Any]]
+    batch: dict[Session, Row[Any]]
+
+    def times(self, first_published_at: datetime, published_at: datetime) -> RunTimes:
+        held = [*self.own.values(), *self.batch.values()]
+        if not held:
+            return RunTimes(
+                workflow_id=None, started_at=first_published_at, ended_at=published_at, times_from="arrival"
+            )
+        # A batch upload may be another source's session of the same id, so the source's own copy wins.
+        timed = (self.batch | self.own).values()
+        return RunTimes(
+            workflow_id=next((copy.workflow_id for copy in held if copy.workflow_id), None),
+            started_at=min(copy.started_at for copy in timed),
+            ended_at=max(copy.last_activity_at for copy in timed),
+            times_from="activity",
+        )
+
+    async def bodies(self, tx: Tx, sessions: dict[Session, Ref], *, with_batch: bool) -> list[Body]:
+        deleted = await _count_tombstones(tx, self.source, sessions)
+        bodies = []
+        for session, ref in sessions.items():
+            body = Body(session[1], ref.local_id, "not_received", deleted_versions=deleted.get(session, 0))
+            if copy := self.own.get(session):
+                body.held_as = "source"
+            elif body.deleted_versions:
+                body.state = "deleted"
+            elif with_batch and (copy := self.batch.get(session)):
+                body.held_as = "batch"
+            if copy:
+                body.state, body.size_bytes = "present", copy.size_bytes
+                body.content_hash = format_hash(copy.content_hash)
+            bodies.append(body)
+        return bodies
+
+
+async def holdings_of(tx: Tx, source: str, sessions: Collection[Session]) -> Holdings:
+    holdings = Holdings(source, {}, {})
+    if sessions:
+        held = (
+            select(copies, versions.c.content_hash, versions.c.size_bytes)
+            .join_from(copies, versions, versions.c.id == copies.c.latest_version)
+            .where(is_any(copies.c.session_key, {key for key, _ in sessions}))
+            .where(or_(copies.c.source == source, copies.c.source.is_(None)))
+            .order_by(copies.c.started_at, copies.c.key)
+        )
+        for copy in await tx.execute(held):
+            if (session := (copy.session_key, copy.harness)) in sessions:
+                (holdings.own if copy.source else holdings.batch)[session] = copy
+    return holdings
+
+
+async def _count_tombstones(tx: Tx, source: str, sessions: Collection[Session]) -> dict[Session, int]:
+    counted = (
+        select(tombstones.c.session_key, tombstones.c.harness, func.count())
+        .where(is_any(tombstones.c.session_key, {key for key, _ in sessions}))
+        .where(or_(tombstones.c.source == source, tombstones.c.source.is_(None)))
+        .group_by(tombstones.c.session_key, tombstones.c.harness)
+    )
+    return {(key, harness): count for key, harness, count in await tx.execute(counted)}

@@ -1,0 +1,77 @@
+"""Keeps the `runs` table, which the run list filters, in step with heads and transcripts."""
+
+from uuid import UUID
+
+import msgspec
+from sqlalchemy import delete, select, text, update
+from sqlalchemy.dialects.postgresql import insert
+
+from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import Tx, is_any
+from seshmagic.hub.db.keys import lock, scoped_key
+from seshmagic.hub.jobs.queue import Kind
+from seshmagic.hub.jobs.runner import Job, catch_up
+from seshmagic.hub.runs.holdings import holdings_of, sessions_of
+from seshmagic.hub.runs.publisher import settle_woken
+from seshmagic.hub.runs.revisions import facts_of, select_published, view_of
+from seshmagic.hub.runs.summaries import list_item
+from seshmagic.hub.runs.tables import heads, revisions, run_sessions, runs
+
+_run = insert(runs)
+_SAVE_RUN = _run.on_conflict_do_update(index_elements=["key"], set_=dict(_run.excluded.items()))
+_ADD_SESSIONS = text("""
+    INSERT INTO run_sessions (run_key, session_key, harness)
+    SELECT * FROM unnest(CAST(:runs AS uuid[]), CAST(:sessions AS uuid[]), CAST(:harnesses AS text[]))
+""")
+
+
+async def _settle(_: Hub, tx: Tx, tenant_id: int, revision_keys: list[UUID]) -> None:
+    await settle_woken(tx, *revision_keys)
+
+
+async def _summarise(_: Hub, tx: Tx, tenant_id: int, run_keys: list[UUID]) -> None:
+    await _take_turn(tx, tenant_id)
+    at_head = is_any(heads.c.run_key, run_keys), heads.c.revision_key == revisions.c.key
+    rows, members = [], []
+    for published in await select_published(tx, *at_head):
+        view = await view_of(await facts_of(tx, published))
+        sessions = sessions_of(tenant_id, view.transcripts())
+        holdings = await holdings_of(tx, published.header.run.source_instance_id, sessions)
+        item = msgspec.structs.asdict(list_item(published, view, holdings))
+        identity = {"key": published.run_key, "tenant_id": tenant_id}
+        rows.append(item | identity | {"first_published_at": published.first_published_at})
+        members += [(published.run_key, *session) for session in sessions]
+    await tx.execute(delete(run_sessions).where(is_any(run_sessions.c.run_key, run_keys)))
+    if rows:
+        await tx.execute(_SAVE_RUN, rows)
+    if members:
+        columns = zip(*members, strict=True)
+        await tx.execute(_ADD_SESSIONS, dict(zip(("runs", "sessions", "harnesses"), columns, strict=True)))
+
+
+async def _retime(_: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> None:
+    await _take_turn(tx, tenant_id)
+    affected = select(run_sessions.c.run_key).where(is_any(run_sessions.c.session_key, session_keys))
+    for run in await tx.execute(select(runs).where(runs.c.key.in_(affected))):
+        members = select(run_sessions.c.session_key, run_sessions.c.harness).where(
+            run_sessions.c.run_key == run.key
+        )
+        sessions = {(key, harness) for key, harness in await tx.execute(members)}
+        holdings = await holdings_of(tx, run.source_instance_id, sessions)
+        times = holdings.times(run.first_published_at, run.published_at)
+        await tx.execute(update(runs).where(runs.c.key == run.key).values(**times))
+
+
+async def _take_turn(tx: Tx, tenant_id: int) -> None:
+    # Otherwise a summary could miss an upload whose own job misses that summary.
+    await lock(tx, scoped_key(tenant_id, "run list"))
+
+
+_SUMMARISE = Job(Kind.SUMMARISE_RUN, _summarise, batch_size=100)
+_RETIME = Job(Kind.RETIME_RUNS, _retime, batch_size=500)
+JOBS = (Job(Kind.SETTLE_REVISION, _settle), _SUMMARISE, _RETIME)
+
+
+async def refresh_run_list(hub: Hub, tenant_id: int) -> None:
+    """Call before reading `runs` or `run_sessions`, to see every change that was acknowledged."""
+    await catch_up(hub, tenant_id, _SUMMARISE, _RETIME)

@@ -1,0 +1,233 @@
+"""Applies inventory operations, and publishes each revision as soon as it is whole."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
+from typing import cast
+from uuid import UUID
+
+import msgspec
+
+from seshmagic.hub.audit import entries as audit
+from seshmagic.hub.db.database import Tx
+from seshmagic.hub.db.keys import lock, lock_number
+from seshmagic.hub.jobs.queue import Kind, enqueue
+from seshmagic.hub.runs import store
+from seshmagic.hub.runs.draft import (
+    Draft,
+    WaitingFor,
+    check_records,
+    check_succession,
+    new_stretches,
+    spans_of,
+)
+from seshmagic.hub.runs.keys import record_name, revision_key, source_key, writer_keys
+from seshmagic.hub.runs.records import DUPLICATE, NEW, PUT_RECORDS, RecordRow, arguments_of, verdicts_of
+from seshmagic.protocol.errors import Conflict, Refusal
+from seshmagic.protocol.inventory import (
+    Acknowledgement,
+    Manifest,
+    Publish,
+    PublishOutcome,
+    PutManifest,
+    Revision,
+    Stage,
+)
+
+Step = RecordRow | Stage | PutManifest | Publish
+Result = Acknowledgement | PublishOutcome | Refusal | None
+
+_PENDING: dict[WaitingFor | None, PublishOutcome] = {
+    None: "published",
+    "manifest": "pending_manifest",
+    "records": "pending_records",
+    "parent": "pending_parent",
+}
+_MAX_MANIFESTS_PER_CHECK = 64
+
+
+async def apply(
+    tx: Tx, tenant_id: int, actor: str, sources: Iterable[str], steps: Sequence[Step]
+) -> list[Result]:
+    """One result per step, as if each had been sent alone and in order. A refused step changes nothing."""
+    for key in sorted((source_key(tenant_id, source) for source in sources), key=lock_number):
+        await lock(tx, key)
+    return await _Publisher(tx, tenant_id).apply(actor, steps)
+
+
+async def settle_woken(tx: Tx, key: UUID) -> None:
+    """Carry on with a revision whose awaited record has arrived."""
+    if draft := await store.load(tx, key):
+        await lock(tx, source_key(draft.tenant_id, draft.header.run.source_instance_id))
+        await _Publisher(tx, draft.tenant_id).settle([key])
+
+
+class _Publisher:
+    """The work of one transaction that holds its sources' locks."""
+
+    def __init__(self, tx: Tx, tenant_id: int) -> None:
+        self._tx = tx
+        self._tenant_id = tenant_id
+        self._drafts: dict[UUID, Draft] = {}
+        self._changed: dict[UUID, Draft] = {}
+        # Only a publish can tell when a record arrived, so records wait for one and go in together.
+        self._records: dict[int, RecordRow] = {}
+
+    async def apply(self, actor: str, steps: Sequence[Step]) -> list[Result]:
+        results: list[Result] = [None] * len(steps)
+        for index, step in enumerate(steps):
+            try:
+                match step:
+                    case RecordRow():
+                        self._records[index] = step
+                    case Stage():
+                        results[index] = DUPLICATE if await self._held(step.body) else self._stage(step.body)
+                    case PutManifest():
+                        await self._list(step.body)
+                    case Publish():
+                        await self._catch_up(results)
+                        results[index] = await self._publish(step.body, actor)
+            except Refusal as refusal:
+                results[index] = refusal
+        await self._catch_up(results)
+        for draft in self._changed.values():
+            await store.save(self._tx, draft)
+        return results
+
+    async def settle(self, keys: Iterable[UUID]) -> None:
+        """Take each revision as far as it can go, then the descendants that waited for it."""
+        queue = deque(keys)
+        while queue:
+            draft = await self._load(queue.popleft())
+            if draft is None or draft.published or draft.publisher is None:
+                continue
+            draft.awaited_record = None
+            try:
+                draft.waiting_for = await self._what_is_missing(draft)
+            except Conflict as conflict:
+                draft.waiting_for, draft.conflict = "conflict", str(conflict)
+            await store.save(self._tx, draft)
+            self._changed.pop(draft.key, None)
+            if draft.published:
+                await self._commit(draft, draft.publisher)
+                queue.extend(await store.waiting_children(self._tx, draft.key))
+
+    async def _catch_up(self, results: list[Result]) -> None:
+        woken = [key for key, draft in self._changed.items() if draft.publisher and draft.fully_listed]
+        if self._records:
+            rows = list(self._records.values())
+            outcomes, awaited = (await self._tx.exec_driver_sql(PUT_RECORDS, arguments_of(rows))).one()
+            for index, verdict in zip(self._records, verdicts_of(outcomes, len(rows)), strict=True):
+                results[index] = verdict
+            self._records.clear()
+            woken += awaited or ()
+        await self.settle(woken)
+
+    async def _load(self, key: UUID) -> Draft | None:
+        if key not in self._drafts and (draft := await store.load(self._tx, key)):
+            self._drafts[key] = draft
+        return self._drafts.get(key)
+
+    async def _held(self, header: Revision) -> Draft | None:
+        draft = await self._load(revision_key(self._tenant_id, header.run, header.revision_id))
+        if draft and draft.header != header:
+            raise Conflict("`revision_id` is taken by a revision with another header")
+        return draft
+
+    def _new_draft(self, header: Revision) -> Draft:
+        tenant_id, run, parent_id = self._tenant_id, header.run, header.parent_revision_id
+        return Draft(
+            tenant_id,
+            key=revision_key(tenant_id, run, header.revision_id),
+            parent_key=revision_key(tenant_id, run, parent_id) if parent_id else None,
+            keys=writer_keys(tenant_id, run, header.producer_id),
+            header=header,
+        )
+
+    def _keep(self, draft: Draft) -> None:
+        self._drafts[draft.key] = self._changed[draft.key] = draft
+
+    def _stage(self, header: Revision) -> Acknowledgement:
+        self._keep(self._new_draft(header))
+        return NEW
+
+    async def _list(self, manifest: Manifest) -> None:
+        draft = await self._held(manifest.revision) or self._new_draft(manifest.revision)
+        names = [record_name(record_id) for record_id in manifest.record_ids]
+        held = draft.unsaved
+        if draft.has_saved_manifests:
+            held = {**held, **await store.manifests_near(self._tx, draft.key, manifest.start, len(names))}
+        fresh = new_stretches(manifest.start, names, held)
+        if not fresh:
+            return
+        added = {name for stretch in fresh.values() for name in stretch}
+        if (
+            len(added) < sum(map(len, fresh.values()))
+            or not added.isdisjoint(draft.unsaved_names)
+            or (draft.has_saved_manifests and await store.any_listed(self._tx, draft.key, added))
+        ):
+            raise Conflict("`record_ids` puts one record at two ordinals")
+        draft.unsaved |= fresh
+        draft.unsaved_names |= added
+        draft.listed += len(added)
+        self._keep(draft)
+
+    async def _publish(self, header: Revision, actor: str) -> PublishOutcome:
+        draft = await self._held(header) or self._new_draft(header)
+        if draft.published:
+            return "already_published"
+        if draft.waiting_for != "conflict":
+            draft.publisher = actor
+            self._keep(draft)
+            await self.settle([draft.key])
+        if draft.waiting_for == "conflict":
+            raise Conflict(draft.conflict)
+        return _PENDING[draft.waiting_for]
+
+    async def _what_is_missing(self, draft: Draft) -> WaitingFor | None:
+        if not draft.fully_listed:
+            return "manifest"
+        await store.save_manifests(self._tx, draft)
+        await self._verify(draft)
+        if draft.awaited_record:
+            return "records"
+        parent_published, head_key, head_sequence = await store.lineage(self._tx, draft)
+        if draft.parent_key and not parent_published:
+            return "parent"
+        check_succession(draft, head_key, head_sequence)
+        return None
+
+    async def _verify(self, draft: Draft) -> None:
+        """Advance `verified` a manifest at a time, so that waking a waiting revision repeats little work."""
+        count = 1 if draft.waiting_for == "records" else 4
+        while draft.verified < draft.listed and not draft.awaited_record:
+            found: list[int] = []
+            for start, sequences in await store.listed_sequences(self._tx, draft, count):
+                if None in sequences:
+                    # Records mostly come in order: awaiting the last one wakes the revision least often.
+                    last_missing = max(index for index, sequence in enumerate(sequences) if sequence is None)
+                    names = (await store.manifests_near(self._tx, draft.key, start, 1))[start]
+                    draft.awaited_record = draft.keys.record_prefix + names[last_missing]
+                    break
+                found += cast(list[int], sequences)
+            check_records(draft.header, found)
+            if found:
+                await store.add_spans(
+                    self._tx, draft.key, spans_of(draft.verified, found, store.LONGEST_SPAN)
+                )
+            draft.verified += len(found)
+            count = min(count * 4, _MAX_MANIFESTS_PER_CHECK)
+
+    async def _commit(self, draft: Draft, actor: str) -> None:
+        header = draft.header
+        await store.move_head(self._tx, draft)
+        records_digest = await store.records_digest(self._tx, draft.key, draft.keys.producer, draft.listed)
+        await audit.record(
+            self._tx,
+            self._tenant_id,
+            actor,
+            "revision_published",
+            msgspec.structs.asdict(header.run) | {"revision_id": header.revision_id},
+            attests=sha256(msgspec.json.encode(header)).digest() + records_digest,
+        )
+        await enqueue(self._tx, self._tenant_id, draft.keys.run, [Kind.SUMMARISE_RUN])

@@ -1,0 +1,175 @@
+"""The SQL of receiving and publishing revisions. Callers hold the source's lock."""
+
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from hashlib import sha256
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from sqlalchemy import Row, bindparam, case, delete, exists, func, select, text
+from sqlalchemy.dialects.postgresql import insert
+
+from seshmagic.hub.db.database import Tx
+from seshmagic.hub.runs.draft import ANOTHER_RUN, Draft, Stretches
+from seshmagic.hub.runs.keys import writer_keys
+from seshmagic.hub.runs.tables import heads, listed_records, manifests, revisions
+from seshmagic.protocol.inventory import Revision
+from seshmagic.protocol.limits import MAX_LIST_ITEMS, MAX_PAGE_ITEMS
+
+LONGEST_SPAN = 500
+
+_PROGRESS = ("listed", "verified", "waiting_for", "awaited_record", "conflict", "publisher")
+_LOAD = select(revisions).where(revisions.c.key == bindparam("key"))
+_draft = insert(revisions).values(published_at=case((bindparam("published"), func.clock_timestamp())))
+_SAVE = _draft.on_conflict_do_update(
+    index_elements=["key"], set_={name: _draft.excluded[name] for name in (*_PROGRESS, "published_at")}
+)
+_NEIGHBOURS = select(manifests.c.start, manifests.c.record_names).where(
+    manifests.c.revision_key == bindparam("key"),
+    manifests.c.start.between(bindparam("low"), bindparam("high")),
+)
+_ADD_MANIFESTS = insert(manifests)
+_ADD_LISTED = text("INSERT INTO listed_records SELECT :key, unnest(CAST(:names AS bytea[]))")
+_DROP_LISTED = delete(listed_records).where(listed_records.c.revision_key == bindparam("key"))
+_ANY_LISTED = text("""
+    SELECT EXISTS (
+        SELECT FROM unnest(CAST(:names AS bytea[])) AS name
+        WHERE (SELECT true FROM listed_records WHERE revision_key = :key AND record_name = name)
+    )
+""")
+_SEQUENCES = text(f"""
+    SELECT start, ARRAY(
+        SELECT (
+            SELECT CASE WHEN run_key = :run_key THEN sequence ELSE {ANOTHER_RUN} END
+            FROM records WHERE key = :prefix || name
+        ) FROM unnest(record_names) AS name
+    )
+    FROM manifests WHERE revision_key = :key AND start >= :start ORDER BY start LIMIT :count
+""")
+_ADD_SPANS = text("""
+    INSERT INTO spans (revision_key, start, first_sequence, length)
+    SELECT :key, * FROM unnest(CAST(:starts AS int8[]), CAST(:sequences AS int8[]), CAST(:lengths AS int4[]))
+""")
+_of_run = heads.c.run_key == bindparam("run_key")
+_LINEAGE = select(
+    exists().where(revisions.c.key == bindparam("parent_key"), revisions.c.waiting_for.is_(None)),
+    select(heads.c.revision_key).where(_of_run).scalar_subquery(),
+    select(heads.c.sequence).where(_of_run).scalar_subquery(),
+)
+_head = insert(heads)
+_MOVE_HEAD = _head.on_conflict_do_update(
+    index_elements=["run_key"],
+    set_={"revision_key": _head.excluded.revision_key, "sequence": _head.excluded.sequence},
+)
+_CHILDREN = (
+    select(revisions.c.key)
+    .where(revisions.c.parent_key == bindparam("key"), text("waiting_for = 'parent'"))
+    .order_by(revisions.c.first_seen_at)
+)
+_PAGES = text(f"""
+    SELECT read_records(:key, :producer_key, low, low + {MAX_PAGE_ITEMS})
+    FROM generate_series(CAST(:low AS bigint), :high, {MAX_PAGE_ITEMS}) AS low
+""")
+_RECORDS_PER_READ = 8 * MAX_PAGE_ITEMS
+
+
+def header_of(row: Row[Any]) -> Revision:
+    return msgspec.json.decode(row.header, type=Revision)
+
+
+async def load(tx: Tx, key: UUID) -> Draft | None:
+    row = (await tx.execute(_LOAD, {"key": key})).first()
+    if row is None:
+        return None
+    header = header_of(row)
+    keys = writer_keys(row.tenant_id, header.run, header.producer_id)
+    return Draft(
+        row.tenant_id, key, row.parent_key, keys, header, *(getattr(row, name) for name in _PROGRESS)
+    )
+
+
+async def save(tx: Tx, draft: Draft) -> None:
+    await save_manifests(tx, draft)
+    fixed = {
+        "key": draft.key,
+        "tenant_id": draft.tenant_id,
+        "source": draft.header.run.source_instance_id,
+        "run_key": draft.keys.run,
+        "producer_key": draft.keys.producer,
+        "parent_key": draft.parent_key,
+        "sequence": draft.header.revision_sequence,
+        "header": msgspec.json.encode(draft.header),
+        "published": draft.published,
+    }
+    await tx.execute(_SAVE, fixed | {name: getattr(draft, name) for name in _PROGRESS})
+
+
+async def save_manifests(tx: Tx, draft: Draft) -> None:
+    if not draft.unsaved:
+        return
+    rows = [
+        {"revision_key": draft.key, "start": at, "record_names": names} for at, names in draft.unsaved.items()
+    ]
+    await tx.execute(_ADD_MANIFESTS, rows)
+    if not draft.fully_listed:
+        names = [name for stretch in draft.unsaved.values() for name in stretch]
+        await tx.execute(_ADD_LISTED, {"key": draft.key, "names": names})
+    elif draft.has_saved_manifests:
+        await tx.execute(_DROP_LISTED, {"key": draft.key})
+    draft.unsaved.clear()
+    draft.unsaved_names.clear()
+
+
+async def manifests_near(tx: Tx, key: UUID, start: int, length: int) -> Stretches:
+    bounds = {"low": start - MAX_LIST_ITEMS + 1, "high": start + length - 1}
+    return {row.start: row.record_names for row in await tx.execute(_NEIGHBOURS, {"key": key, **bounds})}
+
+
+async def any_listed(tx: Tx, key: UUID, names: Collection[bytes]) -> bool:
+    return bool(await tx.scalar(_ANY_LISTED, {"key": key, "names": list(names)}))
+
+
+async def listed_sequences(tx: Tx, draft: Draft, count: int) -> Sequence[Row[Any]]:
+    """For the next `count` unverified manifests: the start, and each record's sequence or None."""
+    parameters = {"key": draft.key, "run_key": draft.keys.run, "prefix": draft.keys.record_prefix}
+    return (await tx.execute(_SEQUENCES, parameters | {"start": draft.verified, "count": count})).all()
+
+
+async def add_spans(tx: Tx, key: UUID, spans: Iterable[tuple[int, int, int]]) -> None:
+    starts, sequences, lengths = zip(*spans, strict=True)
+    await tx.execute(_ADD_SPANS, {"key": key, "starts": starts, "sequences": sequences, "lengths": lengths})
+
+
+async def lineage(tx: Tx, draft: Draft) -> tuple[bool, UUID | None, int | None]:
+    """Whether the parent is published; the key and the sequence of the run's head."""
+    found = await tx.execute(_LINEAGE, {"run_key": draft.keys.run, "parent_key": draft.parent_key})
+    parent_published, head_key, head_sequence = found.one()
+    return parent_published, head_key, head_sequence
+
+
+async def move_head(tx: Tx, draft: Draft) -> None:
+    head = {"run_key": draft.keys.run, "revision_key": draft.key, "sequence": draft.header.revision_sequence}
+    await tx.execute(_MOVE_HEAD, head)
+
+
+async def waiting_children(tx: Tx, key: UUID) -> Sequence[UUID]:
+    return (await tx.scalars(_CHILDREN, {"key": key})).all()
+
+
+async def read_pages(tx: Tx, key: UUID, producer_key: UUID, count: int) -> AsyncIterator[bytes]:
+    """All `count` records of a verified revision, as runs of comma-joined JSON."""
+    for low in range(0, count, _RECORDS_PER_READ):
+        bounds = {"low": low, "high": min(low + _RECORDS_PER_READ, count) - 1}
+        for page in await tx.scalars(_PAGES, {"key": key, "producer_key": producer_key, **bounds}):
+            yield page
+
+
+async def records_digest(tx: Tx, key: UUID, producer_key: UUID, count: int) -> bytes:
+    """SHA-256 of the revision's records as one compact JSON array, spelt as the run page serves them."""
+    digest, separator = sha256(b"["), b""
+    async for page in read_pages(tx, key, producer_key, count):
+        digest.update(separator)
+        digest.update(page)
+        separator = b","
+    digest.update(b"]")
+    return digest.digest()

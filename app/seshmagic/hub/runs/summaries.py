@@ -1,0 +1,50 @@
+"""Sets a revision's claims beside what the hub holds."""
+
+from collections import Counter
+from typing import get_args
+
+import msgspec
+
+from seshmagic.hub.db.database import Tx
+from seshmagic.hub.runs.holdings import Holdings, holdings_of, sessions_of
+from seshmagic.hub.runs.revisions import Published, facts_of, view_of
+from seshmagic.inventory.view import RunView
+from seshmagic.protocol.inventory import FactKind
+from seshmagic.protocol.runs import BodyCounts, RunListItem, RunSummary
+
+
+def list_item(published: Published, view: RunView, holdings: Holdings) -> RunListItem:
+    header = published.header
+    return RunListItem(
+        source_instance_id=header.run.source_instance_id,
+        execution_id=header.run.execution_id,
+        revision_id=header.revision_id,
+        revision_sequence=header.revision_sequence,
+        published_at=published.published_at,
+        coverage=header.coverage,
+        session_count=len(view.nodes),
+        failed_count=len(view.failed_agents()),
+        gap_reasons=view.gap_reasons(),
+        **holdings.times(published.first_published_at, published.published_at),
+    )
+
+
+async def summarise(tx: Tx, published: Published, *, with_batch: bool) -> RunSummary:
+    """`with_batch` is whether the reader may see batch uploads."""
+    facts = await facts_of(tx, published)
+    view = await view_of(facts)
+    sessions = sessions_of(published.tenant_id, view.transcripts())
+    holdings = await holdings_of(tx, published.header.run.source_instance_id, sessions)
+    bodies = await holdings.bodies(tx, sessions, with_batch=with_batch)
+    states = Counter(body.state for body in bodies)
+    kinds = Counter(fact.__struct_config__.tag for fact in facts)
+    return RunSummary(
+        **msgspec.structs.asdict(list_item(published, view, holdings)),
+        revision=published.header,
+        is_head=published.is_head,
+        fact_counts={kind: kinds[kind] for kind in get_args(FactKind)},
+        body_counts=BodyCounts(states["present"], states["not_received"], states["deleted"]),
+        bodies=bodies,
+        failed_agents=view.failed_agents(),
+        gaps=view.gaps(),
+    )

@@ -1,0 +1,1 @@
+"""The health of each installation, as the hub sees it."""

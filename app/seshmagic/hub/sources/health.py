@@ -1,0 +1,135 @@
+"""How each installation is doing. Stock clients discard error replies, so their operators look here."""
+
+from collections import defaultdict
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, Table, func, select, true
+
+from seshmagic.hub.access.caller import Caller
+from seshmagic.hub.access.store import find_tokens
+from seshmagic.hub.access.tables import tokens
+from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import Tx, is_any
+from seshmagic.hub.runs.jobs import refresh_run_list
+from seshmagic.hub.runs.store import header_of
+from seshmagic.hub.runs.tables import revisions, runs
+from seshmagic.hub.sources.tables import NO_SOURCE, refusals, sources
+from seshmagic.hub.transcripts.tables import copies
+from seshmagic.protocol.replies import ExpiringToken, RefusalInfo, SourceHealth, WaitingRevision
+
+EXPIRY_WARNING = timedelta(days=14)
+_SHOWN_WAITING = 20
+
+
+async def list_sources(hub: Hub, caller: Caller) -> list[SourceHealth]:
+    await hub.activity.flush()
+    await refresh_run_list(hub, caller.tenant_id)
+    tenant_id = caller.tenant_id
+    visible = true() if caller.sources is None else is_any(sources.c.name, caller.sources)
+    async with hub.db.snapshot() as tx:
+        known = await tx.execute(
+            select(sources).where(sources.c.tenant_id == tenant_id, visible).order_by("name")
+        )
+        run_counts = await _count(tx, tenant_id, runs, runs.c.source_instance_id)
+        session_counts = await _count(
+            tx, tenant_id, copies, copies.c.source, copies.c.latest_version.is_not(None)
+        )
+        waiting = await _waiting(tx, tenant_id)
+        refused = await _refusals(tx, tenant_id)
+        expiring = await _expiring_tokens(tx, tenant_id)
+    return [
+        SourceHealth(
+            source_instance_id=source.name or None,
+            first_seen_at=source.first_seen_at,
+            last_contact_at=source.last_contact_at,
+            runs=run_counts.get(source.name, 0),
+            sessions=session_counts.get(source.name, 0),
+            waiting_count=waiting[source.name][0].total if waiting[source.name] else 0,
+            waiting=[_described(row) for row in waiting[source.name]],
+            refusals=refused[source.name],
+            expiring_tokens=expiring[source.name],
+        )
+        for source in known
+    ]
+
+
+async def _count(
+    tx: Tx, tenant_id: int, table: Table, source: ColumnElement[Any], *conditions: ColumnElement[bool]
+) -> dict[str, int]:
+    counted = select(source, func.count()).where(table.c.tenant_id == tenant_id, *conditions).group_by(source)
+    return {name or NO_SOURCE: count for name, count in await tx.execute(counted)}
+
+
+async def _waiting(tx: Tx, tenant_id: int) -> dict[str, list[Row[Any]]]:
+    """The oldest unpublished revisions of each source: those are what the others wait for."""
+    ranked = (
+        select(
+            *revisions.c[
+                "source", "header", "listed", "verified", "waiting_for", "conflict", "first_seen_at"
+            ],
+            func.count().over(partition_by=revisions.c.source).label("total"),
+            func.row_number()
+            .over(partition_by=revisions.c.source, order_by=revisions.c.first_seen_at)
+            .label("rank"),
+        )
+        .where(revisions.c.tenant_id == tenant_id, revisions.c.published_at.is_(None))
+        .subquery()
+    )
+    waiting: dict[str, list[Row[Any]]] = defaultdict(list)
+    for row in await tx.execute(
+        select(ranked).where(ranked.c.rank <= _SHOWN_WAITING).order_by(ranked.c.rank)
+    ):
+        waiting[row.source].append(row)
+    return waiting
+
+
+def _described(row: Row[Any]) -> WaitingRevision:
+    header = header_of(row)
+    listed = f"{row.listed} of {header.expected_record_count} records are listed"
+    details = {
+        "publish": listed,
+        "manifest": listed,
+        "records": f"records from ordinal {row.verified} on have not all arrived",
+        "parent": f"revision {header.parent_revision_id} is not published",
+        "conflict": row.conflict,
+    }
+    return WaitingRevision(
+        execution_id=header.run.execution_id,
+        revision_id=header.revision_id,
+        revision_sequence=header.revision_sequence,
+        waiting_for=row.waiting_for,
+        detail=details[row.waiting_for],
+        since=row.first_seen_at,
+    )
+
+
+async def _refusals(tx: Tx, tenant_id: int) -> dict[str, list[RefusalInfo]]:
+    refused: dict[str, list[RefusalInfo]] = defaultdict(list)
+    latest = select(refusals).where(refusals.c.tenant_id == tenant_id).order_by(refusals.c.last_at.desc())
+    for row in await tx.execute(latest):
+        refused[row.source].append(
+            RefusalInfo(
+                row.route,
+                row.status,
+                row.error,
+                row.message,
+                row.subject,
+                row.repeats,
+                row.first_at,
+                row.last_at,
+            )
+        )
+    return refused
+
+
+async def _expiring_tokens(tx: Tx, tenant_id: int) -> dict[str, list[ExpiringToken]]:
+    """Tokens that expire soon or lately did, under each source that they are bound to."""
+    near = tokens.c.expires_at.between(func.now() - EXPIRY_WARNING, func.now() + EXPIRY_WARNING)
+    expiring: dict[str, list[ExpiringToken]] = defaultdict(list)
+    for token in await find_tokens(tx, tokens.c.tenant_id == tenant_id, tokens.c.revoked_at.is_(None), near):
+        info = token.info
+        if info.expires_at:
+            for name in {grant.source_instance_id or NO_SOURCE for grant in info.grants}:
+                expiring[name].append(ExpiringToken(info.id, info.name, info.expires_at))
+    return expiring

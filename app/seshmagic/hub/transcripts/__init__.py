@@ -1,0 +1,1 @@
+"""Transcript bodies: receiving, storing and serving their versions."""

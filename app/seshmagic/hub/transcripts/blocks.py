@@ -1,0 +1,59 @@
+"""Cuts a sanitised body into the compressed blocks that streams are made of. No I/O."""
+
+from hashlib import sha256
+from typing import NamedTuple
+
+import zstandard
+
+from seshmagic.protocol.limits import KIB
+
+BLOCK_BYTES = 256 * KIB
+"""Part of the stored format: no chunk crosses a multiple of it."""
+
+_LONGEST_TAIL_BYTES = KIB
+_LEVEL = 3
+
+
+class Block(NamedTuple):
+    compressed: bytes
+    mark: bytes | None
+    """SHA-256 of the body up to the end of this block, if it is full."""
+
+
+class Body(NamedTuple):
+    """`length` bytes in blocks, then the tail.
+
+    The tail is the end of an unfinished last line. It stays out of the stream because the finished line
+    may be redacted differently, and the next version would then extend nothing.
+    """
+
+    blocks: list[Block]
+    length: int
+    tail: bytes
+    stored_hash: bytes
+
+    @property
+    def size_bytes(self) -> int:
+        return self.length + len(self.tail)
+
+
+def cut(body: bytes) -> Body:
+    length = max(body.rfind(b"\n") + 1, len(body) - _LONGEST_TAIL_BYTES)
+    view, digest, blocks = memoryview(body)[:length], sha256(), []
+    compressor = zstandard.ZstdCompressor(_LEVEL)
+    for start in range(0, length, BLOCK_BYTES):
+        block = view[start : start + BLOCK_BYTES]
+        digest.update(block)
+        blocks.append(
+            Block(compressor.compress(block), digest.digest() if len(block) == BLOCK_BYTES else None)
+        )
+    digest.update(tail := body[length:])
+    return Body(blocks, length, tail, digest.digest())
+
+
+def compress(plain: bytes) -> bytes:
+    return zstandard.compress(plain, _LEVEL)
+
+
+def decompress(compressed: bytes) -> bytes:
+    return zstandard.decompress(compressed)

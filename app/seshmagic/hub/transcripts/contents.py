@@ -1,0 +1,68 @@
+"""The content of one version: a stream's beginning, then the version's own tail."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import Row
+
+from seshmagic.hub.access.keys import Key
+from seshmagic.hub.db.database import Tx
+from seshmagic.hub.transcripts import streams
+from seshmagic.hub.transcripts.blocks import compress, decompress
+from seshmagic.hub.transcripts.sanitising import Sanitised
+from seshmagic.redaction import RULES_VERSION
+
+
+@dataclass(frozen=True)
+class Content:
+    """Iterates over the sanitised bytes. It needs the database no longer."""
+
+    excerpt: streams.Excerpt
+    tail: bytes
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield from self.excerpt
+        yield self.tail
+
+    def digest(self) -> bytes:
+        digest = sha256()
+        for piece in self:
+            digest.update(piece)
+        return digest.digest()
+
+
+async def read_content(tx: Tx, key: Key, version: Row[Any]) -> Content:
+    """`tx` must be a snapshot, or hold the session's lock, since it read `version`."""
+    return Content(await streams.read(tx, key, version.stream_id, 0, version.length), tail_of(key, version))
+
+
+def tail_of(key: Key, version: Row[Any]) -> bytes:
+    if version.sealed_tail is None:
+        return b""
+    return decompress(key.open(version.sealed_tail, _tail_identity(version.copy_key, version.content_hash)))
+
+
+async def write_content(
+    tx: Tx, key: Key, copy_key: UUID, content_hash: bytes, sanitised: Sanitised, *, is_first: bool = False
+) -> dict[str, Any]:
+    """Store the bytes, and give the columns of `versions` that describe them."""
+    body = sanitised.body
+    return {
+        "header": sanitised.header,
+        "stream_id": await streams.place(tx, key, copy_key, body, is_first=is_first),
+        "length": body.length,
+        "sealed_tail": key.seal(compress(body.tail), _tail_identity(copy_key, content_hash))
+        if body.tail
+        else None,
+        "size_bytes": body.size_bytes,
+        "stored_hash": body.stored_hash,
+        "sanitiser_version": RULES_VERSION,
+        "redactions": sanitised.redactions,
+    }
+
+
+def _tail_identity(copy_key: UUID, content_hash: bytes) -> bytes:
+    return b"tail" + copy_key.bytes + content_hash

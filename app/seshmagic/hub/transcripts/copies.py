@@ -1,0 +1,86 @@
+"""A copy's row: its tags, and the facets of its latest version. Writers hold the session's lock."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from sqlalchemy import Row, bindparam, select, update
+
+from seshmagic.hub.db.database import Tx
+from seshmagic.hub.jobs.queue import Kind, enqueue
+from seshmagic.hub.transcripts.keys import label
+from seshmagic.hub.transcripts.tables import copies, versions
+from seshmagic.protocol.envelope import EnvelopeHeader, Metadata
+from seshmagic.protocol.errors import TooLarge
+from seshmagic.protocol.limits import MAX_TAGS
+
+_WORKFLOW_TAG = "workflow_id:"
+
+_OF_SESSION = select(copies).where(copies.c.session_key == bindparam("session_key"))
+_UPDATE = update(copies).where(copies.c.key == bindparam("copy_key"))
+# Retries can reorder uploads, so arrival only breaks ties.
+_LATEST = (
+    select(versions.c.id, versions.c.header)
+    .where(versions.c.copy_key == bindparam("copy_key"), ~versions.c.deleted)
+    .order_by(versions.c.last_activity_at.desc(), versions.c.id.desc())
+    .limit(1)
+)
+
+decode_header = msgspec.json.Decoder(EnvelopeHeader).decode
+
+
+async def copies_of(tx: Tx, session_key: UUID) -> Sequence[Row[Any]]:
+    return (await tx.execute(_OF_SESSION, {"session_key": session_key})).all()
+
+
+def merge_tags(held: Iterable[str], header: EnvelopeHeader) -> list[str]:
+    tags = list(dict.fromkeys([*held, *((header.metadata and header.metadata.tags) or ())]))
+    if len(tags) > MAX_TAGS:
+        raise TooLarge(f"`metadata.tags` would give the session more than {MAX_TAGS} tags")
+    return tags
+
+
+def facets(tenant_id: int, version_id: int, header: EnvelopeHeader, tags: list[str]) -> dict[str, Any]:
+    """The columns of a copy whose latest version has this header."""
+    metadata = header.metadata or Metadata()
+    tagged = (tag.removeprefix(_WORKFLOW_TAG) for tag in tags if tag.startswith(_WORKFLOW_TAG))
+    workflow_id = metadata.workflow_id or next(tagged, None)
+    filterable = {
+        "origin_host": header.origin.host,
+        "origin_environment": header.origin.environment,
+        "origin_deployment": header.origin.deployment,
+        "agent": header.agent,
+        "source_format": header.source_format,
+        "parent_session_id": header.parent_session_id,
+        "workflow_id": workflow_id,
+        "repo": metadata.repo,
+        "git_remote": metadata.git_remote,
+        "cwd": metadata.cwd,
+        "project": metadata.project,
+        "model": metadata.model,
+        "source_path": metadata.source_path,
+    }
+    labels = [label(tenant_id, facet, value) for facet, value in filterable.items() if value is not None]
+    return {
+        "tags": tags,
+        "labels": labels + [label(tenant_id, "tag", tag) for tag in tags],
+        "latest_version": version_id,
+        "started_at": header.started_at,
+        "last_activity_at": header.last_activity_at,
+        "host": header.origin.host,
+        "repo": metadata.repo,
+        "workflow_id": workflow_id,
+    }
+
+
+async def refresh(tx: Tx, copy: Row[Any], tags: list[str]) -> None:
+    """Describe the copy by its latest surviving version."""
+    latest = (await tx.execute(_LATEST, {"copy_key": copy.key})).first()
+    columns = facets(copy.tenant_id, latest.id, decode_header(latest.header), tags) if latest else None
+    await tx.execute(_UPDATE, {"copy_key": copy.key, **(columns or {"latest_version": None})})
+
+
+async def announce_change(tx: Tx, tenant_id: int, session_key: UUID, *also: Kind) -> None:
+    """Have everything that is derived from a session's copies brought up to date."""
+    await enqueue(tx, tenant_id, session_key, [Kind.RETIME_RUNS, *also])

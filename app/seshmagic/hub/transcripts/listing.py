@@ -1,0 +1,96 @@
+"""Lists sessions by their envelope's fields and tags."""
+
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import ColumnElement, FromClause, exists, or_, tuple_
+
+from seshmagic.hub.access.caller import Caller
+from seshmagic.hub.context import Hub
+from seshmagic.hub.http.queries import Paged, Time, read_cursor, write_cursor
+from seshmagic.hub.transcripts.envelopes import stored_header
+from seshmagic.hub.transcripts.keys import label
+from seshmagic.hub.transcripts.lookup import VERSIONS, visible_to
+from seshmagic.hub.transcripts.tables import copies, versions
+from seshmagic.protocol.ids import Id, ShortId, Text
+from seshmagic.protocol.replies import Page
+
+
+class Facets(Paged, kw_only=True):
+    """Each must equal that field of the session's latest version."""
+
+    origin_host: Text | None = None
+    origin_environment: Text | None = None
+    origin_deployment: Text | None = None
+    agent: Text | None = None
+    source_format: Text | None = None
+    parent_session_id: Text | None = None
+    workflow_id: Text | None = None
+    repo: Text | None = None
+    git_remote: Text | None = None
+    cwd: Text | None = None
+    project: Text | None = None
+    model: Text | None = None
+    source_path: Text | None = None
+
+
+class SessionFilter(Facets, kw_only=True):
+    """All the comma-separated `tags` must match. `since` and `until` keep sessions active between them."""
+
+    source_instance_id: ShortId | None = None
+    harness: Id | None = None
+    tags: Text | None = None
+    since: Time | None = None
+    until: Time | None = None
+
+
+_FACETS = [name for name in Facets.__struct_fields__ if name not in Paged.__struct_fields__]
+_twins = copies.alias("twins")
+
+
+def session_conditions(
+    caller: Caller, wanted: SessionFilter, table: FromClause = copies
+) -> list[ColumnElement[bool]]:
+    conditions = [visible_to(caller, table), table.c.latest_version.is_not(None)]
+    pairs = [(name, value) for name in _FACETS if (value := getattr(wanted, name)) is not None]
+    pairs += [("tag", tag) for tag in (wanted.tags or "").split(",") if tag]
+    if pairs:
+        conditions.append(table.c.labels.contains([label(caller.tenant_id, *pair) for pair in pairs]))
+    if wanted.source_instance_id is not None:
+        caller.require(wanted.source_instance_id)
+        conditions.append(table.c.source == wanted.source_instance_id)
+    if wanted.harness is not None:
+        conditions.append(table.c.harness == wanted.harness)
+    if wanted.since is not None:
+        conditions.append(table.c.last_activity_at >= wanted.since)
+    if wanted.until is not None:
+        conditions.append(table.c.started_at < wanted.until)
+    return conditions
+
+
+async def list_sessions(hub: Hub, caller: Caller, wanted: SessionFilter) -> Page[dict[str, Any]]:
+    """Most recently active first. A batch copy is left out when a source's copy stands for the session."""
+    twin = exists().where(
+        _twins.c.session_key == copies.c.session_key,
+        _twins.c.harness == copies.c.harness,
+        _twins.c.source.is_not(None),
+        *session_conditions(caller, wanted, _twins),
+    )
+    query = VERSIONS.where(
+        versions.c.id == copies.c.latest_version,
+        or_(copies.c.source.is_not(None), ~twin),
+        *session_conditions(caller, wanted),
+    )
+    if wanted.cursor is not None:
+        position = read_cursor(wanted.cursor, tuple[Time, UUID])
+        query = query.where(tuple_(copies.c.last_activity_at, copies.c.key) < position)
+    query = query.order_by(copies.c.last_activity_at.desc(), copies.c.key.desc()).limit(wanted.limit + 1)
+    async with hub.db.read() as tx:
+        rows = (await tx.execute(query)).all()
+    page = rows[: wanted.limit]
+    return Page(
+        [stored_header(row) for row in page],
+        write_cursor((page[-1].last_activity_at, str(page[-1].copy_key)))
+        if len(rows) > wanted.limit
+        else None,
+    )

@@ -1,0 +1,140 @@
+"""A copy's append-only streams of compressed, encrypted chunks. Writers hold the session's lock."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+from uuid import UUID, uuid4
+
+from sqlalchemy import Row, bindparam, delete, func, insert, select, update
+
+from seshmagic.hub.access.keys import Key
+from seshmagic.hub.db.database import Tx
+from seshmagic.hub.transcripts.blocks import BLOCK_BYTES, Body, compress, decompress
+from seshmagic.hub.transcripts.tables import chunks, streams, versions
+from seshmagic.protocol.errors import Corrupt
+
+_CANDIDATES = 4
+"""How many of a copy's streams, most recently extended first, a new version is compared with."""
+_CHUNKS_PER_WRITE = 32
+
+_RECENT = (
+    select(streams.c.id, streams.c.length)
+    .where(streams.c.copy_key == bindparam("copy_key"))
+    .order_by(streams.c.extended_at.desc())
+    .limit(_CANDIDATES)
+)
+_CHUNKS = (
+    select(chunks)
+    .where(chunks.c.stream_id == bindparam("stream_id"))
+    .where(chunks.c.start >= bindparam("block_start"), chunks.c.start < bindparam("high"))
+    .where(chunks.c.stop > bindparam("low"))
+    .order_by(chunks.c.start)
+)
+_NEW_STREAM = insert(streams)
+_NEW_CHUNKS = insert(chunks)
+_RESIZE = update(streams).where(streams.c.id == bindparam("stream_id")).values(extended_at=func.now())
+
+
+class Excerpt:
+    """Bytes `low` to `high` of a stream: fetched and authenticated, and decompressed as they are iterated."""
+
+    def __init__(self, key: Key, rows: Sequence[Row[Any]], low: int, high: int) -> None:
+        self._low, self._high = low, high
+        self._chunks = [
+            (row.start, key.open(row.sealed, _identity(row.stream_id, row.start, row.stop))) for row in rows
+        ]
+        reached = low
+        for row in rows:
+            if row.start <= reached:
+                reached = row.stop
+        if reached < high:
+            raise Corrupt("part of a stored transcript is missing")
+
+    def __iter__(self) -> Iterator[bytes]:
+        for start, compressed in self._chunks:
+            yield decompress(compressed)[max(self._low - start, 0) : self._high - start]
+
+
+async def read(tx: Tx, key: Key, stream_id: UUID, low: int, high: int) -> Excerpt:
+    return Excerpt(key, await _fetch(tx, stream_id, low, high), low, high)
+
+
+async def place(tx: Tx, key: Key, copy_key: UUID, body: Body, *, is_first: bool = False) -> UUID:
+    """The stream that begins with `body`, after storing only the bytes that no stream had."""
+    for stream_id, length in () if is_first else await tx.execute(_RECENT, {"copy_key": copy_key}):
+        with suppress(Corrupt):
+            if await _agrees(tx, key, stream_id, body, min(length, body.length)):
+                if body.length > length:
+                    await tx.execute(_RESIZE, {"stream_id": stream_id, "length": body.length})
+                    await _append(tx, key, stream_id, body, length)
+                return stream_id  # type: ignore[no-any-return]
+    stream_id = uuid4()
+    await tx.execute(_NEW_STREAM, {"id": stream_id, "copy_key": copy_key, "length": body.length})
+    await _append(tx, key, stream_id, body, 0)
+    return stream_id
+
+
+async def trim(tx: Tx, key: Key, copy_key: UUID) -> None:
+    """Drop every byte of a copy's streams that no version needs."""
+    needed = select(func.max(versions.c.length)).where(versions.c.stream_id == streams.c.id).scalar_subquery()
+    of_copy = select(streams.c.id, streams.c.length, needed).where(streams.c.copy_key == copy_key)
+    for stream_id, length, needed_length in await tx.execute(of_copy):
+        if needed_length is None:
+            await tx.execute(delete(streams).where(streams.c.id == stream_id))
+        elif needed_length < length:
+            await _truncate(tx, key, stream_id, needed_length)
+
+
+async def _truncate(tx: Tx, key: Key, stream_id: UUID, length: int) -> None:
+    straddling = [row for row in await _fetch(tx, stream_id, length, length + 1) if row.start < length]
+    await tx.execute(delete(chunks).where(chunks.c.stream_id == stream_id, chunks.c.stop > length))
+    for row in straddling:
+        # A damaged chunk cannot be shortened, and must not keep deleted text alive.
+        with suppress(Corrupt):
+            kept = compress(b"".join(Excerpt(key, [row], row.start, length)))
+            await tx.execute(_NEW_CHUNKS, _chunk(key, stream_id, row.start, length, None, kept))
+    await tx.execute(_RESIZE, {"stream_id": stream_id, "length": length})
+
+
+async def _agrees(tx: Tx, key: Key, stream_id: UUID, body: Body, shared: int) -> bool:
+    """Compare the first `shared` bytes: by their mark up to the last boundary, then byte for byte."""
+    index, rest = divmod(shared, BLOCK_BYTES)
+    boundary = shared - rest
+    rows = await _fetch(tx, stream_id, max(boundary - 1, 0), shared)
+    if index:
+        if not rows or rows[0].mark != body.blocks[index - 1].mark:
+            return False
+        rows = rows[1:]
+    return not rest or decompress(body.blocks[index].compressed)[:rest] == b"".join(
+        Excerpt(key, rows, boundary, shared)
+    )
+
+
+async def _append(tx: Tx, key: Key, stream_id: UUID, body: Body, start: int) -> None:
+    rows = []
+    while start < body.length:
+        index, held = divmod(start, BLOCK_BYTES)
+        block = body.blocks[index]
+        stop = min((index + 1) * BLOCK_BYTES, body.length)
+        compressed = compress(decompress(block.compressed)[held:]) if held else block.compressed
+        rows.append(_chunk(key, stream_id, start, stop, block.mark, compressed))
+        start = stop
+        if len(rows) == _CHUNKS_PER_WRITE or start == body.length:
+            await tx.execute(_NEW_CHUNKS, rows)
+            rows = []
+
+
+async def _fetch(tx: Tx, stream_id: UUID, low: int, high: int) -> Sequence[Row[Any]]:
+    bounds = {"block_start": low - low % BLOCK_BYTES, "low": low, "high": high}
+    return (await tx.execute(_CHUNKS, {"stream_id": stream_id, **bounds})).all()
+
+
+def _chunk(
+    key: Key, stream_id: UUID, start: int, stop: int, mark: bytes | None, compressed: bytes
+) -> dict[str, Any]:
+    sealed = key.seal(compressed, _identity(stream_id, start, stop))
+    return {"stream_id": stream_id, "start": start, "stop": stop, "mark": mark, "sealed": sealed}
+
+
+def _identity(stream_id: UUID, start: int, stop: int) -> bytes:
+    return b"chunk" + stream_id.bytes + start.to_bytes(8) + stop.to_bytes(8)

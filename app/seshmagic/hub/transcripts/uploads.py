@@ -1,0 +1,122 @@
+"""Receives one prepared envelope, by either route."""
+
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from sqlalchemy import ARRAY, Row, Uuid, any_, bindparam, insert, select
+
+from seshmagic.hub.access.caller import Caller
+from seshmagic.hub.audit import entries as audit
+from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import Tx
+from seshmagic.hub.db.keys import lock
+from seshmagic.hub.deletion.tombstones import refuse_if_deleted
+from seshmagic.hub.transcripts import copies as copy_rows
+from seshmagic.hub.transcripts.contents import write_content
+from seshmagic.hub.transcripts.keys import copy_key, session_key
+from seshmagic.hub.transcripts.preparation import Prepared
+from seshmagic.hub.transcripts.tables import copies, versions
+from seshmagic.protocol.envelope import EnvelopeHeader
+
+_HELD = select(versions.c.copy_key, versions.c.stored_hash).where(
+    versions.c.copy_key == any_(bindparam("copy_keys", type_=ARRAY(Uuid))),
+    versions.c.content_hash == bindparam("content_hash"),
+)
+_NEW_VERSION = insert(versions).returning(versions.c.id)
+_NEW_COPY = insert(copies)
+
+
+class Address(NamedTuple):
+    """A copy. `source_instance_id` is None for a batch upload."""
+
+    source_instance_id: str | None
+    harness: str
+    session_id: str
+
+
+class Received(NamedTuple):
+    stored_hash: bytes
+    duplicate: bool
+
+
+async def receive(
+    hub: Hub, caller: Caller, address: Address, header: EnvelopeHeader, prepared: Prepared
+) -> Received:
+    """Return only after the commit: the sender may drop its own copy on our word."""
+    source, harness, session_id = address
+    session = session_key(caller.tenant_id, session_id)
+    async with hub.db.transaction() as tx:
+        # Deletion takes this lock too, so it cannot land between the check and the insert.
+        await lock(tx, session)
+        await refuse_if_deleted(tx, session, source, harness, prepared.content_hash)
+        # Batch uploads are the same when id and content are, whatever agent they name.
+        candidates = {
+            copy.key: copy
+            for copy in await copy_rows.copies_of(tx, session)
+            if copy.source == source and (source is None or copy.harness == harness)
+        }
+        if candidates:
+            found = await tx.execute(
+                _HELD, {"copy_keys": list(candidates), "content_hash": prepared.content_hash}
+            )
+            if held := found.first():
+                await _add_tags(tx, caller, address, candidates[held.copy_key], header)
+                return Received(held.stored_hash, duplicate=True)
+        key = copy_key(caller.tenant_id, *address)
+        await _add_version(hub, tx, caller, address, key, session, candidates.get(key), header, prepared)
+    return Received(prepared.sanitised.body.stored_hash, duplicate=False)
+
+
+async def _add_tags(tx: Tx, caller: Caller, address: Address, copy: Row[Any], header: EnvelopeHeader) -> None:
+    if (tags := copy_rows.merge_tags(copy.tags, header)) != copy.tags:
+        await copy_rows.refresh(tx, copy, tags)
+        await copy_rows.announce_change(tx, caller.tenant_id, copy.session_key)
+        await audit.record(
+            tx, caller.tenant_id, caller.actor, "tags_added", address._asdict(), session_key=copy.session_key
+        )
+
+
+async def _add_version(
+    hub: Hub,
+    tx: Tx,
+    caller: Caller,
+    address: Address,
+    key: UUID,
+    session: UUID,
+    copy: Row[Any] | None,
+    header: EnvelopeHeader,
+    prepared: Prepared,
+) -> None:
+    tenant_id = caller.tenant_id
+    tags = copy_rows.merge_tags(copy.tags if copy else (), header)
+    tenant_key = await hub.keyring.of(tx, tenant_id)
+    content = await write_content(
+        tx, tenant_key, key, prepared.content_hash, prepared.sanitised, is_first=not copy
+    )
+    version = {
+        "copy_key": key,
+        "content_hash": prepared.content_hash,
+        "source_format": header.source_format,
+        "raw_type": prepared.raw_type,
+        "started_at": header.started_at,
+        "last_activity_at": header.last_activity_at,
+        "uploaded_by": caller.actor,
+    }
+    version_id = (await tx.execute(_NEW_VERSION, version | content)).scalar_one()
+    if copy:
+        await copy_rows.refresh(tx, copy, tags)
+    else:
+        identity = dict(zip(("source", "harness", "session_id"), address, strict=True))
+        keys = {"key": key, "tenant_id": tenant_id, "session_key": session}
+        await tx.execute(_NEW_COPY, keys | identity | copy_rows.facets(tenant_id, version_id, header, tags))
+    await copy_rows.announce_change(tx, tenant_id, session)
+    await audit.record(
+        tx,
+        tenant_id,
+        caller.actor,
+        "version_stored",
+        address._asdict(),
+        attests=prepared.content_hash + content["stored_hash"],
+        session_key=session,
+        version_id=version_id,
+    )

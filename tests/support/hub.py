@@ -1,0 +1,110 @@
+"""A real hub on real PostgreSQL, served over real HTTP from a thread of the test process."""
+
+import asyncio
+import os
+import socket
+import threading
+import time
+import uuid
+from contextlib import contextmanager
+
+import httpx
+import uvicorn
+import uvloop
+from sqlalchemy import text
+
+from seshmagic.hub.access import service as access
+from seshmagic.hub.db.migrations import migrate
+from seshmagic.hub.features import JOBS
+from seshmagic.hub.http.routing import route_by_raw_path
+from seshmagic.hub.jobs.runner import catch_up
+from seshmagic.hub.settings import HubSettings
+from seshmagic.protocol.replies import Grant
+from seshmagic.servers.hub import create_litestar
+
+
+class Server:
+    """`hub` is the server's own Hub; use it only through `call`."""
+
+    def __init__(self, settings, app, url, loop):
+        self.settings, self.app, self.url, self._loop = settings, app, url, loop
+        self.hub = app.state.hub
+        self._clients = []
+
+    def call(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(120)
+
+    def sql(self, statement, **parameters):
+        async def run():
+            async with self.hub.db.transaction() as tx:
+                result = await tx.execute(text(statement), parameters)
+                return result.all() if result.returns_rows else None
+
+        return self.call(run())
+
+    def http(self, token=None):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        client = httpx.Client(base_url=self.url, headers=headers, timeout=120, verify=False, trust_env=False)
+        self._clients.append(client)
+        return client
+
+    def close_clients(self):
+        while self._clients:
+            self._clients.pop().close()
+
+
+class Tenant:
+    """A fresh tenant of a running hub. `admin` is an HTTP client with its admin token."""
+
+    def __init__(self, server):
+        self.server, self.url, self.sql, self.http = server, server.url, server.sql, server.http
+        self.name = f"tenant-{uuid.uuid4().hex[:12]}"
+        server.call(access.create_tenant(server.hub, self.name))
+        self.id = server.sql("SELECT id FROM tenants WHERE name = :name", name=self.name)[0].id
+        self.admin_token = self.token("admin")
+        self.admin = self.http(self.admin_token)
+
+    def token(self, *scopes, source=None, producer=None, harness=None, **options):
+        grants = [Grant(scope, source, producer, harness) for scope in scopes]
+        return self.server.call(access.create_token(self.server.hub, self.name, grants, **options)).secret
+
+    def client(self, *scopes, **bindings):
+        return self.http(self.token(*scopes, **bindings))
+
+    def neighbour(self):
+        """Another tenant of the same hub."""
+        return Tenant(self.server)
+
+    def finish_jobs(self):
+        """Run this tenant's pending background work now, and fail if any of it fails."""
+        while pending := self.sql("SELECT kind, last_error FROM jobs WHERE tenant_id = :id", id=self.id):
+            assert not [job for job in pending if job.last_error]
+            self.server.call(catch_up(self.server.hub, self.id, *JOBS))
+
+
+@contextmanager
+def running_server(database_url, *, master_key=None, port=0, **options):
+    settings = HubSettings(database_url, master_key or os.urandom(32), **options)
+    app = create_litestar(settings)
+    listener = socket.create_server(("127.0.0.1", port))
+    server = uvicorn.Server(uvicorn.Config(route_by_raw_path(app), log_config=None, lifespan="on"))
+    loop = uvloop.new_event_loop()
+
+    async def serve():
+        await migrate(database_url)
+        await server.serve([listener])
+
+    thread = threading.Thread(target=loop.run_until_complete, args=(serve(),), daemon=True)
+    thread.start()
+    while not server.started:
+        assert thread.is_alive(), "the hub did not start"
+        time.sleep(0.01)
+    running = Server(settings, app, f"http://127.0.0.1:{listener.getsockname()[1]}", loop)
+    try:
+        yield running
+    finally:
+        running.close_clients()
+        server.should_exit = True
+        thread.join()
+        loop.close()
+        listener.close()
