@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
-_HEADING = re.compile(rb'^\{"seshmagic_file": ?"([^"\n]*)"\}\r?$\n?', re.MULTILINE)
+_HEADING = re.compile(rb'^(?:\xef\xbb\xbf)?\{"seshmagic_file": ?"([^"\n]*)"\}\r?$\n?', re.MULTILINE)
 
 
 def bundle(files: Mapping[str, bytes]) -> bytes:

@@ -1,5 +1,6 @@
 """Pairs tool calls with their results, which may come many blocks later."""
 
+import re
 from hashlib import sha256
 from typing import Any
 
@@ -9,8 +10,9 @@ from seshmagic.harnesses.model import Evidence, FileEdit, Relationship, Rows, St
 from seshmagic.harnesses.parsing import flatten, parse_any, plain, too_deep
 from seshmagic.harnesses.patches import Change, changes_of, set_patch, target_of
 from seshmagic.harnesses.recorder import Recorder, S
-from seshmagic.harnesses.state import MAX_ANSWERED_CALLS, MAX_OPEN_CALLS, Call
+from seshmagic.harnesses.state import MAX_ANSWERED_CALLS, MAX_NAME_CHARACTERS, MAX_OPEN_CALLS, Call
 
+_TRUNCATED = re.compile(r"\A<persisted-output>|…\d+ (?:tokens|chars) truncated…|\[\d+ lines truncated\]")
 _AGENT_TYPE_KEYS = ("subagent_type", "subagentType", "agent_type", "agent_name")
 
 
@@ -33,7 +35,7 @@ class CallRecorder(Recorder[S]):
 
     def call(self, tool_use_id: str | None, name: str | None, arguments: Raw | str) -> Call:
         """`arguments` is JSON, or a string of JSON or of free text."""
-        args = parse_any(arguments)
+        name, args = name and name[:MAX_NAME_CHARACTERS], parse_any(arguments)
         if isinstance(args, str) and not isinstance(arguments, str):
             arguments, args = args, parse_any(args)
         text = arguments if args is None and isinstance(arguments, str) else flatten(args)
@@ -101,7 +103,7 @@ class CallRecorder(Recorder[S]):
             payload = text.encode()
             event.tool_use_id, event.result_status = tool_use_id, status
             event.payload_bytes, event.payload_hash = len(payload), sha256(payload).hexdigest()[:16]
-            event.payload_truncated, event.event_source = False, self.result_source
+            event.payload_truncated, event.event_source = bool(_TRUNCATED.search(text)), self.result_source
             event.subagent_session_id, event.agent_id = child, child and child.removeprefix("agent-")
             if status == "errored":
                 event.is_error, event.error_signal = True, error_signal
@@ -123,6 +125,8 @@ class CallRecorder(Recorder[S]):
             row.is_error = failed
         if call.edits:
             for edit in self._edit_rows.get(call.number, {}).values():
+                if edit.is_error is failed:
+                    break
                 edit.is_error = failed
                 if failed or status == "cancelled":
                     set_patch(edit, None)

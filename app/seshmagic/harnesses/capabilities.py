@@ -76,6 +76,8 @@ def diagnose(source_format: str, totals: Counts, broken_lines: list[int]) -> lis
         message = f"Lines that are not a JSON object: {totals.broken_lines} (at {numbers})."
         found.append(Diagnostic("unparseable-lines", message))
     if totals.inherited_records:
-        message = f"Records that replay the parent and are counted there: {totals.inherited_records}."
+        message = (
+            f"Records that replay earlier history, and are not counted again: {totals.inherited_records}."
+        )
         found.append(Diagnostic("inherited-records", message))
     return found

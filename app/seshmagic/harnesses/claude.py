@@ -1,17 +1,14 @@
 """Claude Code: one JSONL record per content block."""
 
 import re
+from zlib import crc32
 
-from msgspec import Raw, field
+from msgspec import field, json
 
-from seshmagic.harnesses.model import Hunk, KeySource, Status
+from seshmagic.harnesses.claude_records import Block, CacheWrites, Message, Outcome, Record
+from seshmagic.harnesses.model import KeySource, Status
 from seshmagic.harnesses.parsing import (
-    ABSENT,
-    Camel,
-    Content,
-    Native,
     Parser,
-    Time,
     flatten,
     parse_any,
     text_of,
@@ -19,7 +16,7 @@ from seshmagic.harnesses.parsing import (
 from seshmagic.harnesses.patches import Change
 from seshmagic.harnesses.reader import Abilities, Reader
 from seshmagic.harnesses.state import State
-from seshmagic.harnesses.usage import Counter, measure
+from seshmagic.harnesses.usage import measure
 
 _RECENT_MESSAGES = 12
 _UUID_LENGTH = 36
@@ -39,85 +36,14 @@ _WRAPPERS = re.compile(r"(?:\s*<(system-reminder|ide_opened_file|ide_selection)>
 _SYSTEM_KINDS = {"compact_boundary": "compaction_boundary", "away_summary": "summary"}
 
 
-class Block(Native):
-    type: str | None = None
-    text: str | None = None
-    thinking: str | None = None
-    id: str | None = None
-    name: str | None = None
-    input: Raw = ABSENT
-    tool_use_id: str | None = None
-    content: Content = None
-    is_error: bool | None = None
-
-
-class CacheWrites(Native):
-    ephemeral_5m_input_tokens: Counter = None
-    ephemeral_1h_input_tokens: Counter = None
-
-
-class Tokens(Native):
-    input_tokens: Counter = None
-    output_tokens: Counter = None
-    cache_read_input_tokens: Counter = None
-    cache_creation_input_tokens: Counter = None
-    cache_creation: CacheWrites | None = None
-
-
-class Message(Native):
-    id: str | None = None
-    model: str | None = None
-    stop_reason: str | None = None
-    content: str | list[Block] | None = None
-    usage: Tokens | None = None
-
-
-class Attachment(Camel):
-    type: str | None = None
-    command_mode: str | None = None
-    prompt: Content = None
-
-
-class Record(Camel):
-    type: str | None = None
-    subtype: str | None = None
-    uuid: str | None = None
-    parent_uuid: str | None = None
-    session_id: str | None = None
-    agent_id: str | None = None
-    request_id: str | None = None
-    timestamp: Time = None
-    cwd: str | None = None
-    git_branch: str | None = None
-    version: str | None = None
-    is_sidechain: bool | None = None
-    is_meta: bool | None = None
-    is_compact_summary: bool | None = None
-    is_api_error_message: bool | None = None
-    message: Message | None = None
-    tool_use_result: Raw = ABSENT
-    attachment: Attachment | None = None
-    content: Content = None
-    summary: str | None = None
-    ai_title: str | None = None
-    custom_title: str | None = None
-    reason: str | None = None
-    error: Raw = ABSENT
-    continued_in_session_id: str | None = None
-    cost_usd: float | None = field(default=None, name="costUSD")
-
-
-class Outcome(Camel):
-    agent_id: str | None = None
-    structured_patch: list[Hunk] | None = None
-    user_modified: bool | None = None
-
-
 class ClaudeState(State):
     subagent: bool | None = None
     first_session_id: str | None = None
     recent_messages: list[str] = field(default_factory=list)
     mid_turn_prompt: tuple[str, str] | None = None
+    opening: tuple[str, int] | None = None
+    latest: tuple[str, int | None] | None = None
+    repeating: bool = False
 
 
 _record, _outcome = Parser(Record), Parser(Outcome)
@@ -133,6 +59,9 @@ class ClaudeReader(Reader[ClaudeState]):
         state, header = self.state, self.header
         for record in self.records(block, _record):
             self.stamp(record.timestamp)
+            if record.uuid and self._is_repeat(record, record.uuid):
+                self.counts.inherited_records += 1
+                continue
             self.message_id, self.parent_id = record.uuid, record.parent_uuid
             self.sidechain = record.is_sidechain is True
             if record.cwd != state.cwd:
@@ -147,6 +76,22 @@ class ClaudeReader(Reader[ClaudeState]):
                 self._user(record, record.message)
             else:
                 self._other(record)
+
+    def _is_repeat(self, record: Record, uuid: str) -> bool:
+        """A resume may write the file's history into it again, from the first record to the latest."""
+        state = self.state
+        if state.opening is None or state.opening[0] == uuid:
+            opening = uuid, crc32(json.encode((record.timestamp, record.message)))
+            state.repeating = opening == state.opening
+            state.opening = state.opening or opening
+        if state.repeating and state.latest:
+            latest_uuid, latest_ms = state.latest
+            repeated = (self.ts_ms or 0) <= (latest_ms or 0)
+            state.repeating = repeated and uuid != latest_uuid
+            if repeated:
+                return True
+        state.latest = uuid, self.ts_ms
+        return False
 
     def _identify(self, record: Record) -> None:
         state, header, root = self.state, self.header, record.session_id

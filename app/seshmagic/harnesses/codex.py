@@ -23,8 +23,8 @@ _PATCH_COMMAND = re.compile(r"\bapply_?patch\b[^\n]{0,40}\n?\*\*\* Begin Patch")
 _REFUSALS = ("apply_patch verification failed", "failed to parse function arguments", "patch rejected")
 _SHELLS = frozenset({"shell", "shell_command", "exec_command", "local_shell", "container.exec"})
 _COPIES = frozenset(
-    {"agent_message", "agent_reasoning", "agent_reasoning_raw_content", "context_compacted", "web_search_end"}
-    | {"AgentMessage", "Reasoning", "WebSearch", "ContextCompaction"}
+    {"agent_reasoning", "agent_reasoning_raw_content", "context_compacted", "web_search_end"}
+    | {"Reasoning", "WebSearch", "ContextCompaction"}
 )
 _END_SIGNALS = {
     "exec_command_end": "exit_code",
@@ -123,6 +123,8 @@ class CodexReader(CodexHistory):
             self._event(item)
         elif kind in ("user_message", "UserMessage"):
             self._prompt_event(event.message or text_of(event.content))
+        elif kind in ("agent_message", "AgentMessage"):
+            self._reply(event.message or text_of(event.content), "event")
         elif kind in _END_SIGNALS:
             self._ended(event, _END_SIGNALS[kind])
         else:
@@ -147,19 +149,22 @@ class CodexReader(CodexHistory):
         state.prompts_from_events, state.held_prompts, state.last_item_prompt = True, None, None
 
     def _user_item(self, text: str) -> None:
-        """Mostly a copy of a prompt event. It waits until the model speaks, in case none comes."""
+        """Mostly a copy of a prompt event, or injected.
+
+        Amid a rollout's preamble it could be either, so it waits for the event or the model's answer.
+        """
         state = self.state
         if _INJECTED.match(text):
             notice = text.startswith("<subagent_notification>")
             self.marker(
                 "subagent_notification" if notice else "prompt_context", "user", text if notice else None
             )
-        elif state.prompts_from_events is None:
+        elif state.prompts_from_events is None and self.counts.markers:
             state.held_prompts = [*(state.held_prompts or ()), text]
             if len(state.held_prompts) >= _MAX_HELD_PROMPTS:
                 self._release_prompts()
         elif not state.prompts_from_events:
-            state.last_item_prompt = text[:200]
+            state.prompts_from_events, state.last_item_prompt = False, text[:200]
             self.user(text)
 
     def _release_prompts(self) -> None:
@@ -187,8 +192,7 @@ class CodexReader(CodexHistory):
         elif kind.endswith("_output"):
             self._result(item)
         elif kind == "message":
-            self.counts.assistant_turns += 1
-            self.assistant(text_of(item.content))
+            self._reply(text_of(item.content), "item")
         elif kind != "reasoning":
             self.marker("unknown", item.type, text_of(item.content))
         elif thought := text_of(item.content) or text_of(item.summary):
@@ -196,6 +200,17 @@ class CodexReader(CodexHistory):
         else:
             self.state.span.thinking = True
             self.marker("encrypted_reasoning", kind, payload={"type": kind})
+
+    def _reply(self, text: str, channel: str) -> None:
+        """The first of a reply's two copies counts, so that either may be missing."""
+        state = self.state
+        if state.unpaired_reply == (self.counts.events, "item" if channel == "event" else "event"):
+            state.unpaired_reply = None
+            return
+        self._release_prompts()
+        self.counts.assistant_turns += 1
+        self.assistant(text)
+        state.unpaired_reply = self.counts.events, channel
 
     def _result(self, item: Payload) -> None:
         call, text = self.known_call(item.call_id), _output_text(item.output)

@@ -9,7 +9,7 @@ from seshmagic.harnesses.model import Accounting, Usage
 from seshmagic.harnesses.parsing import epoch_ms
 from seshmagic.harnesses.reader import Reader
 from seshmagic.harnesses.state import State
-from seshmagic.harnesses.usage import MAX_COUNT, Measured, measure
+from seshmagic.harnesses.usage import MAX_COUNT, Measured, measure, whole_number
 
 _UUID7 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7")
 _REPLAY_BURST_MS = 1000
@@ -24,6 +24,7 @@ class CodexState(State):
     replaying: bool = False
     replay_is_dated: bool = False
     forked: bool = False
+    names_parent: bool = False
     total: tuple[int | None, ...] | None = None
     resets: int = 0
     billed_by_record: bool = False
@@ -31,6 +32,7 @@ class CodexState(State):
     prompts_from_events: bool | None = None
     held_prompts: list[str] | None = None
     last_item_prompt: str | None = None
+    unpaired_reply: tuple[int, str] | None = None
 
 
 class CodexHistory(Reader[CodexState]):
@@ -42,7 +44,8 @@ class CodexHistory(Reader[CodexState]):
         if state.has_meta:
             if meta.id and meta.id != header.session_id and not state.own_part_began:
                 state.replaying = state.forked = True
-                if not header.parent_session_id:
+                if not state.names_parent:
+                    state.names_parent = True
                     self.descend_from(meta.id, "fork", "child_header")
             return
         state.has_meta, state.created_ms = True, epoch_ms(meta.timestamp) or self.ts_ms
@@ -63,7 +66,10 @@ class CodexHistory(Reader[CodexState]):
         spawn = (subagent.thread_spawn if isinstance(subagent, Subagent) else None) or Spawn()
         base = meta.forked_from_id or (meta.history_base.thread_id if meta.history_base else None)
         parent = spawn.parent_thread_id or meta.parent_thread_id or (base if subagent else None)
-        if base and base not in (parent, self.session_id):
+        self.state.names_parent = bool(base or parent)
+        if base and parent and base != parent:
+            self.relate("fork", "fork", base, self.session_id, "child_header")
+        elif base and not parent and base != self.session_id:
             self.descend_from(base, "fork", "child_header")
         if parent:
             link = self.descend_from(parent, "delegated", "child_header")
@@ -112,7 +118,7 @@ class CodexHistory(Reader[CodexState]):
             if not state.replaying:
                 self.request(self.record_key(None), "record-id", problem)
             return
-        state.total = total
+        state.total = total = tuple(map(whole_number, total))
         if state.replaying or (previous and total[:5] == previous[:5]):
             return
         pairs = zip(total, previous or total, strict=True)
@@ -145,8 +151,9 @@ class CodexHistory(Reader[CodexState]):
 
 
 def _measure(tokens: Tokens, accounting: Accounting, *, cache_in_prompt: bool = True) -> Measured:
+    prompt, output, reasoning, cached, written, total = astuple(tokens)
     return measure(
-        accounting, *astuple(tokens)[:5], total=tokens.total_tokens, cache_in_prompt=cache_in_prompt
+        accounting, prompt, output, reasoning, cached, written, total=total, cache_in_prompt=cache_in_prompt
     )
 
 

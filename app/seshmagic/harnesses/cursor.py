@@ -148,7 +148,7 @@ class Tokens(Camel):
 
 class Bubble(Camel):
     bubble_id: str | None = None
-    type: int | None = None
+    type: float | None = None
     text: str | None = None
     created_at: Time = None
     thinking: Thinking | None = None
@@ -171,7 +171,7 @@ class Composer(Camel):
 
 class Thread(Camel):
     composer_data: Composer | None = None
-    bubbles: list[Bubble] | None = None
+    bubbles: list[Bubble | str] | None = None
 
 
 _thread = Parser(Thread)
@@ -197,7 +197,12 @@ class StateReader(Reader[State]):
         headers = composer.full_conversation_headers_only or []
         order = {header.bubble_id: position for position, header in enumerate(headers)}
         # The database sorts bubbles by their random ids. `conversation` is an older copy of them.
-        bubbles = thread.bubbles or composer.conversation or []
+        bubbles = []
+        for row in thread.bubbles or composer.conversation or ():
+            if isinstance(row, str):
+                self.broken_text(row)
+            else:
+                bubbles.append(row)
         for bubble in sorted(bubbles, key=lambda bubble: order.get(bubble.bubble_id, len(order))):
             self._bubble(bubble)
         self.header.model = self.header.model or _named(composer.model_config)
@@ -226,7 +231,7 @@ class StateReader(Reader[State]):
             if (tool := bubble.tool_former_data) and (tool.name or tool.tool_call_id):
                 self._tool(tool)
         else:
-            self.marker("unknown", str(bubble.type), bubble.text, {"bubbleId": bubble.bubble_id})
+            self.marker("unknown", "bubble", bubble.text, {"type": bubble.type})
         if self.usage or (bubble.type == 2 and bubble.text):
             self.request(self.record_key(bubble.bubble_id), "record-id", self.usage)
 

@@ -98,7 +98,8 @@ class GeminiReader(Reader[State]):
     def read(self, block: bytes) -> None:
         self._every: dict[str | int, Placed] = {}
         self._kept: dict[str | int, None] = {}
-        if block.removeprefix(BOM).lstrip().partition(b"\n")[0].strip() == b"{":
+        first = block.removeprefix(BOM).lstrip().partition(b"\n")[0].strip()
+        if first == b"{" or (_line(first) is None and _line(block)):
             self._apply(self.document(block, _line) or Line())
         else:
             for line in self.records(block, _line):
@@ -129,6 +130,8 @@ class GeminiReader(Reader[State]):
         key = message.id or len(self._every)
         if earlier := self._every.get(key):
             message.tokens = message.tokens or earlier.message.tokens
+            if key not in self._kept:
+                del self._every[key]
         self._every[key] = Placed(message, self.offset, self.line)
         self._kept[key] = None
 

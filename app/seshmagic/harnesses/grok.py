@@ -58,8 +58,10 @@ class GrokReader(Reader[State]):
         if self._context_tokens is not None and not any(step.usage for step in self._updates):
             proxy = measure("context-proxy", total=self._context_tokens)
             self._updates.append(self._step("request", id="context", usage=proxy))
-        turns = {(step.id, step.model): step for step in self._updates if step.kind == "request"}
-        updates = [step for step in self._updates if turns.get((step.id, step.model), step) is step]
+        last = {(step.kind, step.id, step.model): step for step in self._updates}
+        updates = [
+            step for step in self._updates if not step.id or last[step.kind, step.id, step.model] is step
+        ]
         for step in merge(self._chat, updates):
             self._report(step)
         if not self._chat:
@@ -144,14 +146,16 @@ class GrokReader(Reader[State]):
             return
         self._join_chunks()
         if kind == "tool_call":
-            call_id = update.tool_call_id
-            steps.append(
-                self._step("call", time=time, id=call_id, name=update.title, arguments=update.raw_input)
+            # A title is the tool's name, or a sentence about this one call.
+            call_id, tool = (
+                update.tool_call_id,
+                update.title if (update.title or "").isidentifier() else update.kind,
             )
+            steps.append(self._step("call", time=time, id=call_id, name=tool, arguments=update.raw_input))
         if kind in ("tool_call", "tool_call_update"):
             if status := _STATUSES.get(update.status):
                 parts = [part.content or part for part in content] if isinstance(content, list) else []
-                text = text_of(parts) or flatten(update.raw_output)
+                text = text_of([*parts]) or flatten(update.raw_output)
                 steps.append(
                     self._step("result", time=time, id=update.tool_call_id, text=text, status=status)
                 )

@@ -75,6 +75,7 @@ class Update(Camel):
     content: Part | list[ToolContent] | None = None
     tool_call_id: str | None = None
     title: str | None = None
+    kind: str | None = None
     status: str | None = None
     raw_input: Raw = ABSENT
     raw_output: Any = None

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Raw, field
 
 from seshmagic.harnesses.model import Status, Usage
-from seshmagic.harnesses.parsing import ABSENT, Camel, Native, Parser, Time, flatten
+from seshmagic.harnesses.parsing import ABSENT, Camel, Native, Parser, Time, flatten, parse_any
 from seshmagic.harnesses.patches import Change
 from seshmagic.harnesses.reader import Abilities, Reader
 from seshmagic.harnesses.state import State
@@ -96,13 +96,13 @@ class Info(Native):
 
 
 class Message(Native):
-    info: Info = field(default_factory=Info)
+    info: Info | str = field(default_factory=Info)
     parts: list[Raw] = field(default_factory=list)
 
 
 class Export(Native):
     info: Info = field(default_factory=Info)
-    messages: list[Message] = field(default_factory=list)
+    messages: list[Message | str] = field(default_factory=list)
 
 
 _export, _part = Parser(Export), Parser(Part)
@@ -137,7 +137,18 @@ class OpenCodeReader(Reader[State]):
         if info.parent_id:
             self.descend_from(info.parent_id, "delegated", "child_header")
         for message in export.messages:
-            self._message(message.info, [(raw, part) for raw in message.parts if (part := _part(raw))])
+            if isinstance(message, str):
+                self.broken_text(message)
+                continue
+            parts = []
+            for raw in message.parts:
+                if part := _part(raw):
+                    parts.append((raw, part))
+                else:
+                    self.broken_text(flatten(parse_any(raw)))
+            if isinstance(message.info, str):
+                self.broken_text(message.info)
+            self._message(Info() if isinstance(message.info, str) else message.info, parts)
 
     def _message(self, info: Info, parts: list[tuple[Raw, Part]]) -> None:
         self.message_id, self.parent_id, self.stop_reason = info.id, info.parent_id, info.finish

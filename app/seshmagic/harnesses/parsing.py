@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 from functools import cache
 from itertools import islice
-from typing import Any, Generic, TypeVar, get_args, get_origin
+from typing import Any, Generic, TypeVar, cast, get_args, get_origin
 
 import msgspec
 from msgspec import Raw, Struct
@@ -38,27 +38,25 @@ class Part(Native):
     text: str | None = None
 
 
-Content = str | list[Part] | None
+Content = str | Part | list[str | Part] | None
 
 
 class Parser(Generic[T]):
     """Decodes JSON as `shape`. Gives None for anything else, and never raises."""
 
     def __init__(self, shape: type[T]) -> None:
-        self._shape: Any = shape
-        self._decode = _decoder(self._shape).decode
+        self._shape = shape
+        self._decode = msgspec.json.Decoder(shape).decode
 
     def __call__(self, data: bytes | Raw) -> T | None:
         """`data` must have been through `without_nul`, or be part of something that has."""
-        value: T | None
         try:
-            value = self._decode(data)
+            return self._decode(data)
         except _UNREADABLE:
             try:
-                value = _salvage(_repair(bytes(data)), self._shape)
+                return cast("T | None", _salvage(_repair(bytes(data)), self._shape))
             except _UNREADABLE:
                 return None
-        return value
 
     def nested(self, text: str) -> T | None:
         """Decode JSON that was held in a string."""
@@ -112,7 +110,7 @@ def without_nul(data: bytes) -> bytes:
     return _mend_escapes(data) if _find_nul(data) else data
 
 
-_any: Parser[Any] = Parser(Any)  # type: ignore[arg-type]
+_any: Parser[Any] = Parser(Any)
 
 
 def parse_any(data: bytes | Raw | str) -> Any:
@@ -126,8 +124,8 @@ def plain(data: bytes | Raw) -> str:
 
 def text_of(content: Content) -> str:
     if isinstance(content, list):
-        return "\n".join([part.text for part in content if part.text])
-    return content or ""
+        return "\n".join(filter(None, map(text_of, content)))
+    return (content.text if isinstance(content, Part) else content) or ""
 
 
 def flatten(value: Any) -> str:

@@ -16,7 +16,7 @@ _PATH_KEYS = (
     *("relativeWorkspacePath", "target_notebook", "absolute_path"),
 )
 _TARGET_KEYS = ("command", "cmd", "pattern", *_PATH_KEYS, "url", "query", "search_term", "description")
-_MAX_COMPARED_LINES = 600
+_MAX_COMPARED_LINES = 300
 """Comparing is worse than quadratic; past this, a replacement is shown whole."""
 
 

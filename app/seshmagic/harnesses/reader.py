@@ -34,10 +34,9 @@ class Reader(CallRecorder[S]):
 
     def feed(self, block: bytes) -> None:
         state, header = self.state, self.header
-        self.read(without_nul(block))
-        if state.parent_session_id and not header.parent_session_id:
-            self.line, self.ts_ms = 1, None
+        if state.parent_session_id and state.session_id and not header.parent_session_id:
             self.descend_from(state.parent_session_id, "delegated", "path")
+        self.read(without_nul(block))
         state.offset += len(block)
         if self.times:
             header.first_ts_ms = min(min(self.times), header.first_ts_ms or self.times[0])
@@ -71,11 +70,15 @@ class Reader(CallRecorder[S]):
         if not block.removeprefix(BOM).strip():
             return None
         if (document := parse(block.removeprefix(BOM))) is None:
-            self.broken()
-            self.marker("unknown", "unparseable_document", plain(block))
+            self.broken_text(plain(block))
         else:
             self.counts.records += 1
         return document
+
+    def broken_text(self, text: str) -> None:
+        """A document, or a database row in one, that is not the JSON it should be."""
+        self.broken()
+        self.marker("unknown", "unparseable", text, {})
 
     def broken(self) -> None:
         self.counts.broken_lines += 1

@@ -1,5 +1,6 @@
 """Takes what a reader finds. It always counts and indexes; it builds rows only when asked to."""
 
+from hashlib import sha256
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -19,7 +20,7 @@ from seshmagic.harnesses.model import (
     Usage,
 )
 from seshmagic.harnesses.parsing import Time, abridge, epoch_ms, parse_any
-from seshmagic.harnesses.state import MAX_OPEN_CALLS, Span, State
+from seshmagic.harnesses.state import MAX_NAME_CHARACTERS, MAX_OPEN_CALLS, Span, State
 from seshmagic.harnesses.usage import Measured, absorb
 
 S = TypeVar("S", bound=State)
@@ -71,7 +72,7 @@ class Recorder(Generic[S]):
             self.header.cwd = self.header.cwd or cwd
 
     def use_model(self, model: str | None) -> None:
-        self.model = model
+        self.model = model = model and model[:MAX_NAME_CHARACTERS]
         if model:
             self.header.model = model
             self.models[model] = None
@@ -163,6 +164,8 @@ class Recorder(Generic[S]):
     def request(self, key: str, key_source: KeySource, usage: Measured) -> None:
         """Close a request, or a piece of one, over what the model has produced since the last."""
         span, self.state.span = self.state.span, Span()
+        if len(key) > MAX_NAME_CHARACTERS:
+            key = sha256(key.encode()).hexdigest()
         error = usage if isinstance(usage, str) else None
         piece = Request(
             key,
@@ -178,7 +181,6 @@ class Recorder(Generic[S]):
             span.tool_use_ids,
             span.thinking,
             span.events,
-            ["unnormalizable-usage"] if error else [],
         )
         if (request := self.requests.setdefault(key, piece)) is not piece:
             absorb(request, piece)
@@ -197,8 +199,10 @@ class Recorder(Generic[S]):
         self, name: str, relation: Relation, parent: str | None, child: str | None, evidence: Evidence
     ) -> Relationship:
         """A later link of the same `name` replaces this one."""
+        # Fixed at the first link, since a header that comes late can still change the session's id.
+        self.state.link_scope = self.state.link_scope or self.session_id
         link = Relationship(
-            relationship_uid=f"{self.session_id}:{name}",
+            relationship_uid=f"{self.state.link_scope}:{name}",
             parent_session_id=parent,
             child_session_id=child,
             relationship=relation,
@@ -213,8 +217,9 @@ class Recorder(Generic[S]):
         return link
 
     def descend_from(self, parent: str, relation: Relation, evidence: Evidence) -> Relationship:
+        """A session has one such link: what the transcript says replaces what the envelope did."""
         self.header.parent_session_id = parent
-        link = self.relate(relation, relation, parent, self.session_id, evidence)
+        link = self.relate("parent", relation, parent, self.session_id, evidence)
         if relation == "delegated":
             link.child_agent_type = self.state.agent_type
         return link

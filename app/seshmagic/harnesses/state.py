@@ -4,6 +4,7 @@ from msgspec import Struct, field
 
 from seshmagic.harnesses.model import Counts, Header
 
+MAX_NAME_CHARACTERS = 256
 MAX_OPEN_CALLS = 256
 MAX_ANSWERED_CALLS = 8
 MAX_LISTED_BROKEN_LINES = 20
@@ -39,6 +40,7 @@ class State(Struct, omit_defaults=True):
     session_id: str | None = None
     parent_session_id: str | None = None
     agent_type: str | None = None
+    link_scope: str | None = None
     offset: int = 0
     header: Header = field(default_factory=Header)
     counts: Counts = field(default_factory=Counts)

@@ -39,6 +39,11 @@ class UsageRollup(msgspec.Struct):
     overflowed: bool
 
 
+def whole_number(count: Counter) -> Counter:
+    """JSON does not tell 5.0 from 5."""
+    return int(count) if type(count) is float and count.is_integer() else count
+
+
 def measure(
     accounting: Accounting,
     prompt: Counter = None,
@@ -54,9 +59,13 @@ def measure(
     cache_in_prompt: bool = False,
 ) -> Measured:
     """A counter that is negative, fractional or no number is an error, never clamped."""
+    counts = prompt, output, reasoning, cache_read, cache_write, write_5m, write_1h, total
     recorded = False
-    for count in (prompt, output, reasoning, cache_read, cache_write, write_5m, write_1h, total):
+    for count in counts:
         if count is not None:
+            if type(count) is float and count.is_integer():
+                whole = map(whole_number, counts)
+                return measure(accounting, *whole, cost_usd=cost_usd, cache_in_prompt=cache_in_prompt)
             if type(count) is not int or not 0 <= count <= MAX_COUNT:
                 return NON_INTEGER
             recorded = True
@@ -80,7 +89,8 @@ def absorb(request: Request, later: Request) -> None:
     ):
         request.usage = later.usage
     request.usage_error = None if request.usage else later.usage_error or request.usage_error
-    request.diagnostics = ["unnormalizable-usage"] if request.usage_error else []
+    if later.diagnostics or (later.model != request.model and later.model and request.model):
+        request.diagnostics = ["ambiguous-model"]
     request.model = request.model or later.model
     request.provider = request.provider or later.provider
     request.first_ts_ms = request.first_ts_ms or later.first_ts_ms
@@ -107,6 +117,7 @@ def roll_up(pieces: Iterable[Request]) -> UsageRollup:
     recorded = [request.usage for request in requests if request.usage]
     spent = [usage for usage in recorded if usage.accounting != "context-proxy"]
     diagnostics = {note for request in requests for note in request.diagnostics}
+    diagnostics |= {"unnormalizable-usage" for request in requests if request.usage_error}
     totals: dict[str, Any] = {}
     for name in (*_SUMMED, *_ALL_OR_NOTHING):
         counts = [count for usage in spent if (count := getattr(usage, name)) is not None]

@@ -1,0 +1,146 @@
+import pytest
+
+from seshmagic.harnesses.formats import CLAUDE
+from seshmagic.harnesses.model import Hunk
+from seshmagic.harnesses.transcript import conversation, read_transcript
+from seshmagic.harnesses.usage import NON_INTEGER, roll_up
+from tests.harnesses import examples
+from tests.harnesses.examples import ROOT, claude, claude_call, claude_reply
+from tests.harnesses.transcripts import jsonl
+
+RESUMED = "22222222-2222-4222-8222-222222222222"
+TEXT = {"type": "text", "text": "Done."}
+
+
+def read(*records, session_id=None, parent=None):
+    return read_transcript(CLAUDE.name, jsonl(*records), session_id, parent)
+
+
+def test_an_edit_takes_its_patch_from_its_result_and_a_failed_one_changes_nothing():
+    done, failed = read(*examples.CLAUDE).rows.file_edits
+
+    assert done.structured_patch == [Hunk(4, 2, 4, 3, [" a", "-b", "+c", "+d"])]
+    assert (done.lines_added, done.lines_removed, done.user_modified, done.is_error) == (2, 1, True, False)
+    assert (failed.lines_added, failed.structured_patch, failed.is_error) == (0, None, True)
+
+
+def test_an_edit_without_a_recorded_patch_is_drawn_from_its_arguments():
+    edits = [{"old_string": "a\nb", "new_string": "a\nc\nd"}, {"old_string": "z", "new_string": ""}]
+    multi, new = read(
+        claude_call("m", "MultiEdit", file_path="f", edits=edits),
+        claude_call("w", "Write", file_path="g", content="1\n2\n"),
+        examples.claude_result("w", "Created", {"type": "create", "structuredPatch": []}),
+    ).rows.file_edits
+
+    assert [hunk.lines for hunk in multi.structured_patch] == [[" a", "-b", "+c", "+d"], ["-z"]]
+    assert (multi.is_error, new.lines_added, new.lines_removed) == (None, 2, 0)
+
+
+def test_a_child_is_observed_only_when_a_result_names_it():
+    transcript = read(*examples.CLAUDE)
+    named, lost = transcript.relationships
+
+    assert (named.child_session_id, named.identity_status) == ("agent-a1", "observed")
+    assert (named.evidence_ref, named.call_line, named.line, named.child_agent_type) == (
+        "task",
+        6,
+        10,
+        "Explore",
+    )
+    assert (lost.child_session_id, lost.identity_status) == (None, "unlinked")
+    assert transcript.issues == ["unresolved_spawn:lost"]
+
+
+def test_an_unknown_record_is_kept_as_an_abridged_marker():
+    markers = read(*examples.CLAUDE).rows.markers
+
+    kinds = ["summary", "prompt_context", "unsupported_block", "compaction_boundary", "unknown"]
+    assert [marker.kind for marker in markers] == kinds
+    assert markers[-1].payload == {
+        "type": "invented-next-month",
+        "words": "w" * 128,
+        "items": list(range(32)),
+    }
+
+
+@pytest.mark.parametrize(
+    ("record", "control_kind"),
+    [
+        (claude("user", "<ide_selection>x</ide_selection> Why?"), None),
+        (claude("user", "<system-reminder>x</system-reminder>\n"), "meta"),
+        (claude("user", "<command-name>/init</command-name>"), "slash_command_invocation"),
+        (claude("user", "<local-command-caveat>x", isMeta=True), "slash_command_caveat"),
+        (claude("user", "[Request interrupted by user]"), "interruption"),
+        (claude("user", "So far", isCompactSummary=True), "compact_summary"),
+        (claude("user", "Explore", isSidechain=True), "task"),
+    ],
+)
+def test_only_what_a_person_typed_is_a_prompt(record, control_kind):
+    transcript = read(record)
+    assert transcript.rows.events[0].control_kind == control_kind
+    assert transcript.counts.prompts == (control_kind is None)
+
+
+def test_a_prompt_typed_mid_turn_counts_once_whichever_traces_it_left():
+    queued = {
+        "type": "attachment",
+        "attachment": {"type": "queued_command", "commandMode": "prompt", "prompt": "Stop"},
+    }
+    removed = {"type": "queue-operation", "reason": "absorbed_mid_turn", "content": "Stop"}
+
+    for traces in ([queued], [removed], [queued, removed], [removed, queued]):
+        assert [event.text for event in read(*traces).rows.events] == ["Stop"]
+    assert read(queued, queued).counts.prompts == 2
+
+
+def test_a_resumed_copy_names_its_ancestor_and_its_requests_count_once():
+    first = claude_reply("msg_1", TEXT, output=7)
+    original = read(first, session_id=ROOT)
+    resumed = read(first, claude_reply("msg_2", TEXT, sessionId=RESUMED), session_id=RESUMED, parent=ROOT)
+
+    (link,) = resumed.relationships
+    assert (link.relationship, link.parent_session_id, link.child_session_id) == ("resume", ROOT, RESUMED)
+    assert roll_up(original.requests + resumed.requests).usage.output_tokens == 12
+
+
+def test_history_written_into_the_same_file_again_is_not_counted_again():
+    history = [record for record in examples.CLAUDE if "uuid" in record]
+    new = claude("user", "Carry on")
+    once, twice = read(*history, new), read(*history, *history, new)
+
+    assert [event.text for event in twice.rows.events] == [event.text for event in once.rows.events]
+    assert (twice.counts.tool_calls, twice.counts.inherited_records) == (4, len(history))
+
+
+def test_a_provider_error_is_the_last_error_and_no_request():
+    notice = claude("assistant", "API Error: 529", message={"model": "<synthetic>"}, isApiErrorMessage=True)
+    transcript = read(notice)
+
+    assert (transcript.last_error.text, transcript.requests) == ("API Error: 529", [])
+    assert transcript.rows.events[0].is_error
+
+
+@pytest.mark.parametrize("count", [-1, 1.5, "9", True, 2**64])
+def test_an_impossible_counter_is_reported_and_not_clamped(count):
+    (request,) = requests = read(claude_reply("m", TEXT, output=count)).requests
+
+    assert (request.usage, request.usage_error) == (None, NON_INTEGER)
+    assert roll_up(requests).diagnostics == ["unnormalizable-usage"]
+
+
+def test_a_whole_number_written_with_a_point_is_a_count():
+    assert repr(read(claude_reply("m", TEXT, output=5.0)).requests[0].usage.output_tokens) == "5"
+
+
+def test_the_conversation_is_visible_text_only_and_bounded():
+    inline_subagent = claude_reply("m", TEXT, isSidechain=True)
+    said = conversation(CLAUDE.name, jsonl(*examples.CLAUDE, inline_subagent))
+    long = conversation(CLAUDE.name, jsonl(*(claude("user", "x" * 20_000) for _ in range(3))))
+
+    assert [(message.role, message.text, message.line) for message in said.messages] == [
+        ("user", "Prune the trees", 2),
+        ("assistant", "Apples first.", 4),
+        ("user", "And this?", 12),
+    ]
+    assert not said.truncated
+    assert ([len(message.text) for message in long.messages], long.truncated) == ([20_000, 12_768], True)
