@@ -10,18 +10,20 @@ from seshmagic.redaction.spans import MARK, Rule, Span
 from seshmagic.redaction.values import Value
 
 _NAME_BYTES = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
-_SPACE = rb"(?:" + BLANK + rb"|" + NEWLINE + rb"){0,80}+"
+_SPACE = rb"(?>" + BLANK + rb"|" + NEWLINE + rb"){0,80}+"
 _BLANKS = BLANK + rb"{0,40}+"
 # What a numbered listing or a diff puts before each line.
 _MARGIN = rb"(?:[ ]{0,8}[0-9]{1,6}(?:\xe2\x86\x92|\t|\\{1,8}t)|\+)?"
+# From a name's keyword to its value. The last group to close names the form.
 _ASSIGNMENT = re.compile(
     rb"""(?ix) [\w-]{1,60}+ (?P<close>%(quote)b\]?|\*\*)?
     (?: (?P<pair> (?:,%(space)b|%(blanks)b%(newline)b%(margin)b%(blanks)b|\ )
                   %(quote)b?(?:Parameter)?value(?P<pair_close>%(quote)b)?%(blanks)b[:=]%(blanks)b )
       | (?P<block> :\ [|>][+-]?%(newline)b%(margin)b%(blanks)b )
-      | (?P<typed> :\ ?[&\w.\[\]|\ ]{2,30}?\ ?=\ ?(?=%(quote)b) )
+      | (?P<typed> :\ ?[&\w.\[\]]{2,30}+(?:\ \|\ \w{2,12})?\ =\ (?=%(quote)b) )
       | (?P<compared> %(blanks)b[!=]==?%(blanks)b(?=%(quote)b) )
-      | (?P<operator> %(blanks)b(?:=>|[:?]=|:\*\*|=(?!=)|:(?!:))(?:%(space)b(?=%(double)b)(?<![n\n])|%(blanks)b) )
+      | (?P<operator> %(blanks)b(?:=>|[:?]=|:\*\*|=(?!=)|:(?!:))
+                      (?:%(space)b(?=%(double)b)(?<![n\n])|%(blanks)b) )
       | (?P<tag> >(?=[^<\s]{1,256}</) )
       | (?P<listed> ,%(space)b(?=%(quote)b) )
       | (?P<spaced> \ {1,8}(?:is:?\ )? )
@@ -42,10 +44,10 @@ _COOKIE = re.compile(rb"[\w.%-]+=([^;\s]+)")
 _AFTER_STRING = re.compile(rb"[,:\]}]")
 _NUMBER = re.compile(rb"[0-9]{4,64}(?![\w.])")
 _LINE_END = re.compile(rb"""[\r\n]|\\{1,8}[nr]|\\{0,15}"|\Z|;[A-Z]|&\w""")
-_ESCAPE_LETTERS = re.compile(rb"[nrt]|u[0-9a-fA-F]{4}|")
+# The letters of an escape or of a terminal colour are no part of the name that follows.
+_MARKUP_REST = re.compile(rb"(?<=\\)(?:[nrt]|u[0-9a-fA-F]{4})|(?<=[\[;])[0-9]+m")
 _LAST_NAME = re.compile(rb"(?is).*(?=" + KEYWORD + QUALIFIER + rb"""[\\"'`\]*\s!?:=>])""")
 _SPOKEN_KEY = re.compile(rb"(?i)(?:api|secret|access|licen[cs]e) \Z")
-_COLOUR_REST = re.compile(rb"[0-9]*m")
 _NAME_REACH_BYTES = 240
 
 # The start of each form of `_ASSIGNMENT`, loosely.
@@ -69,77 +71,69 @@ def _find(text: bytes, trigger_end: int) -> Sequence[Span]:
     if keyword is None:
         return ()
     at = keyword.end()
-    name = _name(text, at)
+    name_start, name = _name(text, at)
     holds = classify(name)
     assignment = _ASSIGNMENT.match(text, at) if holds else None
     if holds is None or assignment is None:
         return ()
-    form, start = assignment.lastgroup, assignment.end()
-    close = assignment["pair_close" if form == "pair" else "close"] or b""
+    start = assignment.end()
+    if (
+        assignment["operator"] == b":"
+        and not assignment["close"]
+        and text.endswith((b"//", b":"), 0, name_start)
+    ):
+        return ()  # a URL's user, as in `//x-access-token:`, or a part of an ARN
     value = values.read(text, start)
-    if value is None:
+    if value is None or value.head.startswith(MARK[:-1]):
         return ()
     # After a closing quote, a bare value may stand outside any JSON string.
-    if (
-        not value.quoted
-        and close.endswith(b'"')
-        and _AFTER_STRING.search(text, assignment.start(form or 0), start + 1)
-    ):
+    close = assignment["pair_close" if assignment["pair"] else "close"] or b""
+    if not value.quoted and close.endswith(b'"') and _AFTER_STRING.search(text, at, start + 1):
         return _json_number(text, start, close) if holds is Holds.PASSWORD else ()
-    flag = name.startswith(b"--") or (name.startswith(b"-") and form == "spaced")
     if holds is Holds.AUTHORIZATION and (span := _authorization(text, value)):
         return (span,)
-    if holds is Holds.COOKIE and form == "operator" and (span := _cookie(text, value)):
+    if holds is Holds.COOKIE and assignment["operator"] and (span := _cookie(text, value)):
         return (span,)
-    if form in ("spaced", "listed") and not flag:
-        secret = _is_secret_in_passing(value, holds, name, spaced=form == "spaced")
-    else:
-        tight = assignment["operator"] == b"="
-        shell = flag or (tight and (name.isupper() or _in_query(text, at, name)))
-        if shell and holds is Holds.MAYBE and name.endswith(b"_TOKEN"):
-            holds = Holds.SECRET
-        secret = _is_assigned_secret(text, value, holds, form, shell=shell, tight=tight)
-    if not secret:
+    in_query = text.endswith((b"?", b"&", b";"), 0, name_start)
+    if not _is_secret(assignment, name, holds, value, in_query=in_query):
         return ()
     return (Span(value.start, value.end(text), "password" if holds is Holds.PASSWORD else "assignment"),)
 
 
-def _name(text: bytes, at: int) -> bytes:
+def _name(text: bytes, at: int) -> tuple[int, bytes]:
     before = text[max(0, at - 64) : at + 1]
     start = at + 1 - len(before) + len(before.rstrip(_NAME_BYTES))
-    if (
-        start < at
-        and text[start - 1 : start] == b"\\"
-        and (letters := _ESCAPE_LETTERS.match(text, start, at))
-    ):
-        start = letters.end()
-    elif start < at and text[start - 1 : start] in b"[;" and (colour := _COLOUR_REST.match(text, start, at)):
-        start = colour.end()
-    elif start == at and (spoken := _SPOKEN_KEY.search(text, max(0, at - 8), at)):
+    if markup := _MARKUP_REST.match(text, start, at):
+        start = markup.end()
+    if start == at and (spoken := _SPOKEN_KEY.search(text, max(0, at - 8), at)):
         start = spoken.start()
     after = text[at : at + 60]
-    return text[start:at] + after[: len(after) - len(after.lstrip(_NAME_BYTES))]
+    return start, text[start:at] + after[: len(after) - len(after.lstrip(_NAME_BYTES))]
 
 
-def _in_query(text: bytes, at: int, name: bytes) -> bool:
-    window = text[max(0, at - len(name) - 1) : at + len(name)]
-    return any(mark + name in window for mark in (b"?", b"&", b";"))
-
-
-def _is_assigned_secret(
-    text: bytes, value: Value, holds: Holds, form: str | None, *, shell: bool, tight: bool
+def _is_secret(
+    assignment: re.Match[bytes], name: bytes, holds: Holds, value: Value, *, in_query: bool
 ) -> bool:
+    form, operator, head = assignment.lastgroup, assignment["operator"], value.head
+    flag = name.startswith(b"-" if form == "spaced" else b"--")
+    if form in ("spaced", "listed") and not flag:
+        return _is_secret_in_passing(value, holds, name, spaced=form == "spaced")
+    shell = flag or (operator == b"=" and (name.isupper() or in_query))
+    if shell and name.endswith((b"TOKEN", b"-token")):
+        holds = Holds.SECRET
     if value.quoted or form in ("tag", "pair", "block"):
-        return verdicts.is_secret(value.head, holds, verbatim=True)
-    if form == "spaced" and value.head.isalpha() and (value.head.isupper() or len(value.head) < 8):
+        return verdicts.is_secret(head, holds, verbatim=True)
+    if form == "spaced" and head.isalpha() and (head.isupper() or len(head) < 8):
         return False  # `--password PASSWORD` in a usage line, or `--password flag` in a sentence
-    if verdicts.is_secret(value.head, holds, verbatim=shell and not verdicts.is_call(value.head)):
+    if verdicts.is_secret(head, holds, verbatim=shell and not verdicts.is_call(head)):
         return True
-    # `password: postgres` is YAML, while `password = chosen` and `password: chosen,` are code.
-    unspaced = tight or text[value.start - 2 : value.start] == b": "
+    return operator in (b"=", b": ") and _is_word_in_settings(assignment.string, value, holds, name)
+
+
+def _is_word_in_settings(text: bytes, value: Value, holds: Holds, name: bytes) -> bool:
+    """`password: postgres` is YAML, while `password = chosen` and `password: chosen,` are code."""
     return (
-        holds is Holds.PASSWORD
-        and unspaced
+        (holds is Holds.PASSWORD or (holds is Holds.SECRET and (name.isupper() or len(value.head) >= 12)))
         and verdicts.is_plain_word(value.head)
         and _LINE_END.match(text, value.start + len(value.head)) is not None
     )

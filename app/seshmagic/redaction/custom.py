@@ -32,12 +32,12 @@ _CONTEXT_BYTES = 256
 
 # A stretch without a line break, or a quote that could open or close a string.
 _PIECE = re.compile(
-    rb'(?:[^"\\\r\n]++|\\++[^"\\\r\n]|(?<=[^\s,:\[{\\"])(?<!\\[nrt])\\*+"(?=[^\s,:\]}\\"]))++'
+    rb'(?>[^"\\\r\n]++|\\++[^"\\\r\n]|(?<=[^\s,:\[{\\"])(?<!\\[nrt])\\*+"(?=[^\s,:\]}\\"]))++'
 )
 _BOUNDARY = re.compile(rb'["\r\n]|\Z')
 _ESCAPE_REST = re.compile(rb"\\++(?:u[0-9a-fA-F]{4}|[bfnrt])?")
 _NUMBER = re.compile(rb"-?[0-9][0-9.eE+-]*")
-_AFTER_STRING = re.compile(rb"(?:\s|\\++[nrt])*+[,:\[\]{}]")
+_AFTER_STRING = re.compile(rb"(?>\s|\\++[nrt])*+[,:\[\]{}]")
 _LINE_OF_JSON = re.compile(rb"\s|.*[,\[\]{}]")
 
 

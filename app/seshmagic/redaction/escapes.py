@@ -13,17 +13,19 @@ from itertools import accumulate
 
 from seshmagic.redaction.prefilter import Prefilter
 
-BLANK = rb"(?:[ \t]|\\{1,8}t)"
+# A possessive repeat takes an atomic group, `(?>...)*+`: Python before 3.11.5 mismatches `(?:...)*+`.
+BLANK = rb"(?>[ \t]|\\{1,8}t)"
 NEWLINE = rb"(?:\r?\n|(?:\\{1,8}r)?\\{1,8}n)"
 DOUBLE_QUOTE = rb'(?:\\{15}|\\{7}|\\{3}|\\)?"'
 QUOTE = rb"(?:" + DOUBLE_QUOTE + rb"|['`])"
-OPTIONAL_ESCAPE = rb"\\(?:/|u00(?:[2-7][0-9a-fA-F]|0[9aAdD]))"
+_UNICODE_ASCII = rb"u00(?:[2-7][0-9a-fA-F]|0[9aAdD])"
+OPTIONAL_ESCAPES = ((rb"\\/", False), (rb"\\" + _UNICODE_ASCII, False))
 
 # All that valid JSON can hold between one string and the next.
-BETWEEN_STRINGS = re.compile(rb"(?:[\s,:\[\]{}]|-?\d[\d.eE+-]*+|true|false|null|\\++[nrt]?)*+")
+BETWEEN_STRINGS = re.compile(rb"(?>[\s,:\[\]{}]|-?\d[\d.eE+-]*+|true|false|null|\\++[nrt]?)*+")
 
-_OPTIONAL = re.compile(rb"(\\(?<!\\\\)\\{0,31}+" + OPTIONAL_ESCAPE.removeprefix(rb"\\") + rb")")
-_HAS_OPTIONAL = Prefilter([(OPTIONAL_ESCAPE, False)])
+_OPTIONAL = re.compile(rb"(\\(?<!\\\\)\\{0,31}+(?:/|%b))" % _UNICODE_ASCII)
+_HAS_OPTIONAL = Prefilter(OPTIONAL_ESCAPES)
 _ANY = re.compile(
     rb'(\\(?:["\\/bfnrt]|u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}))'
 )
@@ -46,7 +48,7 @@ class Decoded:
     def __init__(self, source: bytes, split: _Split, decode: Callable[[bytes], bytes]) -> None:
         self._source, self._cut, self._decode = source, split, decode
         self._source_starts = [0]
-        blocks = []
+        blocks: list[bytes] = []
         while (start := self._source_starts[-1]) < len(source):
             cut = _BLOCK_END.search(source, min(start + _BLOCK_BYTES, len(source)))
             self._source_starts.append(cut.end() if cut else len(source))

@@ -17,6 +17,7 @@ _URL = re.compile(
     % (_USER, _PASSWORD, _USER)
 )
 _LOGIN_BYTES = 740
+_COMMAND_BYTES = 512
 _GO_DSN = re.compile(rb"\w:(%b{1,128})\Z" % _PASSWORD)
 _SIGNATURE = re.compile(rb"(?i)[?&;](?:sig|x-(?:amz|goog)-signature)=([\w%+/=-]{20,})")
 _BEARER = re.compile(rb"(?i)bearer +")
@@ -49,7 +50,7 @@ def rules() -> Iterator[Rule]:
     yield Rule(rb"(?i)[?&;](?:sig|x-(?:amz|goog)-signature)=", _find_signature)
     yield Rule(rb"(?i)bearer +[\w.~+/-]{12}", _find_bearer)
     for trigger, lead in _COMMANDS:
-        yield Rule(trigger, partial(_find_argument, re.compile(trigger + lead)))
+        yield Rule(trigger, partial(_find_argument, re.compile(trigger), re.compile(trigger + lead)))
 
 
 def _find_in_url(text: bytes, trigger_end: int) -> Sequence[Span]:
@@ -87,8 +88,12 @@ def _find_bearer(text: bytes, at: int) -> Sequence[Span]:
     return ()
 
 
-def _find_argument(command: re.Pattern[bytes], text: bytes, at: int) -> Sequence[Span]:
-    lead = command.match(text, at, at + 512)
+def _find_argument(
+    program: re.Pattern[bytes], command: re.Pattern[bytes], text: bytes, at: int
+) -> Sequence[Span]:
+    # What follows another mention of the program is that mention's to search.
+    again = program.search(text, at + 1, at + _COMMAND_BYTES)
+    lead = command.match(text, at, again.start() if again else at + _COMMAND_BYTES)
     password = values.read(text, lead.end()) if lead else None
     if password and verdicts.is_secret(password.head, Holds.PASSWORD, verbatim=True):
         return (Span(password.start, password.end(text), "password"),)

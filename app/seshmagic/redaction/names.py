@@ -38,9 +38,10 @@ _SECRET_KEYS = _words(
 )
 _SECRET_TOKENS = _words("api access auth refresh bearer secret private session security bot oauth personal")
 _PUBLIC = _words(
-    "public pub publishable site page next prev previous continuation pagination cursor sync cancel cancellation "
-    "idempotency cache primary foreign partition sort hash row object storage routing lookup dedupe dedup "
-    "eos bos pad unk sep cls mask start end stop max min num first last resume progress change lock gpg host"
+    "public pub publishable site page next prev previous continuation pagination cursor sync cancel "
+    "cancellation idempotency cache primary foreign partition sort hash row object routing lookup "
+    "dedupe dedup eos bos pad unk sep cls mask start end stop max min num first last resume progress change "
+    "lock gpg host"
 )
 _NOT_A_VALUE = _words("is has no use show hide require requires required allow enable need needs ask forgot")
 

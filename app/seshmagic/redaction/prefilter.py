@@ -21,7 +21,7 @@ class Prefilter:
         if not hasattr(self._thread, "scratch"):
             self._thread.scratch = hyperscan.Scratch(self._database)
         try:
-            self._database.scan(text, on_hit, scratch=self._thread.scratch)  # type: ignore[arg-type]
+            self._database.scan(text, on_hit, scratch=self._thread.scratch)  # type: ignore[type-var]
         except hyperscan.ScanTerminated:
             return True
         return False

@@ -16,7 +16,7 @@ _PART = re.compile(
 )
 _WORD = re.compile(rb"[A-Za-z0-9+/=]*+")
 _LINE_END = re.compile(rb"""\\{1,8}[nr]|[\r\n]|\\{0,16}\Z| ?-{4}|\\{0,15}["'](?!:)""")
-_NO_WORDS = re.compile(rb"(?:\\++(?:u[0-9a-fA-F]{4}|[a-z])?|[^A-Za-z\\])*+")
+_NO_WORDS = re.compile(rb"(?>\\++(?:u[0-9a-fA-F]{4}|[a-z])?|[^A-Za-z\\])*+")
 _BREAK = re.compile(rb'["\r\n]')
 _FULL_LINE_BYTES = 40
 _SHORT_LINES = 3

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 
 from seshmagic.redaction import assignments, logins, private_keys, tokens
-from seshmagic.redaction.escapes import OPTIONAL_ESCAPE, respellings, source_range
+from seshmagic.redaction.escapes import OPTIONAL_ESCAPES, respellings, source_range
 from seshmagic.redaction.prefilter import Prefilter
 from seshmagic.redaction.spans import Span
 
 RULES = (*private_keys.rules(), *tokens.rules(), *logins.rules(), *assignments.rules())
 _RESPELL = len(RULES)
-_TRIGGERS = Prefilter([*((rule.trigger, not rule.from_end) for rule in RULES), (OPTIONAL_ESCAPE, False)])
+_TRIGGERS = Prefilter([*((rule.trigger, not rule.from_end) for rule in RULES), *OPTIONAL_ESCAPES])
 # Scanning by windows bounds the memory for hits. Each reaches back as far as a rule does.
 _WINDOW_BYTES = 1 << 20
 _TRIGGER_BYTES = 1024
@@ -36,7 +36,7 @@ def _find(text: bytes, regions: Iterable[tuple[int, int]], *, respelled: bool) -
     reached: dict[int, int] = {}
 
     def on_hit(rule: int, hit_start: int, hit_end: int, _flags: int, _context: object) -> bool:
-        if rule == _RESPELL:
+        if rule >= _RESPELL:
             return not respelled
         if base + hit_end > window:
             hits.add((base + (hit_end if RULES[rule].from_end else hit_start), rule))

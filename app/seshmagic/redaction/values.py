@@ -17,12 +17,12 @@ _OPENING = re.compile(rb"(?:[bru]|\[)?(" + QUOTE + rb")")
 _INNER_QUOTE = rb'\\*+"(?=[^\s,:\]}\\"])'
 _ESCAPED = rb'\\++(?!u00[01])[^\s"\\nrt]'
 _BARE = re.compile(
-    rb"""(?:[^\x00-\x20"'`\\&;,<]++|[&;,](?![\w.-]{1,40}[=:]|[&\s\\"]|\Z)|<(?!/)|""" + _ESCAPED + rb")*+"
+    rb"""(?>[^\x00-\x20"'`\\&;,<]++|[&;,](?![\w.-]{1,40}[=:]|[&\s\\"]|\Z)|<(?!/)|""" + _ESCAPED + rb")*+"
 )
 _QUOTED_PARAMETER = rb"(?<==)(?:%b)(?=;|, ?\w)" % b"|".join(
     rb'\\{%d}"\w[\w./+=:@ -]*+\\{%d}"' % (backslashes, backslashes) for backslashes in (0, 1, 3, 7)
 )
-_LINE = re.compile(rb"""(?:[^\x00-\x1f"'`\\]++|%b|%b)*+""" % (_QUOTED_PARAMETER, _ESCAPED))
+_LINE = re.compile(rb"""(?>[^\x00-\x1f"'`\\]++|%b|%b)*+""" % (_QUOTED_PARAMETER, _ESCAPED))
 
 _CONCATENATION = re.compile(rb"\s|[,+.%);\]}].*(?:\s|[+(,.]\Z)|\)[,;:.)]*\Z|\.[a-z]+\(|\+[a-z_.]+\)")
 
@@ -72,8 +72,8 @@ def _take(extent: re.Pattern[bytes], text: bytes, start: int, limit: int) -> byt
 @cache
 def _quoted(quote: bytes) -> re.Pattern[bytes]:
     if not quote.endswith(b'"'):
-        return re.compile(rb'(?:[^\r\n"\\%b]++|%b|\\++[^\r\n"\\nr])*+' % (quote, _INNER_QUOTE))
+        return re.compile(rb'(?>[^\r\n"\\%b]++|%b|\\++[^\r\n"\\nr])*+' % (quote, _INNER_QUOTE))
     # Inside a string whose quotes take n - 1 backslashes, each backslash of the text takes 2n.
     n = len(quote)
-    deeper_quote = rb'(?:\\{%d})*+\\{%d}"' % (2 * n, 2 * n - 1)
-    return re.compile(rb'(?:[^\r\n"\\]++|%b|(?:\\{%d})++[nr]|\\++[^\r\n"\\nr])*+' % (deeper_quote, n))
+    deeper_quote = rb'(?>\\{%d})*+\\{%d}"' % (2 * n, 2 * n - 1)
+    return re.compile(rb'(?>[^\r\n"\\]++|%b|(?>\\{%d})++[nr]|\\++[^\r\n"\\nr])*+' % (deeper_quote, n))

@@ -9,7 +9,7 @@ _NOT_LITERAL = re.compile(
     rb"""
     # Variables and templates
       \$(?:[{(]|[A-Za-z_]++[0-9]?(?:\Z|[/.:\[ -])|[A-Z_][A-Z0-9_]*\Z|[0-9]\Z)
-    | .*(?:\$\{[A-Za-z_]|\{\{[ .A-Za-z]|\$\([a-z]{2,}\ |\{[a-z_.]+(?:!r|\}))
+    | .*(?:\$\{[A-Za-z_]|\{\{[ .A-Za-z]|\$\([a-z]{2,}\ |\{[a-z_.]+(?:!r|\})|\{[a-z_.]{4,}\Z)
     | \#?\{[\w .\[\]()'"\\:]*(?:\}|\Z) | <[\w .:/|-]*(?:>|\Z) | <[%?] | \[[A-Za-z _.-]*(?:\]|\Z)
     | %(?:[sdrvq](?:\Z|[_ :])|\([a-z_]+\)|[A-Za-z_]+%\Z) | [:@][a-z_]+\Z | !(?:Ref|Sub|vault|secret)\b
     | process\.env | import\.meta | os\.environ | env[.:(] | secrets\. | var\.
@@ -21,7 +21,7 @@ _NOT_LITERAL = re.compile(
     | [\^~]?[0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3}\Z | 0x[0-9A-Fa-f]{1,8}\Z | --?[a-z][a-z-]*\Z | \)?\(\[\^
     | pk_(?:live|test)_
     # PEM and JSON, which are searched in their own right
-    | -----BEGIN | [\[{](?:\s|\\++[nrt]|[\[{])*+(?:\\*"|-?[0-9][0-9.e+]*+,|true|false|null)
+    | -----BEGIN | [\[{](?>\s|\\++[nrt]|[\[{])*+(?:\\*"|-?[0-9][0-9.e+]*+\s*,|true|false|null)
     # Shortened, masked or waiting to be filled in
     | .*(?:\.\.\.|\xe2\x80\xa6|\*\*\*|\xe2\x80\xa2|xxxxx|XXXXX|[-_]xxx+\Z)
     | (?i:(?:[a-z]+[_-])?(?:your|insert|replace|enter|paste)[ _-][a-z_ -]*\Z)
@@ -38,26 +38,27 @@ _KEYWORDS = re.compile(
 _VARIABLE_NAME = re.compile(rb"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+")
 _SPEAKS_OF_SECRETS = re.compile(rb"(?i)pass|pwd|secret|token|key|credential|auth")
 _WORDS = re.compile(
-    rb"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+(?![a-z])|[A-Z]{1,6}(?=[A-Z][a-z]{3})|[_./: -]"
+    rb"(?!.*[b-df-hj-np-tv-xz]{7})(?>[A-Z]?[a-z]{2,19}+(?![a-z])|[A-Z]{2,19}+(?![A-Za-z])"
+    rb"|[A-Z]{1,6}(?=[A-Z][a-z]{3})|[_./: -]"
     rb"|(?<![A-Za-z0-9])[a-z](?![A-Za-z0-9]))++"
 )
 _NUMBERED_WORDS = re.compile(
-    rb"(?:[A-Z]?[a-z]{3,}+[0-9]{0,3}+(?![a-z])|[A-Z]{2,}+[0-9]{0,3}+|[_./:-]|v[0-9])++"
+    rb"(?>[A-Z]?[a-z]{3,19}+[0-9]{0,3}+(?![a-z])|[A-Z]{2,19}+(?:[0-9]{1,3}+|(?![A-Z]))|[_./:-]|v[0-9])++"
 )
 _NUMBERED_WORD = re.compile(rb"[A-Za-z]{4,}[0-9]+[!@#$%*]*")
 _LONG_WORD = re.compile(rb"[A-Z][a-z]{3,}|(?<![A-Za-z0-9])[a-z]{3,}")
 _CALL = re.compile(
-    rb"[*&!(]*+(?:[a-z_]++[0-9]{0,3}+\.)++[a-z_][a-z0-9_]*+[(\[]|"
-    rb"[-*&!(\[{]*+(?:[A-Za-z_]\w*+(?:\.|\?\.|!\.|->|::))*+"
-    rb"(?:[a-z_]++(?:[A-Z][a-z]++|[A-Z]{2,4}(?![a-z])|[0-9]{1,3}+|_[a-z]*+)*+|(?:[A-Z][a-z]++)++|[A-Z_]++"
+    rb"[*&!(]*+(?>[a-z_]++[0-9]{0,3}+\.)++[a-z_][a-z0-9_]*+[(\[]|"
+    rb"[-*&!(\[{]*+(?>[A-Za-z_]\w*+(?:\.|\?\.|!\.|->|::))*+"
+    rb"(?:[a-z_]++(?>[A-Z][a-z]++|[A-Z]{2,4}(?![a-z])|[0-9]{1,3}+|_[a-z]*+)*+|(?>[A-Z][a-z]++)++|[A-Z_]++"
     rb"|(?:de|en)codeURIComponent)"
     rb"(?:[(\[][\w.*,=()\[\]{:%+-]*\Z|<[A-Za-z]\w*+[>,\[<]|[!?]?[)\]},;:]|\|[a-z]+\Z)"
 )
 _ATTRIBUTE = re.compile(
-    rb"[*&!(+]?_*+[A-Z]?[a-z_]++(?:[A-Z][a-z]++)*+[0-9]{0,5}"
-    rb"(?:(?:[?!]?\.|->|::)_*+[A-Z]?[a-z]\w{0,39}+|\.[A-Z_]++)++[!?(]?"
+    rb"[*&!(+]?_*+[A-Z]?[a-z_]++(?>[A-Z][a-z]++)*+[0-9]{0,5}"
+    rb"(?>(?:[?!]?\.|->|::)_*+[A-Z]?[a-z]\w{0,39}+|\.[A-Z_]++)++[!?(]?"
 )
-_NAME = re.compile(rb"[*&!(+]?([A-Za-z_][\w$]*+(?:(?:\??\.|->|::)[A-Za-z_]\w*+)*+)[!?(]?")
+_NAME = re.compile(rb"[*&!(+]?([A-Za-z_][\w$]*+(?>(?:\??\.|->|::)[A-Za-z_]\w*+)*+)[!?(]?")
 _NAMES_A_SECRET = re.compile(
     rb"(?:(?:Private|Public|Secret|Api)Key|Secret|Token|Password|Credential|[._](?:key|secret|token|password))"
     rb"[A-Za-z_.(]*(?:64|256)?\Z"
@@ -112,7 +113,8 @@ def is_plain_word(head: bytes) -> bool:
     """Whether a bare word could be a chosen password, rather than a type or a variable."""
     if len(head) < 6 or not head.replace(b"-", b"").isalpha() or not head.islower():
         return False
-    return not _KEYWORDS.fullmatch(head) and (b"secret" in head or not _SPEAKS_OF_SECRETS.search(head))
+    named = _KEYWORDS.fullmatch(head) or (_SPEAKS_OF_SECRETS.search(head) and b"secret" not in head)
+    return not named and is_literal(head)
 
 
 def is_numbered_word(head: bytes) -> bool:

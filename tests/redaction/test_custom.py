@@ -1,0 +1,81 @@
+import pickle
+
+import msgspec
+import pytest
+
+from seshmagic.protocol.errors import Malformed
+from seshmagic.redaction import PLACEHOLDER, CustomRule, redact
+from tests.redaction import fakes
+
+
+def clean(text, *rules):
+    return redact(text.encode(), rules).data.decode()
+
+
+@pytest.mark.parametrize("spelling", fakes.SPELLINGS)
+@pytest.mark.parametrize(
+    "secret", ["quince", "a/b+c=", 'say"when', "tab\there", "back\\slash", "né😀é", "a.*(b"]
+)
+def test_a_literal_is_found_however_json_spells_it(secret, spelling):
+    left = fakes.through(lambda data: redact(data, (CustomRule(secret),)), f"one\n{secret}\ntwo", spelling)
+    assert left == f"one\n{PLACEHOLDER}\ntwo"
+
+
+@pytest.mark.parametrize("spelling", fakes.SPELLINGS)
+def test_a_pattern_sees_decoded_text(spelling):
+    rules = (CustomRule(r"\bcorp-[a-z]+/\d+", is_pattern=True),)
+    left = fakes.through(lambda data: redact(data, rules), "a\ncorp-abc/12\tb xcorp-abc/12", spelling)
+    assert left == f"a\n{PLACEHOLDER}\tb xcorp-abc/12"
+
+
+def test_matches_are_counted_once_and_a_second_pass_finds_none():
+    rules = (CustomRule("quince"), CustomRule("[A-Z]{8}", is_pattern=True))
+    first = redact(fakes.record(fakes.record("quince\nABCDEFGH quince")).encode(), rules)
+    assert first.counts == {"custom": 3}
+    assert redact(first.data, rules).data is first.data
+
+
+def test_a_number_outside_a_string_becomes_null():
+    rule = CustomRule("4711")
+    assert clean('{"a":4711,"b":"4711","c":[147112]}', rule) == '{"a":null,"b":"[REDACTED]","c":[null]}'
+    assert clean("pin 4711\n4711", rule) == "pin [REDACTED]\n[REDACTED]"
+
+
+def test_json_syntax_is_never_replaced():
+    assert clean('{"a":true,"b":"true"}', CustomRule("true")) == '{"a":true,"b":"[REDACTED]"}'
+
+
+def test_a_long_match_is_replaced_whole_wherever_it_starts():
+    rule = CustomRule(r"corp_\w+", is_pattern=True)
+    for offset in range(4090, 8200, 41):
+        assert clean(" " * offset + "corp_" + "x" * 30_000 + " y", rule) == " " * offset + "[REDACTED] y"
+
+
+def test_a_pattern_that_looks_far_ahead_does_not_stall():
+    result = redact(b"ab " * 10_000, (CustomRule("ab.*z|ab", is_pattern=True),))
+    assert result.counts == {"custom": 10_000}
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["", "(hush", r"(hush)\1", "(?=hush)", "h*", "hush|", r"\b", r"\B", "^", r"\pL{900}hush", "\ud800"],
+)
+def test_an_unsafe_pattern_is_refused_without_being_quoted(pattern):
+    with pytest.raises(Malformed) as refusal:
+        CustomRule(pattern, is_pattern=True)
+    assert "hush" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("literal", ["", "abc", "      ", "a" * 5000])
+def test_a_literal_that_is_too_short_or_long_is_refused(literal):
+    with pytest.raises(Malformed):
+        CustomRule(literal)
+
+
+def test_a_rule_travels_between_processes_and_stays_out_of_logs():
+    rule = CustomRule("quince")
+    assert {
+        pickle.loads(pickle.dumps(rule)),
+        msgspec.json.decode(msgspec.json.encode(rule), type=CustomRule),
+    } == {rule}
+    assert "quince" not in repr(rule)

@@ -1,0 +1,160 @@
+import hashlib
+import json
+import random
+import re
+from pathlib import Path
+
+import pytest
+
+import seshmagic.redaction
+from seshmagic.redaction import PLACEHOLDER, RULES_VERSION, redact
+from tests.redaction import fakes
+
+SHARED = Path(__file__).parents[3] / "shared"
+SOURCES = sorted(Path(seshmagic.redaction.__file__).parent.glob("*.py"))
+
+# Append a line for each version. After an edit that cannot change what is found, replace the last.
+FINGERPRINTS = {1: "0ef221320c54"}
+
+
+def clean(text):
+    return redact(text.encode()).data.decode()
+
+
+def test_the_rules_do_not_change_without_a_new_version():
+    lines = [line.strip() for path in SOURCES for line in path.read_text().splitlines()]
+    code = "".join(line for line in lines if not line.startswith("#"))
+    assert {RULES_VERSION: hashlib.sha256(code.encode()).hexdigest()[:12]} == dict(
+        [max(FINGERPRINTS.items())]
+    )
+
+
+@pytest.mark.parametrize("kind", fakes.TOKENS)
+def test_a_token_is_replaced_exactly_and_counted_by_kind(kind):
+    rng = random.Random(kind)
+    for shape in fakes.TOKENS[kind]:
+        token = fakes.fill(shape, rng)
+        result = redact(f"line\r\n{token}\r\n".encode())
+        assert (result.data, result.counts) == (b"line\r\n[REDACTED]\r\n", {kind: 1}), shape
+
+
+@pytest.mark.parametrize("spelling", fakes.SPELLINGS)
+def test_a_secret_is_found_in_every_place_however_json_spells_it(spelling):
+    for _, text, secret in fakes.planted(random.Random(1)):
+        assert not fakes.leaks(secret, fakes.through(redact, text, spelling)), text
+
+
+@pytest.mark.parametrize("spelling", fakes.SPELLINGS)
+def test_only_the_secret_is_replaced(spelling):
+    secret = fakes.fill("<a32>", random.Random(1))
+    for place in fakes.KEY_PLACES + fakes.PASSWORD_PLACES:
+        if "ookie" not in place:
+            left = fakes.through(redact, place.replace("§", secret), spelling)
+            assert left == place.replace("§", PLACEHOLDER)
+
+
+@pytest.mark.parametrize("text", fakes.ORDINARY)
+def test_ordinary_text_comes_back_as_the_same_object(text):
+    for spell, _ in fakes.SPELLINGS.values():
+        data = spell(fakes.fill(text, random.Random(1))).encode()
+        result = redact(data)
+        assert result.data is data
+        assert result.counts == {}
+
+
+@pytest.mark.parametrize(
+    ("place", "shape"),
+    [
+        ("POSTGRES_PASSWORD: §\n", "orchard"),
+        ("JWT_SECRET: §\n", "changeme"),
+        ("API_KEY=§", "onlylettershere"),
+        ("TOKEN=§", "<l9>"),
+        ("token=§", "abcdefghijklmnopqrstuvwxyz"),
+        ("passphrase: '§'", "correct horse battery staple"),
+        ("password = '§'", 'a"b\\c<a6>'),
+        ('password = "§"', 'a\\"b, <a6>'),
+        ('{"password":"§"}', ",<a8>"),
+        ("PASSWORD=§\n", "pa$$wörd&<a6>"),
+        ("mongodb+srv://ann:§@db/app", "p@ss:<a6>"),
+        ("amqp://ann:§@broker", "a/b+<a20>="),
+        ("https://x-access-token:§@example.com/team/repo.git", "<a20>"),
+        ("https://§@example.com/team/repo.git", "<h40>"),
+        ("http://proxy:80/?to=redis://:§@cache", "<a12>"),
+        ("https://hooks.slack.com/services/§", "T<U8>/B<U10>/<a24>"),
+        ("https://discord.com/api/webhooks/<d18>/§", "<u68>"),
+        ("curl https://example.com \\\n  --user ann:§", "<a12>"),
+        ("Cookie: §\r\nHost: a", "theme=dark; sid=<a20>"),
+        ("Authorization: AWS4-HMAC-SHA256 §\n", "Credential=a/b, Signature=<h64>"),
+        ("\x1b[32mAPI_KEY=§\x1b[0m", "<a20>"),
+    ],
+)
+def test_awkward_secrets_are_replaced_whole(place, shape):
+    rng = random.Random(1)
+    place, secret = fakes.fill(place, rng), fakes.fill(shape, rng)
+    for spelling in fakes.SPELLINGS:
+        assert fakes.through(redact, place.replace("§", secret), spelling) == place.replace("§", PLACEHOLDER)
+
+
+def test_a_numeric_password_becomes_a_string():
+    assert clean('{"password": 12345678}') == '{"password": "[REDACTED]"}'
+    assert fakes.through(redact, '{"password":12345678}', "nested") == '{"password":"[REDACTED]"}'
+
+
+def test_a_private_key_counts_once_and_keeps_its_neighbours():
+    lines = fakes.pem_lines(random.Random(1))
+    text = "\n".join(["before", *lines, "after"])
+    assert fakes.through(redact, text, "json") == "before\n[REDACTED]\nafter"
+    assert clean(text).split("\n") == ["before", *[PLACEHOLDER] * len(lines), "after"]
+    assert redact(text.encode()).counts == {"private_key": 1}
+
+
+@pytest.mark.parametrize("spelling", ["plain", "json", "nested"])
+def test_a_private_key_cut_short_is_redacted_to_the_end(spelling):
+    lines = fakes.pem_lines(random.Random(1), size=300)
+    text = fakes.SPELLINGS[spelling][0]("\n".join(lines))
+    body = text.index(lines[1])
+    for cut in range(body + 1, text.index(lines[-1])):
+        assert re.search(r"\[REDACTED\][\\n\n]*\Z", clean(text[:cut])), cut
+
+
+def test_a_private_key_without_an_end_spares_the_next_record():
+    key = fakes.record("\n".join(fakes.pem_lines(random.Random(1))[:5]))
+    assert (
+        clean(f"{key}\n{fakes.record('next')}\n") == f"{fakes.record(PLACEHOLDER)}\n{fakes.record('next')}\n"
+    )
+
+
+def test_an_untidy_file_keeps_every_other_byte():
+    token = fakes.fill("smg_<a43>", random.Random(1))
+    text = '\ufeff{"a" : "\\u00e9\\ud83d \\/ §", "n":1.0}\r\n\r\nnot json " § \\\n{"b":"\\u0000 §'
+    assert clean(text.replace("§", token)) == text.replace("§", PLACEHOLDER)
+
+
+def test_a_secret_that_two_rules_find_counts_once():
+    assert redact(fakes.fill("GH_TOKEN=ghp_<a36>", random.Random(1)).encode()).counts == {"github": 1}
+
+
+def test_no_pattern_trips_over_early_releases_of_python():
+    # `(?:...)*+` can end in the wrong place before 3.11.5, and Debian 12 has 3.11.2.
+    for path in SOURCES:
+        code = "".join(line for line in path.read_text().splitlines() if not line.startswith("#"))
+        assert not re.search(r"\(\?:(?:\\.|\[(?:\\.|[^]\\])*\]|[^()\\\[])*\)[*+]\+", code), path.name
+
+
+@pytest.mark.skipif(not (SHARED / "samples").is_dir(), reason="the public samples are not here")
+def test_real_transcripts_come_back_unchanged():
+    paths = list((SHARED / "samples").rglob("*.json*"))
+    assert paths
+    assert [path.name for path in paths if redact(path.read_bytes()).counts] == []
+
+
+def test_tool_output_stored_twice_is_redacted_twice():
+    key, value = fakes.fill("AKIA<U16> notReal<l16>", random.Random(1)).split()
+    output = 'export "API_KEY={}"\nregion medlar\n{}\nend of file'
+
+    def line(*secrets):
+        return json.dumps({"content": output.format(*secrets), "stdout": output.format(*secrets)}).encode()
+
+    result = redact(line(value, key))
+    assert result.data == line(PLACEHOLDER, PLACEHOLDER)
+    assert result.counts == {"assignment": 2, "aws": 2}
