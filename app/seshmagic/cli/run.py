@@ -1,0 +1,108 @@
+"""`seshmagic run`."""
+
+import signal
+import time
+from typing import Annotated
+
+import typer
+
+from seshmagic.cli.options import new_app
+from seshmagic.cli.output import remark
+from seshmagic.protocol.errors import Problem, Refusal
+from seshmagic.source import Source
+from seshmagic.source.capture.collect import collect
+from seshmagic.source.capture.recording import Phase, Recording
+from seshmagic.source.replication.backlog import Backlog
+
+app = new_app()
+
+_RETRY_PAUSES_SECONDS = (0.5, 1, 2, 4)
+_PASSING_TROUBLE = {"unavailable", "unreachable"}
+_SIGNAL_BASE = 128
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    execution: Annotated[
+        str | None, typer.Option(metavar="ID", help="The run to add to. Default: a new one, which then ends.")
+    ] = None,
+    phase: Annotated[str, typer.Option(metavar="ID", help="The phase of the run.")] = Phase().phase_id,
+    attempt: Annotated[str, typer.Option(metavar="ID", help="The attempt at it.")] = Phase().attempt_id,
+    end: Annotated[bool, typer.Option("--end", help="End the run afterwards.")] = False,
+    interval: Annotated[
+        float | None,
+        typer.Option(
+            min=0.1, max=86_400, metavar="SECONDS", help="Archive and replicate this often meanwhile."
+        ),
+    ] = None,
+    require_delivery: Annotated[
+        bool, typer.Option("--require-delivery", help="Fail unless the hub has received everything.")
+    ] = False,
+    delivery_timeout: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long to keep sending after the command.")
+    ] = 60,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Report only what is undelivered.")] = False,
+) -> None:
+    """Run a command and record every agent that it starts. Exits as the command did."""
+    with Source() as source:
+        placed = Phase(execution_id=execution, phase_id=phase, attempt_id=attempt, ends_execution=end)
+        recording = Recording(source, placed, interval_seconds=interval)
+        execution, replication = recording.execution_id, source.replication
+        if require_delivery and not replication.enabled:
+            reason = replication.problem or "replication is off; set SESHMAGIC_URL and SESHMAGIC_TOKEN"
+            raise Problem(f"--require-delivery cannot be met: {reason}")
+        if not quiet:
+            where = f"sending to {replication.url}" if replication.url else "on this machine only"
+            _say(f"recording {execution} (source {source.source_id}), {where}")
+        _finish_despite_signals(recording)
+        try:
+            recording.run(command)
+            # Nothing else may ever run here to collect what a killed wrapper left.
+            collect(source, only_abandoned=True)
+            backlog = _deliver(source, execution, delivery_timeout, persist=require_delivery)
+        except (OSError, Problem, Refusal) as error:
+            if recording.exit_code is None:
+                raise
+            _say(f"the command ran, but its record is unfinished: {error}; 'seshmagic sync' tries again")
+            raise typer.Exit(_status(recording) or 1) from None
+        if not quiet:
+            summary = source.inventory.status(execution).summary
+            _say(f"{summary.counts_display}; {summary.coverage_display}")
+            _say(f"details: {summary.follow_up_command}")
+    for line in backlog.lines():
+        _say(line)
+    raise typer.Exit(_status(recording) or int(require_delivery and not backlog.empty))
+
+
+def _finish_despite_signals(recording: Recording) -> None:
+    """After the command, a request to stop is best served by delivering. Ctrl-C still interrupts."""
+
+    def stop_unless_finishing(number: int, _frame: object) -> None:
+        if recording.exit_code is None:
+            raise SystemExit(_SIGNAL_BASE + number)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop_unless_finishing)
+
+
+def _deliver(source: Source, execution_id: str, seconds: float, *, persist: bool) -> Backlog:
+    deadline = time.monotonic() + seconds
+    backlog = source.replication.deliver(execution_id, seconds=seconds)
+    for pause in _RETRY_PAUSES_SECONDS if persist else ():
+        remaining = deadline - time.monotonic() - pause
+        if remaining <= 0 or not any(item.code in _PASSING_TROUBLE for item in backlog.items):
+            break
+        time.sleep(pause)
+        backlog = source.replication.deliver(execution_id, seconds=remaining)
+    return backlog
+
+
+def _status(recording: Recording) -> int:
+    exit_code = recording.exit_code or 0
+    return exit_code if exit_code >= 0 else _SIGNAL_BASE - exit_code
+
+
+def _say(text: str) -> None:
+    remark(f"seshmagic: {text}")

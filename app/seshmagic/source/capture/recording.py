@@ -1,0 +1,173 @@
+"""Recording a command, or a block of an orchestrator's own code, as one phase of an execution."""
+
+import os
+import signal
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+
+from seshmagic.protocol.decoding import convert
+from seshmagic.protocol.errors import Problem, Refusal
+from seshmagic.source.capture.attribution import note_earlier_sessions
+from seshmagic.source.capture.collect import collect_spool
+from seshmagic.source.capture.inside.arguments import OBSERVED, UNOBSERVED, Plan, plan
+from seshmagic.source.capture.inside.launch import homes_of, intend, launch
+from seshmagic.source.capture.inside.process import Child, executables
+from seshmagic.source.capture.launches import Launches
+from seshmagic.source.capture.spool import Manifest, Spool
+
+if TYPE_CHECKING:
+    from seshmagic.source import Source
+
+_FIRST_PASS_SECONDS = 0.25
+_PASS_DELIVERY_SECONDS = 20
+_LINGER_SECONDS = 2
+_LINGER_POLL_SECONDS = 0.05
+
+
+class Phase(Struct, frozen=True, kw_only=True):
+    """Where the work belongs. Without an `execution_id`, a new execution is made and then ended."""
+
+    execution_id: str | None = None
+    phase_id: str = "main"
+    attempt_id: str = "1"
+    ends_execution: bool = False
+
+
+class Recording:
+    """Call `run` once, or start agents inside one `observing` block.
+
+    Either registers the phase first, and at the end archives the transcripts and publishes a revision. In
+    between, a thread collects and replicates every `interval_seconds`.
+    """
+
+    def __init__(
+        self,
+        source: "Source",
+        phase: Phase = Phase(),  # noqa: B008 (it is frozen)
+        *,
+        environment: Mapping[str, str] = os.environ,
+        interval_seconds: float | None = None,
+    ) -> None:
+        self._source = source
+        self._outer = dict(environment)
+        self._interval_seconds = interval_seconds
+        self._wakes: SimpleQueue[bool] = SimpleQueue()
+        self._watcher: Thread | None = None
+        self._was_stopped = False
+        is_new = phase.execution_id is None
+        self.execution_id = (
+            f"exec-{os.urandom(6).hex()}" if phase.execution_id is None else phase.execution_id
+        )
+        self.exit_code: int | None = None
+        """Known once the command has ended, even if collecting then fails."""
+        manifest = Manifest(
+            source_id=source.source_id,
+            execution_id=self.execution_id,
+            phase_id=phase.phase_id,
+            attempt_id=phase.attempt_id,
+            platform_id=f"sess-{os.urandom(6).hex()}",
+            invocation_id=str(uuid.uuid4()),
+            ends_execution=phase.ends_execution or is_new,
+        )
+        self._manifest = convert(msgspec.structs.asdict(manifest), Manifest)
+
+    def run(self, command: Sequence[str]) -> int:
+        """Run a command on this process's own streams and terminal, forwarding signals to it.
+
+        Returns its exit code, or minus the signal that ended it.
+        """
+        program, *arguments = command
+        name, launch_id = Path(program).name, self._manifest.invocation_id
+        with self._attending() as spool:
+            inner = spool.environment(self._outer)
+            agent = (
+                plan(name, arguments, str(spool.path), launch_id)
+                if name in (*OBSERVED, *UNOBSERVED)
+                else None
+            )
+            self._register(spool, name if agent else None, agent.facts if agent else {})
+            path = next(iter(executables(program, inner)), None)
+            planned, child = agent or Plan(arguments), Child(on_stop=self._hurry)
+            self.exit_code = launch(str(spool.path), launch_id, program, path, planned, inner, child)
+            if self._was_stopped:
+                _linger(spool)
+        return self.exit_code
+
+    @contextmanager
+    def observing(self) -> Iterator[dict[str, str]]:
+        """Gives the environment in which the block must start its agents. An exception fails the phase."""
+        launch_id = self._manifest.invocation_id
+        with self._attending() as spool:
+            self._register(spool, None, {})
+            spool.note("launched", launch=launch_id)
+            self.exit_code = 1
+            try:
+                yield spool.environment(self._outer)
+                self.exit_code = 0
+            except KeyboardInterrupt:
+                self.exit_code = -signal.SIGINT
+                raise
+            finally:
+                spool.note("exited", launch=launch_id, exit_code=self.exit_code)
+
+    @contextmanager
+    def _attending(self) -> Iterator[Spool]:
+        if self.exit_code is not None:
+            raise Problem("a recording serves one command; make another for the next")
+        spool = None
+        try:
+            with Spool.create(self._source.home, self._manifest, self._outer) as spool:
+                note_earlier_sessions(spool, homes_of(self._outer))
+                yield spool
+        finally:
+            self._wakes.put(False)
+            if spool and spool.exists():
+                collect_spool(self._source, spool)
+                self._source.reconstruct(self.execution_id)
+            if self._watcher:
+                self._watcher.join()
+
+    def _register(self, spool: Spool, harness: str | None, facts: Mapping[str, object]) -> None:
+        intend(str(spool.path), self._manifest.invocation_id, harness, facts, self._outer)
+        spool.publish()
+        collect_spool(self._source, spool)
+        self._watcher = Thread(target=self._watch, args=(spool,), name="seshmagic-capture", daemon=True)
+        self._watcher.start()
+
+    def _hurry(self) -> None:
+        """SIGKILL may follow before the command has wound down, so save what there is now."""
+        self._was_stopped = True
+        self._wakes.put(True)
+
+    def _watch(self, spool: Spool) -> None:
+        source, pause_seconds = self._source, _FIRST_PASS_SECONDS
+        with source:
+            while True:
+                hurried = False
+                with suppress(Empty):
+                    if not (hurried := self._wakes.get(timeout=pause_seconds)):
+                        return
+                pause_seconds = self._interval_seconds or source.settings.sweep_interval_seconds
+                # The command's terminal is not ours to write on, and the last pass meets the same fault.
+                with suppress(OSError, Problem, Refusal):
+                    collect_spool(source, spool, 0 if hurried or self._interval_seconds else None)
+                    source.reconstruct(self.execution_id)
+                    source.replication.deliver(self.execution_id, seconds=_PASS_DELIVERY_SECONDS)
+
+
+def _linger(spool: Spool) -> None:
+    """A signal to the whole process group also ends the delegates, which record that a moment later."""
+    deadline = time.monotonic() + _LINGER_SECONDS
+    while time.monotonic() < deadline:
+        if all(each.status != "launched" for each in Launches(spool.read_journal()).by_id.values()):
+            return
+        time.sleep(_LINGER_POLL_SECONDS)

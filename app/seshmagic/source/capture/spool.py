@@ -1,0 +1,235 @@
+"""The directory of one recorded command: its child journal, shims and hooks, and how far collection got."""
+
+import fcntl
+import os
+import re
+import shutil
+import sys
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from seshmagic.client.private_files import make_private_directory, write_private
+from seshmagic.protocol.errors import Problem
+from seshmagic.protocol.ids import Id, ShortId
+from seshmagic.source.capture.inside import events
+from seshmagic.source.capture.inside.arguments import HOOK_TIMEOUT_SECONDS, OBSERVED, UNOBSERVED, quoted
+from seshmagic.source.capture.inside.process import executables
+
+EXECUTION_VARIABLE = "SESHMAGIC_EXECUTION_ID"
+
+_HUB_VARIABLES = frozenset(
+    {
+        "SESHMAGIC_BLOB_URL",
+        "SESHMAGIC_DATABASE_URL",
+        "SESHMAGIC_MASTER_KEY",
+        "SESHMAGIC_REDIS_URL",
+        "SESHMAGIC_URL",
+        "SESSION_STORE_URL",
+        "SYN_SESSION_INVENTORY_REPLICATION_STORE_URL",
+    }
+)
+_OUR_PREFIXES = ("SESHMAGIC_", "SESSIONS_", "SESSION_STORE_", "SYN_API_", "SYN_SESSION_")
+_SECRET_WORDS = frozenset({"KEY", "KEYS", "PASSWORD", "SECRET", "TOKEN", "TOKENS"})
+
+_PLUGIN = "seshmagic-plugin"
+_PLUGINS_VARIABLE = "CLAUDE_CODE_PLUGIN_DIRS"
+_TOOLS = "Agent|Task|Bash"
+_CLAUDE_HOOKS = {
+    "SessionStart": "",
+    "SessionEnd": "",
+    "UserPromptSubmit": "",
+    "PreToolUse": _TOOLS,
+    "PostToolUse": _TOOLS,
+    "PostToolUseFailure": _TOOLS,
+    "SubagentStart": "",
+    "SubagentStop": "",
+}
+_LONGEST_SHEBANG_BYTES = 127
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    source_id: str
+    execution_id: ShortId
+    phase_id: Id
+    attempt_id: Id
+    platform_id: str
+    invocation_id: str
+    ends_execution: bool
+
+
+class Archived(Struct, frozen=True):
+    stamp: str
+    at: float
+
+
+class Progress(Struct):
+    """Saves work only: collecting again from nothing gives the same evidence."""
+
+    journal_bytes: int = 0
+    closed: bool = False
+    """The wrapper has gone, and that has been dealt with."""
+    settled: bool = False
+    """Closed, and every launch in the first `journal_bytes` is finished."""
+    finished: set[str] = field(default_factory=set)
+    sessions: dict[str, str] = field(default_factory=dict)
+    """The transcript that each launch is bound to."""
+    archived: dict[str, Archived] = field(default_factory=dict)
+    """By `harness/native id`."""
+
+
+class Spool:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.journal = path / events.JOURNAL
+
+    @classmethod
+    def all_in(cls, home: Path) -> list["Spool"]:
+        return [cls(manifest.parent) for manifest in (home / "spool").glob("*/manifest.json")]
+
+    @classmethod
+    @contextmanager
+    def create(cls, home: Path, manifest: Manifest, environment: Mapping[str, str]) -> Iterator["Spool"]:
+        """A new spool, which counts as attended until the block ends or this process dies."""
+        if os.pathsep in str(home):
+            raise Problem(f"{home} cannot go on PATH; set SESHMAGIC_HOME to a path without {os.pathsep!r}")
+        spool = cls(make_private_directory(make_private_directory(home / "spool") / uuid.uuid4().hex))
+        with (spool.path / "wrapper.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            spool.journal.touch(0o600)
+            spool._install(environment)
+            spool.manifest = manifest
+            yield spool
+
+    def publish(self) -> None:
+        """Show it to collectors, once its journal starts with the command's own launch."""
+        write_private(self.path / "manifest.json", msgspec.json.encode(self.manifest))
+
+    def exists(self) -> bool:
+        return (self.path / "manifest.json").exists()
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return msgspec.json.decode((self.path / "manifest.json").read_bytes(), type=Manifest)
+
+    def is_attended(self) -> bool:
+        with (self.path / "wrapper.lock").open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def note(self, event: str, **fields: object) -> None:
+        events.append(str(self.path), event, durable=False, **fields)
+
+    def read_journal(self) -> bytes:
+        with suppress(FileNotFoundError):
+            return self.journal.read_bytes()
+        return b""
+
+    def journal_bytes(self) -> int:
+        with suppress(FileNotFoundError):
+            return self.journal.stat().st_size
+        return 0
+
+    def active_at(self) -> float:
+        """When an agent last wrote to the journal."""
+        with suppress(FileNotFoundError):
+            return self.journal.stat().st_mtime
+        return 0
+
+    def progress(self) -> Progress:
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            return msgspec.json.decode((self.path / "progress.json").read_bytes(), type=Progress)
+        return Progress()
+
+    def save(self, progress: Progress) -> None:
+        write_private(self.path / "progress.json", msgspec.json.encode(progress))
+
+    def size_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.path.rglob("*") if path.is_file())
+
+    def remove(self) -> None:
+        (self.path / "manifest.json").unlink()
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def environment(self, outer: Mapping[str, str]) -> dict[str, str]:
+        """What the command runs with: our shims and hooks, and none of the hub's credentials."""
+        inner = {name: value for name, value in outer.items() if not _is_credential(name)}
+        # A run inside a run records for itself.
+        path = [
+            each
+            for each in outer.get("PATH", os.defpath).split(os.pathsep)
+            if Path(each).name != events.SHIMS
+        ]
+        plugins = [each for each in outer.get(_PLUGINS_VARIABLE, "").split(os.pathsep) if each]
+        plugins = [each for each in plugins if Path(each).name != _PLUGIN]
+        return inner | {
+            "PATH": os.pathsep.join([str(self.path / events.SHIMS), *path]),
+            "BASH_ENV": re.sub(r"[$`\\]", r"\\\g<0>", str(self.path / "bash-env")),  # Bash expands it.
+            _PLUGINS_VARIABLE: os.pathsep.join([*plugins, str(self.path / _PLUGIN)]),
+            EXECUTION_VARIABLE: self.manifest.execution_id,
+            events.LAUNCH_VARIABLE: self.manifest.invocation_id,
+        }
+
+    def _install(self, environment: Mapping[str, str]) -> None:
+        shims, hook = self.path / events.SHIMS, self.path / events.HOOK
+        shims.mkdir()
+        for name in (*OBSERVED, *(name for name in UNOBSERVED if executables(name, environment))):
+            _write_program(shims / name, "shim", str(self.path), name)
+        _write_program(hook, "hook", str(self.path))
+        if not os.access(hook, os.X_OK):
+            raise Problem(
+                f"programs cannot run from {self.path}; set SESHMAGIC_HOME to a place where they can"
+            )
+
+        # Codex runs commands in a login shell, whose profile may set PATH anew. Bash reads this after it.
+        own = environment.get("BASH_ENV", "").replace('"', '\\"')
+        first = quoted(f"{shims}{os.pathsep}")
+        (self.path / "bash-env").write_bytes(
+            os.fsencode(
+                (f'[ ! -r "{own}" ] || . "{own}"\n' if own else "")
+                + f'case "$PATH" in {first}*) ;; *) export PATH={first}"$PATH" ;; esac\n'
+            )
+        )
+
+        handler = {
+            "type": "command",
+            "command": f"{quoted(str(hook))} claude",
+            "timeout": HOOK_TIMEOUT_SECONDS,
+        }
+        hooks = {event: [{"matcher": tools, "hooks": [handler]}] for event, tools in _CLAUDE_HOOKS.items()}
+        for name, content in (
+            (".claude-plugin/plugin.json", {"name": "seshmagic-capture"}),
+            ("hooks/hooks.json", {"hooks": hooks}),
+        ):
+            file = self.path / _PLUGIN / name
+            file.parent.mkdir(parents=True)
+            file.write_bytes(msgspec.json.encode(content))
+
+
+def _is_credential(name: str) -> bool:
+    return name in _HUB_VARIABLES or (name.startswith(_OUR_PREFIXES) and name.split("_")[-1] in _SECRET_WORDS)
+
+
+def _write_program(path: Path, module: str, *arguments: str) -> None:
+    """It holds its spool's path itself, and so still works under a cleared environment."""
+    start = f"#!{sys.executable} -IS"
+    if " " in sys.executable or len(os.fsencode(start)) > _LONGEST_SHEBANG_BYTES:
+        # The second line is a command to sh, and a string to Python.
+        start = f"#!/bin/sh\n'''exec' {quoted(sys.executable)} -IS \"$0\" \"$@\" #'''"
+    lines = (
+        start,
+        "import sys",
+        f"sys.path.append({str(Path(__file__).parent)!a})",
+        f"from inside.{module} import main",
+        f"main({', '.join(map(ascii, arguments))})\n",
+    )
+    path.write_bytes(os.fsencode("\n".join(lines)))
+    path.chmod(0o700)

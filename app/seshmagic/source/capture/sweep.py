@@ -1,0 +1,249 @@
+"""One look at one spool: its launches become evidence, and their transcripts go to the archive."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from seshmagic.protocol.inventory import Confidence, Ref
+from seshmagic.source.capture.attribution import Attribution
+from seshmagic.source.capture.claims import UNSUPPORTED, Claims
+from seshmagic.source.capture.launches import Launch, Launches
+from seshmagic.source.capture.shelf import Shelf, Transcript, is_id
+from seshmagic.source.capture.spool import Archived, Progress, Spool
+
+if TYPE_CHECKING:
+    from seshmagic.source import Source
+
+
+def archive(source: "Source", execution_id: str, transcript: Transcript) -> bool:
+    """Keep its bytes, or else record that they could not be read."""
+    harness, native_id, found = transcript
+    if native := transcript.read():
+        # Not its native facts: a fork or resume repeats spawns that happened outside this run.
+        path = Path(found.path)
+        source.archive.capture(execution_id, harness, native_id, native.raw, path=path, native_facts=False)
+    else:
+        source.archive.record_absence(execution_id, harness, native_id)
+    return native is not None
+
+
+class Sweep:
+    def __init__(
+        self,
+        source: "Source",
+        spool: Spool,
+        progress: Progress,
+        launches: Launches,
+        root: Launch,
+        *,
+        attended: bool,
+    ) -> None:
+        self._source = source
+        self._spool = spool
+        self._manifest = spool.manifest
+        self._progress = progress
+        self._launches = launches
+        self._root = root
+        self._attended = attended
+        self._claims = Claims(source, self._manifest.execution_id)
+        self._shelf = Shelf()
+        self._attribution = Attribution(spool, launches, root, self._shelf)
+        self._growing: dict[str, Transcript] = {}
+        self._final: dict[str, Transcript] = {}
+        self._absent: set[tuple[str, str]] = set()
+
+    def run(self, resweep_seconds: float) -> None:
+        """A transcript that is still growing is archived again only after `resweep_seconds`."""
+        progress, claims = self._progress, self._claims
+        claims.register(self._manifest)
+        launches = [each for each in self._launches.by_id.values() if each.launch_id not in progress.finished]
+        self._infer_sessions(launches)
+        for launch in launches:
+            claims.lifecycle(launch)
+            self._look_at(launch)
+        finished = [launch for launch in launches if self._link_to_parent(launch) and launch.is_over]
+        closing = not (self._attended or progress.closed)
+        if closing:
+            self._close()
+        if self._launches.damaged:
+            claims.journal_unreadable(self._manifest)
+        # Evidence first: a crash in between leaves sessions that lack bodies, never unlisted sessions.
+        claims.flush()
+        self._archive(resweep_seconds)
+        if closing and self._manifest.ends_execution:
+            self._source.end(self._manifest.execution_id)
+        progress.finished.update(launch.launch_id for launch in finished)
+        progress.closed |= closing
+        progress.settled = progress.closed and progress.finished >= self._launches.by_id.keys()
+
+    def _infer_sessions(self, launches: list[Launch]) -> None:
+        """Bind agents that announced nothing. Each one that is bound may leave another a single choice."""
+        silent = [launch for launch in launches if launch.is_over or not self._attended]
+        while any(self._infer_session(launch) for launch in silent):
+            self._attribution.forget_claims()
+
+    def _infer_session(self, launch: Launch) -> bool:
+        if transcript := self._attribution.inferred(launch):
+            # In the child journal, where the collectors of other runs see that it is taken.
+            named = {"session": transcript.native_id, "path": transcript.found.path, "source": "inferred"}
+            self._spool.note("session", launch=launch.launch_id, harness=launch.harness, **named)
+            launch.announcement = replace(launch.intent, **named)
+        return transcript is not None
+
+    def _look_at(self, launch: Launch) -> None:
+        claims, harness = self._claims, launch.harness
+        if launch is not self._root:
+            claims.context(self._manifest, launch)
+        if harness:
+            claims.agents(seen=True)
+        if launch.status == "launch_failed" or not (launch.started or launch.announcement):
+            return
+        if harness is None:
+            claims.owes_no_body(launch)
+            return
+        if not launch.intent.observable:
+            claims.gap(UNSUPPORTED, claims.invocation(launch))
+            claims.left_no_body(launch)
+        elif launch.is_subagent:
+            self._look_at_subagent(launch, harness)
+        elif transcript := self._attribution.written_by(launch):
+            self._bind(launch, harness, transcript.native_id)
+            self._keep(launch, transcript)
+            self._link_to_origin(launch, transcript)
+            self._look_at_family(launch, transcript)
+        elif launch.is_over:
+            self._note_no_transcript(launch, harness)
+
+    def _look_at_subagent(self, launch: Launch, harness: str) -> None:
+        """Its transcript is archived with the family of the session that hosts it."""
+        if launch.session:
+            self._bind(launch, harness, launch.session)
+        elif harness == "codex":
+            self._claims.owes_no_body(launch)  # Some spawn calls return no id; the child's header names it.
+        else:
+            self._claims.left_no_body(launch)
+
+    def _note_no_transcript(self, launch: Launch, harness: str) -> None:
+        intent = launch.intent
+        was_idle = intent.interactive and not (launch.prompted or intent.ephemeral or launch.exit_code)
+        if was_idle and not self._attribution.candidates(launch):
+            self._claims.owes_no_body(launch)  # Opened and left without a prompt: there was no session.
+        elif launch.session and launch.relation != "resume" and (launch.announcement or intent.ephemeral):
+            self._bind(launch, harness, launch.session)
+            self._absent.add((harness, launch.session))
+        else:
+            self._claims.left_no_body(launch)
+        self._absent.update((harness, subagent) for subagent in launch.subagents)
+
+    def _bind(self, launch: Launch, harness: str, native_id: str) -> None:
+        is_inferred = launch.announcement is not None and launch.announcement.source == "inferred"
+        confidence: Confidence = "registered" if launch is self._root and not is_inferred else "corroborated"
+        self._claims.binding(launch, self._claims.transcript(harness, native_id), confidence)
+        self._progress.sessions.setdefault(launch.launch_id, native_id)
+
+    def _keep(self, launch: Launch, transcript: Transcript) -> None:
+        (self._final if launch.is_over else self._growing)[transcript.key] = transcript
+
+    def _look_at_family(self, launch: Launch, root: Transcript) -> None:
+        claims, manifest, harness = self._claims, self._manifest, root.harness
+        # A resumed session's earlier subagents are not this launch's work.
+        since = launch.intent.at if launch.relation or harness == "codex" else 0
+        subagents = self._shelf.subagents(root, launch.intent.homes, since)
+        for transcript in subagents:
+            self._keep(launch, transcript)
+        members = {transcript.native_id for transcript in subagents}
+        # Until the end, the result that names a subagent's parent may not have been written.
+        if launch.is_over or not self._attended:
+            parents, issues = self._shelf.family(root, subagents)
+            if launch.is_over and not launch.relation:
+                self._note_issues(launch, issues)
+            expected = launch.subagents | (set() if launch.relation else parents.keys())
+            for native_id in expected - members:
+                self._keep_relative(launch, harness, native_id)
+            members |= expected
+            for child in sorted(members & parents.keys()):
+                self._keep_relative(launch, harness, parents[child])
+                claims.edge(
+                    claims.transcript(harness, parents[child]), claims.transcript(harness, child), "spawn"
+                )
+        for member in sorted(members):
+            node = claims.transcript(harness, member)
+            claims.membership(node, "corroborated", manifest.phase_id, manifest.attempt_id)
+
+    def _note_issues(self, launch: Launch, issues: list[tuple[Transcript, str]]) -> None:
+        """A line that we cannot read, or a call whose child has no name, may hide an agent."""
+        for (harness, native_id, _), issue in issues:
+            reason, _, subject = issue.partition(":")
+            node = self._claims.transcript(harness, native_id)
+            if reason == "unparseable_line":
+                self._claims.gap(reason, node)
+            elif reason == "unresolved_spawn" and subject not in launch.spawn_calls:
+                self._claims.gap(issue if is_id(issue) else reason, node)
+
+    def _link_to_origin(self, launch: Launch, transcript: Transcript) -> None:
+        claims, harness, origin = self._claims, transcript.harness, launch.intent.origin
+        node = claims.transcript(harness, transcript.native_id)
+        if launch.relation == "resume" and origin in (None, transcript.native_id):
+            claims.edge(node, claims.invocation(launch), "resume")
+            return
+        if launch.relation == "fork" and origin is None and (launch.is_over or not self._attended):
+            origin = self._shelf.fork_origin(transcript, launch.intent.homes)
+        if launch.relation and origin and origin != transcript.native_id:
+            self._keep_relative(launch, harness, origin)
+            claims.edge(claims.transcript(harness, origin), node, launch.relation)
+
+    def _keep_relative(self, launch: Launch, harness: str, native_id: str) -> None:
+        """An edge puts its other end in the inventory, which is incomplete without that body."""
+        if not self._is_kept(harness, native_id):
+            if relative := self._shelf.find(harness, native_id, launch.intent.homes):
+                self._keep(launch, relative)
+            elif launch.is_over:
+                self._absent.add((harness, native_id))
+
+    def _is_kept(self, harness: str, native_id: str) -> bool:
+        key = f"{harness}/{native_id}"
+        return key in self._progress.archived or key in self._final or key in self._growing
+
+    def _link_to_parent(self, launch: Launch) -> bool:
+        """False while the parent has yet to show which session it is."""
+        if launch.parent is None:
+            return True
+        if parent := self._parent_of(launch, launch.parent):
+            self._claims.edge(parent, self._claims.invocation(launch), "spawn")
+        return parent is not None
+
+    def _parent_of(self, launch: Launch, parent: Launch) -> Ref | None:
+        # Should an agent that no shim started lie in between, its session is the nearer one.
+        for harness in sorted(launch.parent_sessions, key=lambda harness: harness == parent.harness):
+            session = launch.parent_sessions[harness]
+            if self._is_kept(harness, session) or (harness, session) in self._absent:
+                return self._claims.transcript(harness, session)
+        if parent.harness is None or not parent.intent.observable:
+            return self._claims.invocation(parent)
+        if not parent.is_over and self._attended:
+            return None
+        if own := self._progress.sessions.get(parent.launch_id):
+            return self._claims.transcript(parent.harness, own)
+        return self._claims.invocation(parent)
+
+    def _close(self) -> None:
+        root = self._claims.invocation(self._root)
+        if not self._root.is_over:
+            self._claims.gap("capture_wrapper_killed", root)
+        elif self._root.started and self._manifest.ends_execution:
+            self._claims.agents(seen=False)
+        if self._root.started:
+            for stray in self._attribution.strays():
+                self._claims.gap("unattributed_transcript", root, stray.key)
+
+    def _archive(self, resweep_seconds: float) -> None:
+        execution_id, now = self._manifest.execution_id, self._source.clock()
+        for key, transcript in (self._growing | self._final).items():
+            last = self._progress.archived.get(key)
+            is_due = last is None or key in self._final or now - last.at >= resweep_seconds
+            if is_due and (last is None or last.stamp != transcript.found.stamp):
+                archive(self._source, execution_id, transcript)
+                self._progress.archived[key] = Archived(transcript.found.stamp, now)
+        for harness, native_id in sorted(self._absent):
+            self._source.archive.record_absence(execution_id, harness, native_id)

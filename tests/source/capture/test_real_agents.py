@@ -1,0 +1,210 @@
+"""`seshmagic run` around the real Claude Code and Codex. Opt-in, and for Linux:
+
+    npm install --prefix DIR @anthropic-ai/claude-code @openai/codex
+    SESHMAGIC_REAL_AGENTS=DIR pytest tests/source/capture/test_real_agents.py
+
+They run with an empty environment and a scratch home, in a network namespace that holds only a mock model.
+"""
+
+import json
+import os
+import pty
+import select
+import shutil
+import sys
+import termios
+from pathlib import Path
+
+import pytest
+
+from tests.source.capture import mock_model
+from tests.support.installation import PROGRAM, wait_for
+
+INSTALLED = os.environ.get("SESHMAGIC_REAL_AGENTS")
+pytestmark = pytest.mark.skipif(not INSTALLED, reason="set SESHMAGIC_REAL_AGENTS to an npm prefix")
+
+MODEL_URL = f"http://127.0.0.1:{mock_model.PORT}"
+CLAUDE = "claude --allowedTools Bash,Agent --permission-mode manual -p"
+CODEX = "codex exec --skip-git-repo-check"
+OPEN_CODEX = f"{CODEX} --sandbox danger-full-access"
+CODEX_CONFIG = f"""
+model = "mock"
+model_provider = "mock"
+check_for_update_on_startup = false
+[model_providers.mock]
+name = "mock"
+base_url = "{MODEL_URL}/v1"
+wire_api = "responses"
+"""
+
+
+def bash(command):
+    return {"name": "Bash", "input": {"command": command}}
+
+
+def subagent(task, kind="general-purpose"):
+    return {
+        "name": "Agent",
+        "input": {"description": "work", "prompt": f"task:{task}", "subagent_type": kind},
+    }
+
+
+def shell(command):
+    return {"name": "exec_command", "input": {"cmd": command, "yield_time_ms": 30_000}}
+
+
+def spawn(task):
+    return {"name": "spawn_agent", "namespace": "multi_agent_v1", "input": {"message": f"task:{task}"}}
+
+
+@pytest.fixture
+def real(machine):
+    for name in ("claude", "codex"):
+        (machine.bin / name).unlink()
+        (machine.bin / name).symlink_to(Path(INSTALLED, "node_modules/.bin", name).absolute())
+    (machine.bin / "node").symlink_to(shutil.which("node"))
+    (machine.home / ".codex").mkdir()
+    (machine.home / ".codex/config.toml").write_text(CODEX_CONFIG)
+    machine.environment |= {
+        "ANTHROPIC_BASE_URL": MODEL_URL,
+        "ANTHROPIC_API_KEY": "mock",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    }
+    return machine
+
+
+def isolated(scripts):
+    """The start of a command line that runs `seshmagic` beside the mock model, cut off from all else."""
+    namespace = [shutil.which("unshare"), "--net", *(["--map-root-user"] if os.geteuid() else [])]
+    loopback = ["sh", "-c", f'{shutil.which("ip")} link set lo up && exec "$@"', "sh"]
+    return [*namespace, *loopback, sys.executable, mock_model.__file__, json.dumps(scripts), *PROGRAM]
+
+
+def record(machine, command, name="run", **scripts):
+    done = machine.cli("run", "--execution", name, "--end", "sh", "-c", command, program=isolated(scripts))
+    assert done.returncode == 0, done.stderr
+    return machine.view(name)
+
+
+def chain(run):
+    """The harnesses along a lineage without branches, from the top."""
+    children, harness_of = dict(run.edges()), {node.local_id: node.harness for node in run.nodes}
+    assert len(children) == len(run.edges())
+    names = [children.pop("invocation")]
+    while children:
+        names.append(children.pop(names[-1]))
+    return [harness_of[name] for name in names]
+
+
+def transcripts(machine):
+    return [file for file in machine.files() if {"projects", "sessions"} & set(file.parts)]
+
+
+def test_subagents_and_delegates_of_both_harnesses_form_one_lineage(real):
+    run = record(
+        real,
+        f"{CLAUDE} task:a",
+        a=[subagent("b")],
+        b=[subagent("c")],
+        c=[bash(f"{OPEN_CODEX} --json task:d < /dev/null")],
+        d=[spawn("e"), shell("until [ -e done ]; do sleep 0.1; done; sleep 2")],
+        e=[shell(f"{CLAUDE} task:f < /dev/null; touch done")],
+        f=[bash(f"{CLAUDE} task:g < /dev/null")],
+    )
+
+    assert (run.coverage, run.gaps) == ("reconciled", [])
+    assert chain(run) == ["claude", "claude", "claude", "codex", "codex", "claude", "claude"]
+    assert run.holds_exactly(transcripts(real))
+    assert (real.home / ".codex/config.toml").read_text().count("hooks") == 0
+    assert not (real.home / ".claude/settings.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("first", "resume", "fork"),
+    [
+        (CLAUDE, f"{CLAUDE} --resume {{}}", f"{CLAUDE} --continue --fork-session"),
+        (f"{CLAUDE} --bare", f"{CLAUDE} --bare --continue", f"{CLAUDE} --bare --resume {{}} --fork-session"),
+        (CODEX, f"{CODEX} resume --last", f"{CODEX} fork {{}}"),
+        (*[f"{CODEX} --disable hooks {verb}" for verb in ("", "resume --last", "fork {}")],),
+    ],
+    ids=["claude", "claude without hooks", "codex", "codex without hooks"],
+)
+def test_resumes_and_forks_are_linked(real, first, resume, fork):
+    (origin,) = record(real, f"{first} task:a", "first").transcripts
+
+    run = record(real, f"{resume} task:a && {fork} task:a".format(origin, origin))
+
+    (forked,) = run.transcripts - {origin}
+    assert (run.coverage, run.gaps) == ("reconciled", [])
+    assert (run.edges("resume"), run.edges("fork")) == ({(origin, origin)}, {(origin, forked)})
+
+
+@pytest.mark.parametrize("command", [f"{CLAUDE} --no-session-persistence", f"{CODEX} --ephemeral"])
+def test_an_agent_without_a_transcript_is_named_in_a_gap(real, command):
+    run = record(real, f"{command} task:a")
+
+    assert (run.coverage, run.affected("expected_body_unavailable")) == ("missing", run.transcripts)
+
+
+def test_claude_by_its_full_path_is_caught(real):
+    run = record(real, f"{real.bin}/{CLAUDE} task:a", a=[subagent("b")])
+
+    assert (run.coverage, chain(run)) == ("reconciled", ["claude", "claude"])
+
+
+def test_a_spawn_that_fails_has_its_cause(real):
+    run = record(real, f"{CLAUDE} task:a", a=[subagent("b", "no-such-kind")])
+
+    assert run.gaps == ["expected_body_unavailable", "invocation_launch_failed_native_tool_failed"]
+
+
+def test_a_delegate_in_the_read_only_sandbox_of_codex_has_its_cause(real):
+    run = record(real, f"{CODEX} --sandbox read-only task:a", a=[shell(f"{CLAUDE} task:b")])
+
+    assert run.gaps == ["expected_body_unavailable", "invocation_launch_failed_nested_journal_unavailable"]
+
+
+def test_a_nested_claude_without_a_login_has_its_cause(real):
+    command = f"unset ANTHROPIC_API_KEY; CLAUDE_CODE_OAUTH_TOKEN=mock {CLAUDE} task:a"
+
+    run = record(real, command, a=[bash(f"{CLAUDE} task:b < /dev/null")])
+
+    assert "invocation_launch_failed_claude_nested_auth_unavailable" in run.gaps
+
+
+@pytest.mark.parametrize("harness", ["claude", "codex"])
+def test_an_interactive_session_is_recorded(real, harness):
+    known = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": ["mock"]}}
+    trusted = {"projects": {str(real.work): {"hasTrustDialogAccepted": True}}}
+    (real.home / ".claude.json").write_text(json.dumps(known | trusted))
+    (real.home / ".codex/config.toml").write_text(
+        f'{CODEX_CONFIG}[projects."{real.work}"]\ntrust_level = "trusted"\n'
+    )
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(ours, (40, 120))
+    on_terminal = [
+        sys.executable,
+        "-c",
+        "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])",
+    ]
+    command = ("run", "--execution", "run", "--end", harness, "task:a")
+    wrapper = real.start(*command, program=[*on_terminal, *isolated({})], stdin=theirs, TERM="xterm")
+    screen = bytearray()
+
+    def drawn(keys=b""):
+        os.write(ours, keys)
+        while select.select([ours], [], [], 0.3)[0]:
+            screen.extend(os.read(ours, 65536))
+        return screen
+
+    try:
+        wait_for(lambda: drawn() and any(b'"done"' in file.read_bytes() for file in transcripts(real)), 60)
+        wait_for(lambda: drawn(b"\x04") and wrapper.poll() is not None, 60)
+    finally:
+        print(screen[-3000:])
+        os.close(ours)
+        os.close(theirs)
+
+    run = real.view()
+    assert (wrapper.returncode, run.coverage, run.gaps) == (0, "reconciled", [])
+    assert run.holds_exactly(transcripts(real))
