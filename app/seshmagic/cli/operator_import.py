@@ -70,7 +70,7 @@ def grants_by_token(variables: Mapping[str, str]) -> dict[str, list[Grant]]:
 
 def _pairs(name: str, value: str) -> list[tuple[str, Grant]]:
     if name in _SCOPES:
-        return [(convert(value, Secret), _SCOPES[name])]  # type: ignore[arg-type]
+        return [(convert(value, Secret), _SCOPES[name])]
     if name == "INVENTORY_WRITE_GRANTS":
         return [
             (entry.token, Grant("inventory", entry.source_instance_id, producer_id=entry.producer_id))
