@@ -24,7 +24,7 @@ _WORDING: dict[Outcome, str] = {
     "excluded": "excluded",
     "older": "older than --since",
     "deleted": "deleted on the hub",
-    "superseded": "sent from Cursor's database instead",
+    "superseded": "held in a fuller copy",
     "unrecognised": "not transcripts",
     "failed": "failed",
 }

@@ -1,6 +1,5 @@
 """Uploads changed transcripts in parallel, within a budget of memory, and records each receipt at once."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from queue import SimpleQueue
@@ -15,10 +14,10 @@ from seshmagic.protocol.envelope import CaptureReceipt, TranscriptIdentity
 from seshmagic.protocol.errors import Problem, Refusal, Tombstoned, Unauthenticated, Unavailable
 from seshmagic.protocol.limits import MIB
 from seshmagic.source.home import configured_source_id, source_id
-from seshmagic.source.push import rivals
 from seshmagic.source.push.changes import Changes, Selection
 from seshmagic.source.push.envelopes import Sealed, seal
 from seshmagic.source.push.report import Outcome
+from seshmagic.source.push.rivals import compare_with_rivals
 from seshmagic.source.push.screening import READ_ERRORS, screen
 from seshmagic.source.push.state import PushState, Settled
 
@@ -76,7 +75,6 @@ class Sending:
         self._parallel, self._on_done = parallel, on_done
         self._in_flight: set[_Upload] = set()
         self._replies: SimpleQueue[tuple[_Upload, CaptureReceipt | Exception]] = SimpleQueue()
-        self._claims: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
 
     def run(self) -> None:
         for found in self._pending:
@@ -100,11 +98,13 @@ class Sending:
         native = screen(found, self._selection, self._report)
         if not isinstance(native, Native):
             return self._finish(found, native)
-        rival_keys = self._claim(found, native)
-        if rivals.is_superseded(native, rival_keys):
+        identity = TranscriptIdentity(self._source, native.format.harness, native.session_id)
+        while any(upload.identity == identity for upload in self._in_flight):
+            self._take_reply()  # Copies of one session go in turn, so that each is compared with the last.
+        rivalry = compare_with_rivals(found, native, self._state)
+        if rivalry.superseded:
             return self._finish(found, Settled(found.stamp, "superseded"))
         sealed = seal(native)
-        identity = TranscriptIdentity(self._source, native.format.harness, native.session_id)
         upload = _Upload(found, identity, sealed.content_hash, len(native.raw), len(sealed.body))
         last = self._state.settled.get(found.key)
         if last and last.content_hash == sealed.content_hash:
@@ -113,7 +113,7 @@ class Sending:
             )
         if sealed.repaired:
             self._report.warn(found.key, "bytes that are not UTF-8 are sent as U+FFFD")
-        if clash := rivals.first_clash(found, native, rival_keys):
+        if clash := rivalry.clashes_with:
             self._report.warn(
                 found.key,
                 f"same session id as {clash}, but other content; the hub keeps both as versions, listed "
@@ -123,13 +123,6 @@ class Sending:
         # A daemon, so that Ctrl-C does not wait for a stalled upload.
         Thread(target=self._upload, args=(upload, sealed), daemon=True).start()
         return None
-
-    def _claim(self, found: Found, native: Native) -> list[str]:
-        """Note that `found` holds this session, and return the other places that do."""
-        session = (native.format.harness, native.session_id)
-        known = dict.fromkeys([*self._state.keys_of_session(*session), *self._claims[session]])
-        self._claims[session].append(found.key)
-        return [key for key in known if key != found.key]
 
     def _upload(self, upload: _Upload, sealed: Sealed) -> None:
         reply: CaptureReceipt | Exception

@@ -69,9 +69,12 @@ class PushState:
         if for_good:
             self._database.execute("DELETE FROM settled")
 
-    def keys_of_session(self, harness: str, session_id: str) -> list[str]:
-        query = "SELECT key FROM settled WHERE harness = ? AND session_id = ?"
-        return [os.fsdecode(key) for (key,) in self._database.execute(query, (harness, session_id))]
+    def stamps_of_session(self, harness: str, session_id: str) -> dict[str, str]:
+        """The places from which a session has been sent, and their stamps at the time."""
+        query = "SELECT key, stamp FROM settled WHERE harness = ? AND session_id = ?"
+        return {
+            os.fsdecode(key): stamp for key, stamp in self._database.execute(query, (harness, session_id))
+        }
 
     def has_consent(self) -> bool:
         """Whether the user has agreed to send the harnesses' usual homes here."""

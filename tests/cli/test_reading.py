@@ -1,0 +1,146 @@
+"""`login`, `runs`, `sessions` and `sources`, against a real hub."""
+
+import pytest
+
+from seshmagic.client.login import saved_login
+from seshmagic.source.home import open_home, source_id
+from tests.support import wire
+from tests.support.wire import Installation, envelope, ref
+
+
+@pytest.fixture
+def admin(hub, user):
+    user.export(SESHMAGIC_URL=hub.url, SESHMAGIC_TOKEN=hub.admin_token)
+    return user
+
+
+@pytest.fixture
+def nightly(hub):
+    """A run with two revisions; the second adds a delegate that failed."""
+    lab, lead, helper, launch = Installation(), ref("lead"), ref("helper"), ref("launch-2", "invocation")
+    first = [wire.node(lead), wire.membership(lead, "nightly-7")]
+    second = [
+        wire.node(helper),
+        wire.node(launch),
+        wire.edge(lead, helper),
+        wire.gap("invocation_failed", launch),
+    ]
+    lab.publish(hub.admin, "nightly-7", [*first, wire.gap("still_running")], "open")
+    lab.publish(hub.admin, "nightly-7", first + second)
+    wire.upload(hub.admin, envelope("lead")).raise_for_status()
+
+
+def test_login_saves_a_token_that_works_and_never_prints_it(hub, user):
+    token = hub.token("capture", "read", source="laptop")
+
+    done = user.run("login", hub.url + "/", stdin=token + "\r\n")
+
+    assert (done.status, saved_login()[:2]) == (0, (hub.url, token))
+    assert token not in done.out + done.err
+    assert user.run("login", "--json").json["token"]["tenant"] == hub.name
+    assert source_id(open_home()) == "laptop"
+    assert (user.run("logout").status, saved_login()) == (0, None)
+
+
+def test_a_refused_token_is_not_saved(hub, user):
+    done = user.run("login", hub.url, "--token", "wrong")
+
+    assert (done.status, saved_login()) == (1, None)
+    assert "401" in done.err
+
+
+def test_runs_are_listed_filtered_and_limited(hub, admin, nightly):
+    Installation("other").publish(hub.admin, "quiet", 1)
+
+    def listed(*arguments):
+        return [run["execution_id"] for run in admin.run("runs", "list", "--json", *arguments).json["items"]]
+
+    assert listed() == ["quiet", "nightly-7"]
+    assert listed("--failed") == listed("--source", "lab") == ["nightly-7"]
+    assert listed("--since", "1h") == ["quiet"]
+    limited = admin.run("runs", "list", "--limit", "1")
+    assert len(limited.out.splitlines()) == 2
+    assert "--limit" in limited.err
+    assert "inventory arrived" in limited.err
+
+
+def test_a_run_shows_its_tree_failures_and_what_the_hub_holds(admin, nightly):
+    shown = admin.run("runs", "show", "last").out
+
+    assert "1 present, 1 not received, 0 deleted" in shown
+    assert "claude lead  (phase build/1, 8 B)\n└─ claude helper  (not received)\n" in shown
+    assert "invocation launch-2  invocation_failed" in shown
+    assert admin.run("runs", "show", "night", "--revision", "1", "--json").json["coverage"] == "open"
+
+
+def test_a_diff_shows_facts_added_and_removed(admin, nightly):
+    shown = admin.run("runs", "diff", "nightly-7").out
+
+    assert "open -> reconciled" in shown
+    assert "- gap         still_running (the whole run)" in shown
+    assert "+ edge        claude lead -> claude helper (spawn, corroborated)" in shown
+    backwards = admin.run("runs", "diff", "last", "--from", "2", "--to", "nightly-7-r1", "--json").json
+    assert (len(backwards["added"]), len(backwards["removed"])) == (1, 4)
+    assert "nightly-7-r1" in admin.run("runs", "revisions", "last").out
+
+
+def test_a_run_is_named_exactly_before_it_is_named_by_prefix(hub, admin):
+    lab, odd = Installation(), "a/b %2F+雪"
+    for execution in ("run-1", "run-10", odd):
+        lab.publish(hub.admin, execution, 1)
+    Installation("other").publish(hub.admin, "run-10", 1)
+
+    def shown(*arguments):
+        return admin.run("runs", "show", "--json", *arguments)
+
+    assert shown("run-1").json["execution_id"] == "run-1"
+    assert shown("a/").json["execution_id"] == odd
+    assert shown("run-10", "--source", "other").json["source_instance_id"] == "other"
+    assert (shown("run-10").status, shown("nothing").status) == (1, 1)
+    assert "source_instance_id=other" in shown("run-10").err
+
+
+def test_a_session_shows_its_versions_and_gives_any_of_them_raw(hub, admin):
+    first, second = envelope("a/b", '{"n":1}\r\n'), envelope("a/b", '{"n":1}\r\n\x1b[2J')
+    for body in (first, second):
+        wire.upload(hub.admin, body).raise_for_status()
+
+    def show(*arguments):
+        return admin.run("sessions", "show", "claude", "a/b", *arguments)
+
+    assert show("--raw").out == second["raw"]
+    assert show("--raw", "--version", wire.hash_of(first)).out == first["raw"]
+    assert wire.hash_of(first) in show().out
+    assert len(show("--json").json["versions"]) == 2
+
+
+def test_sessions_are_listed_by_their_metadata_which_stays_text(hub, admin):
+    wire.upload(hub.admin, envelope("tagged", metadata={"project": "\x1b[2J[red]", "tags": ["a", "b"]}))
+    wire.upload(hub.admin, envelope("plain", metadata={"tags": ["a"]}))
+
+    _, row = admin.run("sessions", "list", "--tag", "a", "--tag", "b").out.splitlines()
+
+    assert "tagged" in row
+    assert row.endswith("\\x1b[2J[red]")
+    assert admin.run("sessions", "list", "--harness", "codex")[:2] == (0, "")
+
+
+def test_a_session_in_two_sources_asks_which(hub, admin):
+    for source in ("one", "two"):
+        wire.upload(hub.admin, envelope("s", source), source=source).raise_for_status()
+
+    unclear = admin.run("sessions", "show", "claude", "s")
+
+    assert unclear.status == 1
+    assert "source_instance_id=two" in unclear.err
+    assert admin.run("sessions", "show", "claude", "s", "--source", "two", "--raw").out == "two"
+
+
+def test_sources_show_what_they_wait_for(hub, admin):
+    snapshot = Installation().snapshot("stuck-run", 1)
+    wire.send(hub.admin, "publish", snapshot.header).raise_for_status()
+
+    shown = admin.run("sources", "list").out
+
+    assert "Waiting revisions" in shown
+    assert "stuck-run" in shown
