@@ -124,17 +124,17 @@ class Source:
         )
 
     def end(self, execution_id: str, *, grace_seconds: float | None = None) -> bool:
-        """Say that the execution is over. Only the first call counts, and only it returns True."""
+        """Say that the execution is over. Only the first ending sets the deadline, and returns True."""
         if grace_seconds is None:
             grace_seconds = self.settings.settlement_grace_seconds
         with self.database.write():
             run = self.journal.find(execution_id)
-            if run.ended_at is not None:
+            if self.journal.holds(run.execution_id, self.producer_id, "execution_terminal"):
                 return False
             due_at = datetime.fromtimestamp(self.clock() + grace_seconds, UTC)
             claim = SettlementClaim("execution_terminal", self.proof("execution_terminal"), due_at)
             self.record(claim.stage, Evidence(self.run(run.execution_id), run_settlement=(claim,)))
-        return True
+        return run.ended_at is None
 
     def refresh(self, execution_id: str, idempotency_key: str | None = None) -> Job:
         """Queue a reconstruction, for `reconstruct` or `sync` to carry out."""
@@ -159,16 +159,14 @@ class Source:
 
     def reconstruct(self, execution_id: str | None = None) -> None:
         """Settle what is overdue and publish what is new, for one run or all. Not inside a transaction."""
-        only = None if execution_id is None else self.journal.find(execution_id).run_id
-        for run in self.journal.overdue():
-            if only in (None, run.run_id):
-                claim = SettlementClaim("settlement_deadline", self.proof("settlement_deadline"))
-                with self.database.write():
-                    self.record(claim.stage, Evidence(self.run(run.execution_id), run_settlement=(claim,)))
-                    self.journal.note_deadline(run)
-        for run in self.journal.unresolved():
-            if only in (None, run.run_id):
-                self.jobs.work(run)
+        only = None if execution_id is None else self.journal.find(execution_id)
+        for run in self.journal.overdue(only):
+            claim = SettlementClaim("settlement_deadline", self.proof("settlement_deadline"))
+            with self.database.write():
+                self.record(claim.stage, Evidence(self.run(run.execution_id), run_settlement=(claim,)))
+                self.journal.note_deadline(run)
+        for run in self.journal.unresolved(only):
+            self.jobs.work(run)
 
     def catch_up(self, execution_id: str | None = None) -> None:
         """Collect what recorded commands left behind, then reconstruct. Contacts no hub."""

@@ -42,7 +42,7 @@ class Database:
         return connection
 
     def execute(self, sql: str, parameters: Parameters = ()) -> sqlite3.Cursor:
-        return self.connection.execute(sql, parameters)  # type: ignore[arg-type]
+        return self.connection.execute(sql, parameters)
 
     @contextmanager
     def write(self) -> Iterator[sqlite3.Connection]:

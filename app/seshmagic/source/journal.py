@@ -48,9 +48,13 @@ class Entry(NamedTuple):
     evidence: bytes
 
 
-def parse_entry(data: bytes) -> Entry:
+def check_batch_size(data: bytes) -> None:
     if len(data) > MAX_BATCH_BYTES:
         raise TooLarge(f"a batch is larger than {MAX_BATCH_BYTES // MIB} MiB")
+
+
+def parse_entry(data: bytes) -> Entry:
+    check_batch_size(data)
     batch = decode(data, Batch)
     evidence = batch.evidence
     ending = next((claim for claim in evidence.run_settlement if claim.stage == "execution_terminal"), None)
@@ -119,6 +123,7 @@ class Journal:
 
     def find(self, prefix: str) -> RunRow:
         """The run of that id, else the only one whose id starts so."""
+        prefix = prefix.encode(errors="backslashreplace").decode()  # Arguments need not be valid Unicode.
         runs = self._select(
             "execution_id >= ? AND execution_id < ? || x'ff' ORDER BY execution_id LIMIT ?",
             prefix,
@@ -136,18 +141,18 @@ class Journal:
         """Newest first. `before` is the `run_id` that the last page ended with."""
         return self._select("run_id < ? ORDER BY run_id DESC LIMIT ?", before or 2**63 - 1, limit)
 
-    def overdue(self) -> list[RunRow]:
+    def overdue(self, only: RunRow | None = None) -> list[RunRow]:
         """Runs whose settlement deadline has passed, but is not in their journal yet."""
-        return self._select("due_at <= ? AND NOT deadline_journaled", self._clock())
+        return self._select(f"due_at <= ? AND NOT deadline_journaled{_narrowed(only)}", self._clock())
 
     def note_deadline(self, run: RunRow) -> None:
         self._database.execute("UPDATE runs SET deadline_journaled = 1 WHERE run_id = ?", (run.run_id,))
 
-    def unresolved(self) -> list[RunRow]:
+    def unresolved(self, only: RunRow | None = None) -> list[RunRow]:
         """Runs with evidence, or a job, that waits for the resolver."""
         return self._select(
-            "run_id IN (SELECT run_id FROM runs WHERE watermark > resolved_watermark"
-            " UNION SELECT run_id FROM jobs WHERE stage IN ('pending', 'publishing'))"
+            f"run_id IN (SELECT run_id FROM runs WHERE watermark > resolved_watermark{_narrowed(only)}"
+            f" UNION SELECT run_id FROM jobs WHERE stage IN ('pending', 'publishing'){_narrowed(only)})"
         )
 
     def holds(self, execution_id: str, producer_id: str, batch_id: str) -> bool:
@@ -170,3 +175,7 @@ class Journal:
             (self._source_id, *parameters),
         )
         return [RunRow(*row) for row in rows]
+
+
+def _narrowed(only: RunRow | None) -> str:
+    return "" if only is None else f" AND run_id = {only.run_id:d}"

@@ -9,7 +9,7 @@ from typing import BinaryIO
 from seshmagic.inventory.evidence import MAX_BATCH_BYTES
 from seshmagic.protocol.errors import Conflict, Malformed, TooLarge
 from seshmagic.source.database import Database
-from seshmagic.source.journal import Appended, Journal, parse_entry
+from seshmagic.source.journal import Appended, Journal, check_batch_size, parse_entry
 
 
 def append_lines(database: Database, journal: Journal, file: BinaryIO) -> list[Appended]:
@@ -17,6 +17,7 @@ def append_lines(database: Database, journal: Journal, file: BinaryIO) -> list[A
     entries = {}
     for number, raw in enumerate(iter(partial(file.readline, MAX_BATCH_BYTES + 1), b""), 1):
         with _at_line(number):
+            check_batch_size(raw)
             if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 raise Malformed("the file is UTF-16: save it as UTF-8")
             line = raw.removeprefix(codecs.BOM_UTF8)

@@ -8,10 +8,11 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from seshmagic.inventory.evidence import CLAIM_LISTS, REF_FIELDS, Contract, Evidence
+from seshmagic.protocol.errors import Malformed
 from seshmagic.protocol.inventory import Proof, Ref, Run
 
 
-class InvalidEvidence(Exception):
+class InvalidEvidence(Malformed):
     """The journal contradicts itself in a way that no gap can express."""
 
 

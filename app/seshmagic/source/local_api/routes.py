@@ -97,9 +97,10 @@ def end_execution(source: TheSource, execution: FromPath[str], body: RawBody) ->
 @post("/evidence", status_code=200, sync_to_thread=True)
 def append_evidence(source: TheSource, body: RawBody) -> dict[str, list[Appended]]:
     """Takes one JSON batch a line, or a single batch laid out in any way."""
+    lines: bytes = body
     with suppress(*DECODE_ERRORS):
-        body = msgspec.json.format(body, indent=-1)
-    return {"results": source.append_lines(io.BytesIO(body))}
+        lines = msgspec.json.format(lines, indent=-1)
+    return {"results": source.append_lines(io.BytesIO(lines))}
 
 
 @get(_INVENTORY, sync_to_thread=True)

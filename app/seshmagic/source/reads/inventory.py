@@ -27,7 +27,7 @@ DEFAULT_PAGE_ITEMS = 100
 
 Item = TypeVar("Item", bound=Payload)
 
-_KINDS = {shape: kind for kind, shape in PAYLOAD_TYPES.items()}
+_KINDS: dict[type, FactKind] = {shape: kind for kind, shape in PAYLOAD_TYPES.items()}
 
 
 class Inventory:

@@ -31,7 +31,7 @@ class TranscriptReply(msgspec.Struct, frozen=True):
 
 def checked_digest(text: str) -> str:
     try:
-        return convert(text, HexDigest)  # type: ignore[arg-type]
+        return convert(text, HexDigest)
     except Malformed:
         raise Malformed("a SHA-256 must be 64 lowercase hexadecimal digits") from None
 
