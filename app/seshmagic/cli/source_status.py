@@ -31,6 +31,8 @@ def status(as_json: Json = False) -> None:
             "Waiting": len(found.waiting) + len(found.unresolved) + archive.erasures_pending or "nothing",
         }
     )
+    if found.never_sent:
+        print_heading(f"{count(found.never_sent, 'transcript')} revoked or expired before reaching the hub")
     if archive.erasures_pending:
         print_heading(f"{count(archive.erasures_pending, 'erasure')} unfinished; run 'seshmagic sync'")
     if found.unresolved:

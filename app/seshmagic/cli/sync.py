@@ -21,12 +21,17 @@ def sync(
     resend: Annotated[
         bool, typer.Option("--resend", help="Send everything again, to a hub that has lost data.")
     ] = False,
+    abandon: Annotated[
+        str | None, typer.Option(metavar="EXECUTION", help="Stop sending this run's inventory to the hub.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Capture, reconstruct, replicate and follow the hub's deletions, once. Exits 1 if work remains."""
     with Source() as source:
         if resend:
             source.replication.resend()
+        if abandon is not None:
+            source.replication.abandon(abandon)
         report = source.sync(seconds=timeout)
         if as_json:
             print_json(report)

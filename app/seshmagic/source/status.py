@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 
 class SourceStatus(Struct, frozen=True):
-    """`problem` says why replication cannot start, when it is half set up."""
+    """`problem` says why replication cannot start, when it is half set up.
+
+    `never_sent` counts transcripts that were revoked or expired before the hub received them.
+    """
 
     source_instance_id: str
     producer_id: str
@@ -25,6 +28,7 @@ class SourceStatus(Struct, frozen=True):
     last_delivered_at: datetime | None
     runs: int
     archive: ArchiveUsage
+    never_sent: int
     unresolved: list[Unresolved]
     waiting: list[Waiting]
 
@@ -46,6 +50,7 @@ def status(source: "Source") -> SourceStatus:
         last_delivered_at=delivered_at and datetime.fromtimestamp(delivered_at, UTC),
         runs=runs,
         archive=source.archive.usage(),
+        never_sent=source.replication.never_sent(),
         unresolved=unresolved(source),
         waiting=backlog.items,
     )

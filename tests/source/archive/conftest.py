@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 from seshmagic.source import Settings, Source
@@ -12,13 +10,10 @@ def clock():
 
 
 @pytest.fixture
-def open_source(tmp_path, monkeypatch, clock):
-    """Opens a state directory by name, out of reach of this user's own settings."""
-    for name in [name for name in os.environ if name.startswith(("SESHMAGIC_", "SYN_", "XDG_"))]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(tmp_path))
+def open_source(user, clock):
+    """Opens a state directory by name."""
 
     def opened(name="state", **settings):
-        return Source(tmp_path / name, Settings(**{"source_instance_id": "ci"} | settings), clock=clock)
+        return Source(user.home / name, Settings(**{"source_instance_id": "ci"} | settings), clock=clock)
 
     return opened

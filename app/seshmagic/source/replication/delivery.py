@@ -78,7 +78,8 @@ class Delivery:
                     self._fail(lane, WHOLE_LANE, Unavailable.code, str(error))
                 if (lane, WHOLE_LANE) in self._failed:
                     break
-                if not in_a_row and failures.pop(WHOLE_LANE, None):
+                if not in_a_row and WHOLE_LANE in failures:
+                    del failures[WHOLE_LANE]
                     self._outbox.forgive(lane, WHOLE_LANE)
                 if not error and item.item_id in failures:
                     self._outbox.forgive(lane, item.item_id)

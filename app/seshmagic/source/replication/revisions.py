@@ -148,5 +148,6 @@ def _explained(refusal: Refusal | BadReply, operation: Operation) -> Refusal | B
     return ExecutionClash(
         "another state directory has already published this execution id for this source. Give each job "
         "its own id (add the job's name and attempt to --execution), or keep SESHMAGIC_HOME between "
-        "the steps that share one. The transcripts are delivered all the same"
+        "the steps that share one. Transcripts are still delivered; 'seshmagic sync --abandon ID' gives up "
+        "on this inventory"
     )

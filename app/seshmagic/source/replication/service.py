@@ -62,6 +62,28 @@ class Replication:
         if self.destination:
             Outbox(self._source, self.destination).forget()
 
+    def abandon(self, execution_id: str) -> None:
+        """Stop sending one run's inventory to the current hub, until `resend`."""
+        run = self._source.journal.find(execution_id)
+        if self.destination is None:
+            raise Problem(self.problem or "replication is off, so there is nothing to abandon")
+        self._source.database.execute(
+            "REPLACE INTO replicated_runs VALUES (?, ?, ?, 0)",
+            (self.destination.destination_id, run.run_id, _ALL_SEQUENCES),
+        )
+
+    def never_sent(self) -> int:
+        """How many versions were revoked or expired before the hub received them."""
+        if self.destination is None or self.destination.capture is None:
+            return 0
+        count: int = self._source.database.execute(
+            "SELECT count(*) FROM versions JOIN bodies USING (archive_sha256) WHERE source_instance_id = ?"
+            " AND (reason LIKE 'retention%' OR (reason IS NULL AND revoked_at IS NOT NULL))"
+            " AND version_id NOT IN (SELECT version_id FROM replicated_captures WHERE destination_id = ?)",
+            (self._source.source_id, self.destination.destination_id),
+        ).fetchone()[0]
+        return count
+
     def prunable_through(self, run_id: int) -> int:
         """The last revision of a run that no hub, current or earlier, is still waiting for."""
         current = self.destination.destination_id if self.destination else None

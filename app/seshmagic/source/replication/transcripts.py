@@ -102,7 +102,11 @@ class TranscriptSender:
                 if each.source_instance_id == source_id or not (each.source_instance_id or each.content_hash)
             ]
             self._sent.erased += self._archive.obey(self._id, ours)
-            transcripts.acknowledge_tombstones(source_id, cursor := feed.cursor)
+            try:
+                transcripts.acknowledge_tombstones(source_id, cursor := feed.cursor)
+            except (Refusal, BadReply) as error:
+                if status_of(error) not in NO_SUCH_ROUTE:
+                    raise
             database.execute(
                 "INSERT INTO destinations VALUES (?1, NULL, ?2)"
                 " ON CONFLICT DO UPDATE SET tombstone_cursor = ?2",
