@@ -14,7 +14,7 @@ SHARED = Path(__file__).parents[3] / "shared"
 SOURCES = sorted(Path(seshmagic.redaction.__file__).parent.glob("*.py"))
 
 # Append a line for each version. After an edit that cannot change what is found, replace the last.
-FINGERPRINTS = {1: "0ef221320c54"}
+FINGERPRINTS = {1: "72cbfbbb393a"}
 
 
 def clean(text):
@@ -42,6 +42,12 @@ def test_a_token_is_replaced_exactly_and_counted_by_kind(kind):
 def test_a_secret_is_found_in_every_place_however_json_spells_it(spelling):
     for _, text, secret in fakes.planted(random.Random(1)):
         assert not fakes.leaks(secret, fakes.through(redact, text, spelling)), text
+
+
+def test_a_secret_is_found_under_four_levels_of_nesting():
+    for _, text, secret in fakes.planted(random.Random(1)):
+        left = fakes.through(redact, fakes.record(fakes.record(text)), "nested")
+        assert not fakes.leaks(secret, json.loads(json.loads(left)["content"])["content"]), text
 
 
 @pytest.mark.parametrize("spelling", fakes.SPELLINGS)
@@ -83,6 +89,7 @@ def test_ordinary_text_comes_back_as_the_same_object(text):
         ("https://hooks.slack.com/services/§", "T<U8>/B<U10>/<a24>"),
         ("https://discord.com/api/webhooks/<d18>/§", "<u68>"),
         ("curl https://example.com \\\n  --user ann:§", "<a12>"),
+        ("Authorization: Digest §\n", 'username="ann", uri="/a", response="<h32>"'),
         ("Cookie: §\r\nHost: a", "theme=dark; sid=<a20>"),
         ("Authorization: AWS4-HMAC-SHA256 §\n", "Credential=a/b, Signature=<h64>"),
         ("\x1b[32mAPI_KEY=§\x1b[0m", "<a20>"),

@@ -15,7 +15,7 @@ _PART = re.compile(
     rb"|\\++(?:u[0-9a-fA-F]{4}|[a-z])?|(?P<word>[A-Za-z0-9+/=]++)"
 )
 _WORD = re.compile(rb"[A-Za-z0-9+/=]*+")
-_LINE_END = re.compile(rb"""\\{1,8}[nr]|[\r\n]|\\{0,16}\Z| ?-{4}|\\{0,15}["'](?!:)""")
+_LINE_END = re.compile(rb"""\\{1,16}[nr]|[\r\n]|\\{0,16}\Z| ?-{4}|\\{0,15}["'](?!:)""")
 _NO_WORDS = re.compile(rb"(?>\\++(?:u[0-9a-fA-F]{4}|[a-z])?|[^A-Za-z\\])*+")
 _BREAK = re.compile(rb'["\r\n]')
 _FULL_LINE_BYTES = 40

@@ -19,8 +19,9 @@ _ESCAPED = rb'\\++(?!u00[01])[^\s"\\nrt]'
 _BARE = re.compile(
     rb"""(?>[^\x00-\x20"'`\\&;,<]++|[&;,](?![\w.-]{1,40}[=:]|[&\s\\"]|\Z)|<(?!/)|""" + _ESCAPED + rb")*+"
 )
-_QUOTED_PARAMETER = rb"(?<==)(?:%b)(?=;|, ?\w)" % b"|".join(
-    rb'\\{%d}"\w[\w./+=:@ -]*+\\{%d}"' % (backslashes, backslashes) for backslashes in (0, 1, 3, 7)
+# As in `response="..."`. Its first quote can neither open nor close a JSON string, so nor can its second.
+_QUOTED_PARAMETER = rb"(?<==)(?:%b)" % b"|".join(
+    rb'\\{%d}"[\w/][\w./+=:@%%, -]*+\\{%d}"' % (backslashes, backslashes) for backslashes in (0, 1, 3, 7)
 )
 _LINE = re.compile(rb"""(?>[^\x00-\x1f"'`\\]++|%b|%b)*+""" % (_QUOTED_PARAMETER, _ESCAPED))
 
