@@ -150,3 +150,14 @@ def test_pruning_is_opt_in_and_spares_the_head_and_what_is_undelivered(local_sou
     head = local_source.inventory.status("exec-1").snapshot
     assert local_source.database.execute("SELECT count(*) FROM facts").fetchone() == (head.counts.total,)
     assert local_source.inventory.items("exec-1", Gap) == gaps
+
+
+def test_a_run_whose_ending_was_retracted_can_be_ended_again(local_source):
+    story = base_run().end()
+    story.retract(story.lists["run_settlement"][0].evidence)
+    assert publish(local_source, story).coverage.state == "open"
+
+    local_source.end("exec-1")
+    local_source.reconstruct()
+
+    assert state(local_source) == ("current", "reconciled", True)

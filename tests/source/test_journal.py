@@ -62,6 +62,7 @@ def changed(story, old, new):
     [
         (line("b")[:50], "truncated"),
         (b"{\n", "one line"),
+        ((line("b") + line("c")).replace(b"\n", b"\r"), "one line"),
         (line("b").decode().encode("utf-16"), "UTF-16"),
         (b"[1]", "Expected `object`"),
         (line("b").replace(b'"nodes"', b'"knots"'), "unknown field `knots`"),

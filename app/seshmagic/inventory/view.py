@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from seshmagic.inventory.confidence import STRENGTH, VERIFIED
 from seshmagic.protocol.hashes import node_key
 from seshmagic.protocol.inventory import Binding, Edge, Gap, Membership, Payload, Ref, refs_of
 from seshmagic.protocol.runs import FailedAgent, GapView, Link, Phase, Placement, RunShape, TreeNode
 
-VERIFIED = ("registered", "corroborated")
-_STRENGTH = {"registered": 0, "corroborated": 1, "candidate": 2, "conflicting": 3}
 _FAILURES = ("invocation_failed", "invocation_launch_failed", "invocation_transport_failed_before_announce")
 
 
@@ -147,7 +146,7 @@ def _top(ref: Ref, above: dict[Ref, Ref]) -> Ref:
 
 
 def _link_order(link: Link) -> tuple[int, bool]:
-    return _STRENGTH[link.confidence], link.relation != "spawn"
+    return -STRENGTH[link.confidence], link.relation != "spawn"
 
 
 def _phase_order(placement: Placement) -> tuple[bool, str, str]:

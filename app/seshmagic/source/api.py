@@ -21,7 +21,7 @@ from seshmagic.source.jobs import Job, Jobs
 from seshmagic.source.journal import Appended, Journal, parse_entry
 from seshmagic.source.lines import append_lines
 from seshmagic.source.revisions import Revisions
-from seshmagic.source.settings import Settings
+from seshmagic.source.settings import MAX_GRACE_SECONDS, Settings
 
 if TYPE_CHECKING:
     from seshmagic.source.archive import Archive
@@ -127,6 +127,8 @@ class Source:
         """Say that the execution is over. Only the first ending sets the deadline, and returns True."""
         if grace_seconds is None:
             grace_seconds = self.settings.settlement_grace_seconds
+        if not 0 <= grace_seconds <= MAX_GRACE_SECONDS:
+            raise Malformed(f"the settlement grace must be from 0 to {MAX_GRACE_SECONDS} seconds")
         with self.database.write():
             run = self.journal.find(execution_id)
             if self.journal.holds(run.execution_id, self.producer_id, "execution_terminal"):

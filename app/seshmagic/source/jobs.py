@@ -1,5 +1,6 @@
 """Reconstruction jobs: each resolves a run up to a fixed watermark, and publishes the result if it is new."""
 
+import gc
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -138,7 +139,8 @@ class Jobs:
             self._complete(job, run, head.snapshot)
             return
         try:
-            resolution = resolve(job.run, self._within_quota(run, job.evidence_watermark))
+            with _cycle_collector_paused():
+                resolution = resolve(job.run, self._within_quota(run, job.evidence_watermark))
         except InvalidEvidence as error:
             self._fail(job, "invalid_evidence", str(error))
             return
@@ -199,3 +201,15 @@ class Jobs:
             parameters,
         )
         return [Job(job_id, Run(source, execution), *rest) for job_id, source, execution, *rest in rows]
+
+
+@contextmanager
+def _cycle_collector_paused() -> Iterator[None]:
+    # Resolving makes no cycles, yet searching for them took a quarter of its time at a million claims.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -21,7 +21,7 @@ def append_lines(database: Database, journal: Journal, file: BinaryIO) -> list[A
             if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 raise Malformed("the file is UTF-16: save it as UTF-8")
             line = raw.removeprefix(codecs.BOM_UTF8)
-            if line.strip() in (b"{", b"["):
+            if line.strip() in (b"{", b"[") or b"}\r{" in line:
                 raise Malformed("each batch must be one JSON object on one line, as `jq -c` writes it")
             if line.strip():
                 entries[number] = parse_entry(line)

@@ -12,6 +12,7 @@ from seshmagic.protocol.errors import Problem
 from seshmagic.protocol.ids import ShortId
 
 PREFIX = "SYN_SESSION_INVENTORY_"
+MAX_GRACE_SECONDS = 7 * 86_400
 
 Positive = Annotated[int, Meta(ge=1)]
 Interval = Annotated[int, Meta(ge=1, le=3600)]
@@ -26,7 +27,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     archive_dir: str | None = None
     archive_compression: bool = True
 
-    settlement_grace_seconds: Annotated[int, Meta(ge=0, le=604_800)] = 1800
+    settlement_grace_seconds: Annotated[int, Meta(ge=0, le=MAX_GRACE_SECONDS)] = 1800
     sweep_interval_seconds: Interval = 30
     retry_seconds: Interval = 10
     live_resweep_seconds: Positive = 900

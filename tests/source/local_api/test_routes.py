@@ -1,14 +1,17 @@
 import base64
+from datetime import UTC, datetime
 from urllib.parse import quote
 
 import httpx
 import msgspec
 import pytest
 
+from seshmagic.harnesses.discovery.native import native_from_bytes
 from seshmagic.protocol.hashes import node_key
 from seshmagic.servers.local import local_app
 from seshmagic.source import Settings, Source
 from seshmagic.source.local_api.gate import Credentials
+from seshmagic.source.push.envelopes import seal
 from tests.support import natives
 from tests.support.evidence import Story, base_run, proof, ref
 from tests.support.source import native, publish, two_phases
@@ -322,3 +325,23 @@ async def test_each_receipt_says_which_hash_it_carries(api, local_source):
         ["source_content_hash", None, remote["transcript_revision"]],
         [None, None, None],
     ]
+
+
+async def test_a_fault_is_logged_without_its_message(api, hashes, local_source, caplog):
+    local_source.database.execute("UPDATE revisions SET snapshot = CAST('{\"snapshot_id\": 1}' AS BLOB)")
+    assert (await api.get(INVENTORY)).status_code == 500
+    assert "ValidationError" in caplog.text and "Expected `str`" not in caplog.text
+
+
+async def test_a_damaged_body_is_never_served(api, hashes, local_source):
+    for path in (local_source.home / "archive").rglob("*"):
+        if path.is_file():
+            path.write_bytes(b"x" * path.stat().st_size)
+    assert (await api.get(f"{TRANSCRIPTS}/{hashes['r']}", params=R)).status_code == 503
+
+
+async def test_an_archived_envelope_shows_its_conversation(api, local_source):
+    envelope = seal(native_from_bytes("claude", "r", native("r"), datetime.now(UTC))).body
+    captured = local_source.archive.capture("exec-1", "claude", "r", envelope, content_format="envelope")
+    body = (await api.get(f"{TRANSCRIPTS}/{captured.archive_sha256}", params=R)).json()
+    assert (body["content_format"], body["conversation"]["messages"][0]["text"]) == ("envelope", "said by r")

@@ -4,8 +4,9 @@ from collections import defaultdict
 
 from msgspec import Struct
 
+from seshmagic.inventory.confidence import STRENGTH
 from seshmagic.inventory.evidence import Evidence
-from seshmagic.inventory.resolver.support import STRENGTH, Gaps, Statements, Support, settle_rivals
+from seshmagic.inventory.resolver.support import Gaps, Statements, Support, settle_rivals
 from seshmagic.protocol.inventory import Proof, Ref
 
 Place = tuple[Ref, str | None, str | None, str | None]

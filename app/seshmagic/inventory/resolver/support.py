@@ -7,11 +7,9 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from seshmagic.inventory.confidence import STRENGTH, VERIFIED
 from seshmagic.protocol.hashes import node_key
 from seshmagic.protocol.inventory import Confidence, Gap, Proof, Ref
-
-STRENGTH: dict[Confidence, int] = {"conflicting": 0, "candidate": 1, "corroborated": 2, "registered": 3}
-VERIFIED = frozenset({"registered", "corroborated"})
 
 Statement = TypeVar("Statement", bound=Hashable)
 Subject = TypeVar("Subject", bound=Hashable)

@@ -1,6 +1,8 @@
 """Refusals as `{"detail": ...}` replies."""
 
+import logging
 import sqlite3
+import traceback
 from typing import Any
 
 from litestar import Request, Response
@@ -69,7 +71,15 @@ def _storage_failed(_: Request[Any, Any, Any], error: Exception) -> Response[dic
     return _reply(503, f"the source cannot do that now: {error}")
 
 
+def _unforeseen(_: Request[Any, Any, Any], error: Exception) -> Response[dict[str, object]]:
+    # The frames but not the message, which may quote a transcript.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logging.getLogger(__name__).error("a request failed with %s\n%s", type(error).__name__, frames)
+    return _reply(500, "internal error")
+
+
 HANDLERS: ExceptionHandlersMap = {
+    Exception: _unforeseen,
     Refusal: _refused,
     HTTPException: _unrouted,
     Problem: _storage_failed,

@@ -69,7 +69,7 @@ class ReconcileRequest(Keyed, frozen=True):
 
 
 class EndRequest(Closed, frozen=True):
-    grace_seconds: Annotated[int, Meta(ge=0, le=604_800)] | None = None
+    grace_seconds: int | None = None
 
 
 class Scheduled(Struct):

@@ -54,7 +54,7 @@ class Inventory:
         if not 0 < before <= MAX_SEQUENCE:
             raise CursorInvalid
         with self._source.database.read():
-            runs = self._source.journal.runs(before=before, limit=limit + 1)
+            runs = self._source.journal.runs(before=before, limit=min(limit + 1, MAX_SEQUENCE))
             items = [self._execution(run) for run in runs[:limit]]
         return Executions(items, pack(runs[limit - 1].run_id) if len(runs) > limit else None)
 
