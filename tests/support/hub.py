@@ -56,10 +56,11 @@ class Server:
 class Tenant:
     """A fresh tenant of a running hub. `admin` is an HTTP client with its admin token."""
 
-    def __init__(self, server):
+    def __init__(self, server, existing_name=None):
         self.server, self.url, self.sql, self.http = server, server.url, server.sql, server.http
-        self.name = f"tenant-{uuid.uuid4().hex[:12]}"
-        server.call(access.create_tenant(server.hub, self.name))
+        self.name = existing_name or f"tenant-{uuid.uuid4().hex[:12]}"
+        if not existing_name:
+            server.call(access.create_tenant(server.hub, self.name))
         self.id = server.sql("SELECT id FROM tenants WHERE name = :name", name=self.name)[0].id
         self.admin_token = self.token("admin")
         self.admin = self.http(self.admin_token)

@@ -64,7 +64,7 @@ def convert(value: object, shape: type[T], *, strict: bool = True) -> T:
 
 
 def malformed(error: Exception) -> Malformed:
-    if isinstance(error, UnicodeDecodeError):
+    if isinstance(error, UnicodeDecodeError) or str(error).startswith("Invalid UTF-8"):
         return Malformed("JSON is not valid UTF-8, or has a lone surrogate")
     if isinstance(error, RecursionError):
         return Malformed("JSON is nested too deeply")

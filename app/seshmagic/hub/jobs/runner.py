@@ -107,7 +107,7 @@ async def _run_batch(
     except Exception as error:
         if not ids or is_transient(error):
             raise
-        log_failure("job failed", error, kind=job.kind.value, tenant_id=tenant_id)
+        log_failure("job failed", error, kind=str(job.kind), tenant_id=tenant_id)
         await _postpone(hub, ids, describe_failure(error))
     return True
 
