@@ -111,7 +111,7 @@ def test_a_session_shows_its_versions_and_gives_any_of_them_raw(hub, admin):
     assert show("--raw").out == second["raw"]
     assert show("--raw", "--version", wire.hash_of(first)).out == first["raw"]
     assert wire.hash_of(first) in show().out
-    assert len(show("--json").json["versions"]) == 2
+    assert len(show("--json", "--token", hub.token("metadata")).json["versions"]) == 2
 
 
 def test_sessions_are_listed_by_their_metadata_which_stays_text(hub, admin):

@@ -43,10 +43,13 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def scripted_server(respond):
+def scripted_server(respond, tls=None):
     """`respond(request)` gives (status, body[, headers]) or `HANG_UP`. Has `url` and `requests`."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.respond, server.requests, server.url = respond, [], f"http://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http:", "https:")
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

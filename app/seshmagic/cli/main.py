@@ -90,6 +90,8 @@ def _explain(error: Exception) -> str:
         return f"{error}: {'; '.join(choices)}"
     if isinstance(error, Problem | Refusal | OSError):
         return str(error)
+    if hasattr(error, "sqlite_errorcode"):  # A full disk, or a lock held too long.
+        return f"cannot use the local state: {error}"
     # An unforeseen error's message may quote a token or a transcript.
     return f"internal error ({type(error).__name__}); set SESHMAGIC_DEBUG=1 to see where it arose"
 

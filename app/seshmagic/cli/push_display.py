@@ -25,7 +25,7 @@ _WORDING: dict[Outcome, str] = {
     "older": "older than --since",
     "deleted": "deleted on the hub",
     "superseded": "held in a fuller copy",
-    "unrecognised": "not transcripts",
+    "unrecognised": "unrecognised",
     "failed": "failed",
 }
 

@@ -50,8 +50,8 @@ class Sessions:
         return self._connection.get(session_path(session_id), StoredEnvelope, narrowing)
 
     def header(self, session_id: str, **narrowing: Unpack[Narrowing]) -> StoredHeader:
-        """What `get` returns, without keeping the text."""
-        return self._connection.get(session_path(session_id), StoredHeader, narrowing)
+        """What `get` returns, without the text."""
+        return self._connection.get(session_path(session_id) + "/header", StoredHeader, narrowing)
 
     def raw(self, session_id: str, **narrowing: Unpack[Narrowing]) -> bytes:
         """The stored bytes, checked against their hash."""

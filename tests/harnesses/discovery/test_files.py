@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -194,3 +195,23 @@ def test_opencodes_older_files_become_one_export(tmp_path):
 
     assert json.loads(native.raw) == {"info": info, "messages": [{"info": message, "parts": [part]}]}
     assert read(storage) == native
+
+
+@pytest.mark.parametrize("make", [natives.claude, natives.codex, natives.gemini])
+def test_a_half_written_file_never_goes_under_another_id(tmp_path, make):
+    path = make(tmp_path, uuid(1))
+    whole, ids = path.read_bytes(), set()
+
+    for length in [*range(1, len(whole), 17), len(whole)]:
+        with suppress(Problem):
+            ids.add(read(write(path, whole[:length])).session_id)
+
+    assert ids == {uuid(1)}
+
+
+def test_a_document_with_sorted_keys_is_still_recognised(tmp_path):
+    chat = json.loads(natives.gemini(tmp_path, uuid(1)).read_bytes())
+
+    assert read(
+        write(tmp_path / "sorted.json", json.dumps(chat, indent=2, sort_keys=True))
+    ).session_id == uuid(1)

@@ -10,7 +10,8 @@ LINES_SUFFIXES = (".jsonl", ".jsonl.zst")
 TEXT_SUFFIXES = (*LINES_SUFFIXES, ".json")
 STORE_SUFFIXES = (".vscdb", ".db")
 
-_CLAUDE_ID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|agent-[\w-]+")
+_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_CLAUDE_ID = re.compile(rf"{_UUID}|agent-[\w-]+")
 _GROK_FILES = ("summary.json", "chat_history.jsonl", "updates.jsonl", "signals.json")
 _GROK_PATTERNS = ("subagents/*/meta.json", "compaction_checkpoints/*.json")
 
@@ -66,6 +67,11 @@ def store_format(name: str) -> Format | None:
 
 def is_claude_id(text: str) -> bool:
     return _CLAUDE_ID.fullmatch(text) is not None
+
+
+def codex_id(name: str) -> str | None:
+    found = re.search(rf"{_UUID}\Z", name)
+    return found[0] if found else None
 
 
 def stem(name: str) -> str:

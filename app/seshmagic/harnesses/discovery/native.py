@@ -134,12 +134,10 @@ def _described(
 ) -> Native:
     header = describe(layout.name, raw)
     name = layouts.stem(path.name) if path else ""
-    if layout is formats.CLAUDE and layouts.is_claude_id(name):
-        session_id = session_id or name
     last_activity_at = header.last_activity_at or header.started_at or modified
     native = Native(
         format=layout,
-        session_id=session_id or header.session_id or name,
+        session_id=session_id or _session_id(layout, name, header.session_id),
         raw=raw,
         started_at=header.started_at or last_activity_at,
         last_activity_at=last_activity_at,
@@ -151,6 +149,18 @@ def _described(
         agent_type=_claude_agent_type(path) if path and name.startswith("agent-") else None,
     )
     return Native._make(_UNSTORABLE.sub("\ufffd", field) if type(field) is str else field for field in native)
+
+
+def _session_id(layout: Format, name: str, recorded: str | None) -> str:
+    if layout is formats.CLAUDE and layouts.is_claude_id(name):
+        return name
+    if recorded:
+        return recorded
+    if layout is formats.CODEX and (in_name := layouts.codex_id(name)):
+        return in_name
+    if layout in (formats.CLAUDE, formats.CURSOR_AGENT, formats.GROK):
+        return name
+    raise Problem("it records no session id, so it is damaged or still being written")
 
 
 def _parent_by_path(layout: Format, path: Path) -> str | None:

@@ -28,9 +28,9 @@ def sniff(raw: bytes) -> Format | None:
     for layout, opening in _OPENINGS:
         if re.match(opening, head, re.DOTALL):
             return layout
-    for line in head.split(b"\n", _SNIFFED_LINES)[:_SNIFFED_LINES]:
+    for text in (*head.split(b"\n", _SNIFFED_LINES)[:_SNIFFED_LINES], head):
         with suppress(ValueError, RecursionError):
-            if line.startswith(b"{") and (found := _format_of(json.loads(line))):
+            if text.startswith(b"{") and (found := _format_of(json.loads(text))):
                 return found
     return None
 

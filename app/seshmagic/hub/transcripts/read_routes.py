@@ -85,6 +85,12 @@ async def get_session_bytes(call: Call, session_id: Id, query: Narrowing) -> Rep
     return _raw(await reads.read_transcript(call.hub, call.caller, session_id, query))
 
 
+@routes.get("/v1/sessions/{session_id}/header", "metadata", gives=StoredHeader)
+async def get_session_header(call: Call, session_id: Id, query: Narrowing) -> dict[str, Any]:
+    """A session's envelope without its text."""
+    return await reads.read_header(call.hub, call.caller, session_id, query)
+
+
 @routes.get("/v1/sessions/{session_id}/versions", "metadata")
 async def list_versions(call: Call, session_id: Id, query: reads.VersionsQuery) -> Page[VersionInfo]:
     """Every version of a session, with its uploader and redaction counts."""

@@ -10,6 +10,7 @@ from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import is_any
 from seshmagic.hub.http.queries import Limit, read_cursor, write_cursor
 from seshmagic.hub.transcripts.contents import Content, read_content
+from seshmagic.hub.transcripts.envelopes import stored_header
 from seshmagic.hub.transcripts.lookup import VERSIONS, Narrowing, candidates, locate
 from seshmagic.hub.transcripts.tables import versions
 from seshmagic.protocol.errors import Corrupt
@@ -30,6 +31,11 @@ class VersionsQuery(Narrowing, kw_only=True):
 
 async def read_transcript(hub: Hub, caller: Caller, session_id: str, narrowing: Narrowing) -> Transcript:
     return await _fetch(hub, caller, session_id, narrowing)
+
+
+async def read_header(hub: Hub, caller: Caller, session_id: str, narrowing: Narrowing) -> dict[str, Any]:
+    async with hub.db.read() as tx:
+        return stored_header(await locate(tx, caller, session_id, narrowing))
 
 
 async def confirm(hub: Hub, caller: Caller, session_id: str, narrowing: Narrowing) -> bytes:
