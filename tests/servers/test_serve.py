@@ -158,3 +158,35 @@ def test_with_an_outside_database_and_key_nothing_is_kept_on_disk_and_an_earlier
         assert not node.data.exists()
         assert login_file.read_text() == earlier
         assert f"seshmagic login {serving.url}\n" in serving.output
+
+
+def test_the_printed_syntropic_settings_work_against_the_hub(machine, first_start):
+    serving = machine.serve()
+    block = machine.output(
+        "sources", "enrol", "prod", "--syntropic", "--read", "--url", serving.url, "--json"
+    )
+    settings = {name.removeprefix("SYN_SESSION_"): value for name, value in json.loads(block).items()}
+    envelope = {
+        "scs_version": "1.0",
+        "origin": {"host": "h", "environment": "workflow"},
+        "agent": "ClaudeCode",
+        "source_format": "claude-code-jsonl",
+        "session_id": "s",
+        "started_at": "2026-06-01T00:00:00Z",
+        "last_activity_at": "2026-06-01T00:00:00Z",
+        "raw": "{}\n",
+    }
+    transcript = "/v1/transcripts?source_instance_id={}&harness=claude&native_session_id=s".format
+
+    def send(variable, path, body=None):
+        method, url = "POST" if body else "GET", settings["STORE_URL"] + path
+        return httpx.request(method, url, json=body, headers=bearer(settings[variable]), timeout=60)
+
+    batch = send("STORE_AUTH_TOKEN", "/v1/sessions/batch", {"envelopes": [envelope]})
+    assert batch.json()["results"][0]["status"] == "accepted"
+    assert send("INVENTORY_CAPTURE_WRITE_TOKEN", transcript("prod"), envelope).status_code == 200
+    assert send("INVENTORY_CAPTURE_WRITE_TOKEN", transcript("other"), envelope).status_code == 403
+    assert send("INVENTORY_CAPTURE_WRITE_TOKEN", transcript("prod")).status_code == 401
+    assert send("STORE_READ_TOKEN", "/v1/sessions/s").json()["raw"] == "{}\n"
+    assert send("INVENTORY_ARCHIVE_CONFIRM_READ_TOKEN", "/v1/capabilities").status_code == 200
+    serving.press_ctrl_c()

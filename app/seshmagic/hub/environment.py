@@ -3,9 +3,10 @@
 import asyncio
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import platformdirs
 
@@ -34,7 +35,7 @@ def data_directory() -> Path:
 
 def is_stateless() -> bool:
     """With both a database and a key from outside, the hub has no use for a data directory."""
-    return bool(os.environ.get(_DATABASE_VARIABLE) and os.environ.get(master_key.VARIABLE))
+    return bool(_outside_database_url() and os.environ.get(master_key.VARIABLE))
 
 
 def make_data_directory() -> Path:
@@ -63,7 +64,7 @@ def open_storage(*, create: bool) -> Iterator[Storage]:
             directory = data_directory()
             key = master_key.find_master_key(directory)
             cluster = None
-            if not (url := os.environ.get(_DATABASE_VARIABLE, "").strip()):
+            if not (url := _outside_database_url()):
                 if not create and not cluster_exists(directory):
                     raise _no_hub(str(directory))
                 cluster = stack.enter_context(embedded_cluster(make_data_directory()))
@@ -72,6 +73,22 @@ def open_storage(*, create: bool) -> Iterator[Storage]:
             if key is None:
                 key = _first_key(url, create=create)
         yield Storage(HubSettings(database_url=url, master_key=key), cluster)
+
+
+def _outside_database_url() -> str | None:
+    if not (url := os.environ.get(_DATABASE_VARIABLE, "").strip()):
+        return None
+    # The driver's own complaint about a malformed URL can quote part of the password.
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        parse_qs(parts.query, strict_parsing=True)
+        ports = [urlsplit(f"//{host}").port for host in parts.netloc.rpartition("@")[2].split(",")]
+        if parts.scheme in ("postgresql", "postgres") and 0 not in ports and parts.netloc.count("@") <= 1:
+            return url
+    raise Problem(
+        f"{_DATABASE_VARIABLE} must look like postgresql://USER:PASSWORD@HOST:PORT/NAME, "
+        "with any / ? # or @ in the password percent-encoded"
+    )
 
 
 def _first_key(url: str, *, create: bool) -> bytes:

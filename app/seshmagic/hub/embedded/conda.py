@@ -75,7 +75,7 @@ if __name__ == "__main__":
     try:
         asyncio.run(_install(sys.argv[1], Path(sys.argv[2])))
     except Exception as error:
-        print(*str(error).split(), file=sys.stderr, flush=True)
+        print(*str(error).rpartition("Caused by:")[2].split(), file=sys.stderr, flush=True)
         os._exit(1)
     # The installer's native threads can crash an interpreter that is shutting down.
     os._exit(0)

@@ -18,7 +18,7 @@ def configuration(socket_directory: Path, *, durable: bool) -> str:
         "listen_addresses": "",
         "port": PORT,
         "unix_socket_directories": socket_directory,
-        "max_connections": 300,
+        "max_connections": 500,
         "shared_buffers": f"{min(max(memory_mib // 16, 128), 1024)}MB",
         "effective_cache_size": f"{memory_mib // 2}MB",
         "work_mem": "16MB",
