@@ -20,6 +20,7 @@ COMMANDS = {
     "runs": ("runs", "Workflow runs on the hub"),
     "sessions": ("sessions", "Sessions on the hub"),
     "sources": ("sources", "Installations that replicate to the hub"),
+    "audit": ("audit", "Findings, the tamper-evident log, and proof checking"),
     "tenant": ("operator_tenants", "Tenants of the hub (for its operator)"),
     "token": ("operator_tokens", "Tokens of the hub (for its operator)"),
 }

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 from seshmagic.hub.access.authenticator import Authenticator
 from seshmagic.hub.access.keys import Keyring
+from seshmagic.hub.audit.reads import ReadLog
 from seshmagic.hub.db.database import Database, open_database
 from seshmagic.hub.http.budget import Budget
 from seshmagic.hub.offload import Offloader
@@ -25,6 +26,7 @@ class Hub:
         self.activity = Activity(db)
         self.record_writer = SharedCommit(db)
         self.pages = PageReader(db)
+        self.read_log = ReadLog(db)
 
 
 @asynccontextmanager

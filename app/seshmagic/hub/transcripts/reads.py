@@ -30,7 +30,9 @@ class VersionsQuery(Narrowing, kw_only=True):
 
 
 async def read_transcript(hub: Hub, caller: Caller, session_id: str, narrowing: Narrowing) -> Transcript:
-    return await _fetch(hub, caller, session_id, narrowing)
+    transcript = await _fetch(hub, caller, session_id, narrowing)
+    await hub.read_log.record(caller, transcript.version)
+    return transcript
 
 
 async def read_header(hub: Hub, caller: Caller, session_id: str, narrowing: Narrowing) -> dict[str, Any]:

@@ -1,0 +1,64 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from seshmagic.hub.audit import reads
+from seshmagic.hub.audit.readers import readers_of
+from seshmagic.hub.transcripts.keys import session_key
+from tests.support.wire import envelope, hash_of, identity, read_raw, upload
+
+
+def read_entries(hub):
+    return hub.sql("SELECT * FROM audit_entries WHERE tenant_id = :id AND action = 'text_read'", id=hub.id)
+
+
+def test_every_route_that_serves_text_names_its_reader(hub):
+    upload(hub.admin, envelope())
+    ways = [
+        lambda http: http.get("/v1/transcripts", params=identity()),
+        lambda http: http.get("/v1/transcripts/raw", params=identity()),
+        lambda http: http.get("/v1/sessions/s1"),
+        lambda http: http.get("/v1/sessions/s1/raw"),
+        lambda http: http.post("/v1/sessions/raw/batch", json={"session_ids": ["s1"]}),
+    ]
+    for number, way in enumerate(ways):
+        way(hub.client("read", name=f"reader-{number}")).raise_for_status()
+
+    async def readers():
+        async with hub.server.hub.db.read() as tx:
+            return await readers_of(tx, [session_key(hub.id, "s1")])
+
+    assert [(r.token_name, r.harness, r.session_id) for r in hub.server.call(readers())] == [
+        (f"reader-{number}", "claude", "s1") for number in reversed(range(len(ways)))
+    ]
+
+
+def test_requests_that_serve_no_text_leave_no_read(hub):
+    upload(hub.admin, envelope())
+    hub.admin.head("/v1/transcripts", params=identity(content_hash=hash_of(envelope()))).raise_for_status()
+    hub.admin.get("/v1/sessions/s1/versions").raise_for_status()
+    assert read_raw(hub.admin, "absent").status_code == 404
+    assert read_entries(hub) == []
+
+
+def test_a_window_of_reads_costs_one_entry_and_the_next_window_another(hub, monkeypatch):
+    upload(hub.admin, envelope())
+    monkeypatch.setattr(reads, "monotonic", lambda: 1e9)
+    monkeypatch.setattr(hub.server.hub, "read_log", reads.ReadLog(hub.server.hub.db))
+    with ThreadPoolExecutor(8) as pool:
+        assert {reply.status_code for reply in pool.map(lambda _: read_raw(hub.admin), range(24))} == {200}
+    assert len(read_entries(hub)) == 1
+
+    monkeypatch.setattr(reads, "monotonic", lambda: 1e9 + reads.WINDOW_SECONDS)
+    read_raw(hub.admin)
+    assert len(read_entries(hub)) == 2
+
+
+def test_text_is_not_served_while_its_read_cannot_be_recorded(hub):
+    upload(hub.admin, envelope())
+    hub.sql(f"ALTER TABLE audit_entries ADD CONSTRAINT refuse CHECK (tenant_id <> {hub.id}) NOT VALID")
+    try:
+        assert read_raw(hub.admin).status_code == 500
+    finally:
+        hub.sql("ALTER TABLE audit_entries DROP CONSTRAINT refuse")
+
+    assert read_raw(hub.admin).status_code == 200
+    assert len(read_entries(hub)) == 1
