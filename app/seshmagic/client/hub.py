@@ -1,6 +1,7 @@
 """The client's front door. Each feature of the hub is one module, and one attribute here."""
 
-from typing import Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 from seshmagic.client.connection import Connection
 from seshmagic.client.inventory import Inventory
@@ -10,6 +11,10 @@ from seshmagic.client.sessions import Sessions
 from seshmagic.client.transcripts import Transcripts
 from seshmagic.protocol.envelope import Capabilities
 from seshmagic.protocol.replies import HubStatus, SourceHealth, TokenInfo
+
+if TYPE_CHECKING:
+    from seshmagic.client.contents import Contents
+    from seshmagic.client.usage import Spending
 
 
 class HubClient:
@@ -25,6 +30,19 @@ class HubClient:
         self.runs = Runs(self.connection)
         self.sessions = Sessions(self.connection)
         self.transcripts = Transcripts(self.connection)
+
+    # These load the transcript readers' types, which a sender has no use for.
+    @cached_property
+    def contents(self) -> "Contents":
+        from seshmagic.client.contents import Contents
+
+        return Contents(self.connection)
+
+    @cached_property
+    def usage(self) -> "Spending":
+        from seshmagic.client.usage import Spending
+
+        return Spending(self.connection)
 
     def __enter__(self) -> Self:
         return self

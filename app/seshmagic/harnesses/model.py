@@ -42,7 +42,10 @@ class Usage(Struct, gc=False):
 
 
 class Row(Struct):
-    """`id` counts rows of one kind from 1, in file order. `offset` is where `line` (from 1) starts."""
+    """`id` counts rows of one kind from 1, in file order. `offset` is where `line` (from 1) starts.
+
+    `clipped` says that a page shortened the row's text.
+    """
 
     id: int
     source: str
@@ -51,6 +54,7 @@ class Row(Struct):
     line: int
     ts_ms: int | None
     message_id: str | None
+    clipped: bool = False
 
 
 class Event(Row, kw_only=True):
