@@ -65,7 +65,7 @@ def test_our_client_judges_a_receipt_as_the_standard_does(case):
     with (
         scripted_server(in_turn((200, case["receipt"]))) as server,
         HubClient(Login(server.url, "token")) as client,
+        nullcontext() if case["accepted"] else pytest.raises(BadReply),
     ):
-        with nullcontext() if case["accepted"] else pytest.raises(BadReply):
-            receipt = client.transcripts.upload_encoded(identity, b"{}", case["content_hash"])
-            assert msgspec.to_builtins(receipt) == case["receipt"]
+        receipt = client.transcripts.upload_encoded(identity, b"{}", case["content_hash"])
+        assert msgspec.to_builtins(receipt) == case["receipt"]

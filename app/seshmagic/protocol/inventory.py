@@ -185,7 +185,7 @@ class Record(Closed, frozen=True):
         for ref in refs_of(payload):
             if ref.source_instance_id != self.run.source_instance_id:
                 raise ValueError("every ref in `fact` must have the record's `source_instance_id`")
-        if type(payload) is Membership and payload.run != self.run:
+        if isinstance(payload, Membership) and payload.run != self.run:
             raise ValueError("a membership's `run` must equal the record's")
 
 

@@ -1,6 +1,7 @@
 """The hub as an ASGI application."""
 
 import asyncio
+import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
@@ -16,6 +17,7 @@ from seshmagic.hub.features import JOBS, ROUTES
 from seshmagic.hub.http.errors import answer_failure
 from seshmagic.hub.http.openapi import openapi_document
 from seshmagic.hub.http.routing import route_by_raw_path
+from seshmagic.hub.indexing.service import schedule_rebuilds
 from seshmagic.hub.jobs.runner import run_forever
 from seshmagic.hub.settings import HubSettings
 from seshmagic.hub.transcripts.resanitising import schedule_outdated
@@ -32,6 +34,8 @@ def create_litestar(settings: HubSettings) -> Litestar:
         async with open_hub(settings) as hub:
             app.state.hub = hub
             await schedule_outdated(hub)
+            await schedule_rebuilds(hub)
+            gc.freeze()  # What exists by now lasts, and scanning it again would only stall requests.
             loops = [asyncio.create_task(hub.activity.flush_forever())]
             if settings.run_jobs:
                 loops.append(asyncio.create_task(run_forever(hub, JOBS)))

@@ -4,19 +4,23 @@ A key is the tenant's number followed by a hash of the names. It fits an index h
 costs no round trip, and can never address another tenant's row.
 """
 
+from collections.abc import Iterable
 from hashlib import sha256
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import BigInteger, bindparam, func, select
+from asyncpg.pgproto import pgproto
+from sqlalchemy import ARRAY, BigInteger, bindparam, func, select
 
 from seshmagic.hub.db.database import Tx
 
 _LOCK = select(func.pg_advisory_xact_lock(bindparam("number", type_=BigInteger)))
+_LOCK_ALL = select(func.pg_advisory_xact_lock(func.unnest(bindparam("numbers", type_=ARRAY(BigInteger)))))
 
 
 def scoped_key(tenant_id: int, *names: str | None) -> UUID:
-    return UUID(bytes=tenant_id.to_bytes(4) + sha256(msgspec.json.encode(names)).digest()[:12])
+    # The driver's own subclass of UUID is made and sent several times faster.
+    return pgproto.UUID(tenant_id.to_bytes(4) + sha256(msgspec.json.encode(names)).digest()[:12])
 
 
 def lock_number(key: UUID) -> int:
@@ -24,5 +28,10 @@ def lock_number(key: UUID) -> int:
 
 
 async def lock(tx: Tx, key: UUID) -> None:
-    """Hold `key` until the transaction ends. To take several, sort them by `lock_number`."""
+    """Hold `key` until the transaction ends."""
     await tx.execute(_LOCK, {"number": lock_number(key)})
+
+
+async def lock_all(tx: Tx, keys: Iterable[UUID]) -> None:
+    """Hold several keys. They are taken in one order, so that two callers cannot deadlock."""
+    await tx.execute(_LOCK_ALL, {"numbers": sorted(map(lock_number, keys))})

@@ -24,7 +24,7 @@ _CONCERNING = select(tombstones.c.source, tombstones.c.harness, tombstones.c.con
 )
 
 
-def covers(tombstone: Row[Any], source: str | None, harness: str) -> bool:
+def covers(tombstone: Row[*tuple[Any, ...]], source: str | None, harness: str) -> bool:
     """A source's deletion reaches its own copy and the batch version with that hash, never another source."""
     if tombstone.content_hash is None:
         return bool(tombstone.harness == harness)

@@ -65,4 +65,5 @@ def _parameters(shape: type[msgspec.Struct] | None, place: str) -> list[dict[str
 
 def _without_null(annotation: object) -> dict[str, Any]:
     schema = msgspec.json.schema(annotation)
-    return next(option for option in schema.get("anyOf", [schema]) if option != {"type": "null"})
+    options: list[dict[str, Any]] = schema.get("anyOf", [schema])
+    return next(option for option in options if option != {"type": "null"})

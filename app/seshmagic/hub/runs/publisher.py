@@ -1,15 +1,16 @@
 """Applies inventory operations, and publishes each revision as soon as it is whole."""
 
+import asyncio
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from hashlib import sha256
-from typing import cast
+from typing import NamedTuple, cast
 from uuid import UUID
 
 import msgspec
 
 from seshmagic.hub.audit import entries as audit
-from seshmagic.hub.db.database import Tx
+from seshmagic.hub.db.database import Database, Tx
 from seshmagic.hub.db.keys import lock, lock_number
 from seshmagic.hub.jobs.queue import Kind, enqueue
 from seshmagic.hub.runs import store
@@ -34,7 +35,7 @@ from seshmagic.protocol.inventory import (
     Stage,
 )
 
-Step = RecordRow | Stage | PutManifest | Publish
+Step = RecordRow | Stage | PutManifest | Publish | Refusal
 Result = Acknowledgement | PublishOutcome | Refusal | None
 
 _PENDING: dict[WaitingFor | None, PublishOutcome] = {
@@ -46,13 +47,32 @@ _PENDING: dict[WaitingFor | None, PublishOutcome] = {
 _MAX_MANIFESTS_PER_CHECK = 64
 
 
-async def apply(
-    tx: Tx, tenant_id: int, actor: str, sources: Iterable[str], steps: Sequence[Step]
-) -> list[Result]:
-    """One result per step, as if each had been sent alone and in order. A refused step changes nothing."""
-    for key in sorted((source_key(tenant_id, source) for source in sources), key=lock_number):
-        await lock(tx, key)
-    return await _Publisher(tx, tenant_id).apply(actor, steps)
+class Group(NamedTuple):
+    """Consecutive steps, and the sources that they write to. A `Refusal` is a step refused already."""
+
+    sources: set[str]
+    steps: list[Step]
+
+
+async def apply(db: Database, tenant_id: int, actor: str, groups: AsyncIterator[Group]) -> list[Result]:
+    """One result per step, as if each had been sent alone and in order. A refused step changes nothing.
+
+    While PostgreSQL takes one group, the next is being made.
+    """
+    results: list[Result] = []
+    group = await anext(groups, None)
+    while group:
+        # Locks are taken all at once and in order, so a group with a new source starts a new transaction.
+        locked = group.sources
+        async with db.transaction() as tx:
+            for key in sorted((source_key(tenant_id, source) for source in locked), key=lock_number):
+                await lock(tx, key)
+            publisher = _Publisher(tx, tenant_id)
+            while group and group.sources <= locked:
+                taken, group = await asyncio.gather(publisher.apply(actor, group.steps), anext(groups, None))
+                results += taken
+            await publisher.save()
+    return results
 
 
 async def settle_woken(tx: Tx, key: UUID) -> None:
@@ -87,12 +107,16 @@ class _Publisher:
                     case Publish():
                         await self._catch_up(results)
                         results[index] = await self._publish(step.body, actor)
+                    case _:
+                        results[index] = step
             except Refusal as refusal:
                 results[index] = refusal
         await self._catch_up(results)
+        return results
+
+    async def save(self) -> None:
         for draft in self._changed.values():
             await store.save(self._tx, draft)
-        return results
 
     async def settle(self, keys: Iterable[UUID]) -> None:
         """Take each revision as far as it can go, then the descendants that waited for it."""
@@ -116,11 +140,11 @@ class _Publisher:
         woken = [key for key, draft in self._changed.items() if draft.publisher and draft.fully_listed]
         if self._records:
             rows = list(self._records.values())
-            outcomes, awaited = (await self._tx.exec_driver_sql(PUT_RECORDS, arguments_of(rows))).one()
-            for index, verdict in zip(self._records, verdicts_of(outcomes, len(rows)), strict=True):
+            put = (await self._tx.exec_driver_sql(PUT_RECORDS, arguments_of(rows))).one()
+            for index, verdict in zip(self._records, verdicts_of(put.outcomes, len(rows)), strict=True):
                 results[index] = verdict
             self._records.clear()
-            woken += awaited or ()
+            woken += put.woken or ()
         await self.settle(woken)
 
     async def _load(self, key: UUID) -> Draft | None:

@@ -27,9 +27,8 @@ class RecordRow(msgspec.Struct, gc=False):
     body: bytes
 
 
-def record_row(tenant_id: int, record: Record) -> RecordRow:
-    # Equal values encode to equal bytes, however the producer spelt them.
-    body = msgspec.json.encode(record)
+def record_row(tenant_id: int, record: Record, body: bytes) -> RecordRow:
+    """`body` is our own encoding of `record`: equal values give equal bytes, however they were spelt."""
     if len(body) > MAX_RECORD_BYTES:
         raise TooLarge("a record is larger than 1 MiB as compact JSON")
     keys = writer_keys(tenant_id, record.run, record.producer_id)

@@ -54,6 +54,7 @@ async def select_published(
 
 async def find(tx: Tx, tenant_id: int, run: Run, revision_id: str | None) -> Published:
     """The named revision, or the head."""
+    wanted: ColumnElement[bool]
     if revision_id is None:
         wanted = (heads.c.run_key == run_key(tenant_id, run)) & (heads.c.revision_key == revisions.c.key)
     else:

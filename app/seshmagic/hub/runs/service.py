@@ -51,7 +51,7 @@ async def history(hub: Hub, caller: Caller, run: Run, up_to: str | None, paging:
     async with hub.db.read() as tx:
         highest = (await find(tx, caller.tenant_id, run, up_to)).header.revision_sequence
         if paging.cursor is not None:
-            highest = read_cursor(paging.cursor, Count)  # type: ignore[arg-type]
+            highest = read_cursor(paging.cursor, Count)
         of_run = revisions.c.run_key == run_key(caller.tenant_id, run)
         found = await select_published(tx, of_run, revisions.c.sequence <= highest, limit=paging.limit + 1)
     items = [

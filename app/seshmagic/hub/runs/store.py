@@ -43,7 +43,7 @@ _SEQUENCES = text(f"""
             SELECT CASE WHEN run_key = :run_key THEN sequence ELSE {ANOTHER_RUN} END
             FROM records WHERE key = :prefix || name
         ) FROM unnest(record_names) AS name
-    )
+    ) AS sequences
     FROM manifests WHERE revision_key = :key AND start >= :start ORDER BY start LIMIT :count
 """)
 _ADD_SPANS = text("""
@@ -129,10 +129,11 @@ async def any_listed(tx: Tx, key: UUID, names: Collection[bytes]) -> bool:
     return bool(await tx.scalar(_ANY_LISTED, {"key": key, "names": list(names)}))
 
 
-async def listed_sequences(tx: Tx, draft: Draft, count: int) -> Sequence[Row[Any]]:
+async def listed_sequences(tx: Tx, draft: Draft, count: int) -> Sequence[tuple[int, list[int | None]]]:
     """For the next `count` unverified manifests: the start, and each record's sequence or None."""
     parameters = {"key": draft.key, "run_key": draft.keys.run, "prefix": draft.keys.record_prefix}
-    return (await tx.execute(_SEQUENCES, parameters | {"start": draft.verified, "count": count})).all()
+    found = await tx.execute(_SEQUENCES, parameters | {"start": draft.verified, "count": count})
+    return [(row.start, row.sequences) for row in found]
 
 
 async def add_spans(tx: Tx, key: UUID, spans: Iterable[tuple[int, int, int]]) -> None:

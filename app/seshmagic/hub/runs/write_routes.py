@@ -1,6 +1,7 @@
 """The routes that producers send inventories to."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import TypeVar
 
@@ -10,7 +11,8 @@ from seshmagic.hub.http.errors import body_of, status_of
 from seshmagic.hub.http.replies import Reply
 from seshmagic.hub.http.routing import Call, Routes
 from seshmagic.hub.runs import publisher
-from seshmagic.hub.runs.publisher import Result, Step
+from seshmagic.hub.runs.plain_records import encoded, plain_record, plain_record_operation
+from seshmagic.hub.runs.publisher import Group, Result, Step
 from seshmagic.hub.runs.records import DUPLICATE, NEW, record_row
 from seshmagic.protocol.decoding import DECODE_ERRORS, decode, split_batch
 from seshmagic.protocol.errors import Malformed, Refusal
@@ -38,7 +40,8 @@ T = TypeVar("T")
 
 routes = Routes()
 
-_OPERATIONS_PER_TURN = 200
+_OPERATIONS_PER_GROUP = 300
+_OPERATIONS_PER_TURN = 30
 _NEW_REPLY, _DUPLICATE_REPLY = (Reply(msgspec.json.encode(answer)) for answer in (NEW, DUPLICATE))
 
 
@@ -57,9 +60,10 @@ class _Addressed(msgspec.Struct):
 @routes.post("/v1/inventory/records", "inventory", takes=Record, gives=Acknowledgement)
 async def put_record(call: Call) -> Reply:
     """Store one fact. Records exist apart from revisions, which may share them."""
-    record = await _read(call, Record)
+    data = await call.body(MAX_OPERATION_BYTES)
+    record, body = plain_record(data) or encoded(_decode(call, data, Record))
     _authorise(call, record)
-    stored = await call.hub.record_writer.put(record_row(call.caller.tenant_id, record))
+    stored = await call.hub.record_writer.put(record_row(call.caller.tenant_id, record, body))
     return _DUPLICATE_REPLY if stored.duplicate else _NEW_REPLY
 
 
@@ -86,36 +90,38 @@ async def publish_revision(call: Call) -> Result:
 
 @routes.post("/v1/inventory/batch", "inventory", takes=Operations)
 async def apply_batch(call: Call) -> OperationResults:
-    """Apply many operations in one commit. Each result is what its own route would have answered."""
-    items = split_batch(
-        await call.body(MAX_INVENTORY_BATCH_BYTES), "operations", MAX_INVENTORY_BATCH_OPERATIONS
-    )
-    results: list[Result] = [None] * len(items)
-    steps: dict[int, Step] = {}
-    sources: set[str] = set()
-    for index, item in enumerate(items):
-        try:
-            steps[index] = _step(call, decode(bytes(item), Operation), sources)  # type: ignore[arg-type]
-        except Refusal as refusal:
-            results[index] = refusal
-        if index % _OPERATIONS_PER_TURN == _OPERATIONS_PER_TURN - 1:
-            await asyncio.sleep(0)
-    for index, result in zip(steps, await _apply(call, sources, list(steps.values())), strict=True):
-        results[index] = result
-    for source in sources:
-        call.hub.activity.contacted(call.caller.token, source)
-    return OperationResults(
-        [_answer(call, item, result) for item, result in zip(items, results, strict=True)]
-    )
+    """Apply many operations in order. Each result is what its own route would have answered."""
+    data = await call.body(MAX_INVENTORY_BATCH_BYTES)
+    items = split_batch(data, "operations", MAX_INVENTORY_BATCH_OPERATIONS)
+    results = await _apply(call, _groups(call, items))
+    return OperationResults([_answer(call, *pair) for pair in zip(items, results, strict=True)])
 
 
-def _step(call: Call, operation: Operation, sources: set[str]) -> Step:
-    header = operation.body.revision if isinstance(operation, PutManifest) else operation.body
-    _authorise(call, header)
-    sources.add(header.run.source_instance_id)
-    return (
-        record_row(call.caller.tenant_id, operation.body) if isinstance(operation, PutRecord) else operation
-    )
+async def _groups(call: Call, items: list[msgspec.Raw]) -> AsyncIterator[Group]:
+    for start in range(0, len(items), _OPERATIONS_PER_GROUP):
+        group = Group(set(), [])
+        for index, item in enumerate(items[start : start + _OPERATIONS_PER_GROUP]):
+            try:
+                group.steps.append(_step(call, bytes(item), group.sources))
+            except Refusal as refusal:
+                group.steps.append(refusal)
+            if not index % _OPERATIONS_PER_TURN:
+                await asyncio.sleep(0)
+        for source in group.sources:
+            call.hub.activity.contacted(call.caller.token, source)
+        yield group
+
+
+def _step(call: Call, item: bytes, sources: set[str]) -> Step:
+    if not (parsed := plain_record_operation(item)):
+        operation: Operation = decode(item, Operation)  # type: ignore[arg-type]
+        if not isinstance(operation, PutRecord):
+            header = operation.body.revision if isinstance(operation, PutManifest) else operation.body
+            sources.add(_authorise(call, header))
+            return operation
+        parsed = encoded(operation.body)
+    sources.add(_authorise(call, parsed[0]))
+    return record_row(call.caller.tenant_id, *parsed)
 
 
 def _answer(call: Call, item: msgspec.Raw, result: Result) -> OperationResult:
@@ -126,7 +132,10 @@ def _answer(call: Call, item: msgspec.Raw, result: Result) -> OperationResult:
 
 
 async def _read(call: Call, shape: type[T]) -> T:
-    body = await call.body(MAX_OPERATION_BYTES)
+    return _decode(call, await call.body(MAX_OPERATION_BYTES), shape)
+
+
+def _decode(call: Call, body: bytes, shape: type[T]) -> T:
     try:
         return decode(body, shape)
     except Malformed:
@@ -144,19 +153,24 @@ def _addressee(operation: bytes | msgspec.Raw) -> tuple[str | None, str | None]:
     return None, None
 
 
-def _authorise(call: Call, header: Record | Revision) -> None:
-    call.source, call.subject = header.run.source_instance_id, header.run.execution_id
-    call.caller.require(call.source, producer=header.producer_id)
+def _authorise(call: Call, header: Record | Revision) -> str:
+    source = call.source = header.run.source_instance_id
+    call.subject = header.run.execution_id
+    call.caller.require(source, producer=header.producer_id)
+    return source
 
 
 async def _apply_one(call: Call, header: Revision, step: Step) -> Result:
-    _authorise(call, header)
-    [result] = await _apply(call, {header.run.source_instance_id}, [step])
+    group = Group({_authorise(call, header)}, [step])
+
+    async def alone() -> AsyncIterator[Group]:
+        yield group
+
+    [result] = await _apply(call, alone())
     if isinstance(result, Refusal):
         raise result
     return result
 
 
-async def _apply(call: Call, sources: set[str], steps: list[Step]) -> list[Result]:
-    async with call.hub.db.transaction() as tx:
-        return await publisher.apply(tx, call.caller.tenant_id, call.caller.actor, sources, steps)
+async def _apply(call: Call, groups: AsyncIterator[Group]) -> list[Result]:
+    return await publisher.apply(call.hub.db, call.caller.tenant_id, call.caller.actor, groups)

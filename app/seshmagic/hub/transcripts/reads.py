@@ -54,7 +54,7 @@ async def list_versions(hub: Hub, caller: Caller, session_id: str, query: Versio
         copy_keys = [row.copy_key for row in await candidates(tx, caller, session_id, query)]
         listed = VERSIONS.where(is_any(versions.c.copy_key, copy_keys), ~versions.c.deleted)
         if query.cursor is not None:
-            listed = listed.where(versions.c.id <= read_cursor(query.cursor, Count))  # type: ignore[arg-type]
+            listed = listed.where(versions.c.id <= read_cursor(query.cursor, Count))
         rows = (await tx.execute(listed.order_by(versions.c.id.desc()).limit(query.limit + 1))).all()
     return Page(
         [_version_info(row) for row in rows[: query.limit]],
