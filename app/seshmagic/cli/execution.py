@@ -2,6 +2,7 @@
 
 import sqlite3
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -10,7 +11,7 @@ import typer
 from seshmagic.cli import execution_text
 from seshmagic.cli.options import Json, Limit, new_app, parse_duration
 from seshmagic.cli.output import print_bytes, print_fields, print_json, print_table, print_text, remark
-from seshmagic.cli.text import one_line
+from seshmagic.cli.text import count, one_line
 from seshmagic.protocol.errors import Problem
 from seshmagic.protocol.inventory import FactKind
 from seshmagic.protocol.limits import MAX_PAGE_ITEMS
@@ -187,6 +188,30 @@ def end(
         raise Problem("--require-delivery needs a hub: set SESHMAGIC_URL and SESHMAGIC_TOKEN")
     if require_delivery and not backlog.empty:
         raise Problem("the hub does not have all of this run; 'seshmagic sync' tries again")
+
+
+@app.command()
+def backfill(
+    execution_id: ExecutionId,
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="[PATH]...", help="Transcripts, or directories of them.")
+    ] = None,
+    phase: Annotated[str | None, typer.Option(metavar="ID", help="The phase that PATHs belong to.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Archive local transcripts that a run names but lacks, or add those at PATHs to a run, new or not."""
+    from seshmagic.source.capture.backfill import adopt
+
+    if phase is not None and not paths:
+        raise typer.BadParameter("it needs a PATH", param_hint="--phase")
+    with Source() as source:
+        done = adopt(source, execution_id, paths, phase) if paths else source.backfill(execution_id)
+        summary = source.inventory.status(_caught_up(source, execution_id)).summary
+    if as_json:
+        print_json(done)
+    else:
+        print_text(f"Archived {count(done.receipts, 'transcript')}")
+        print_text("\n".join(execution_text.summary_lines(summary)))
 
 
 def _caught_up(source: Source, prefix: str) -> str:

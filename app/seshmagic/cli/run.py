@@ -8,16 +8,16 @@ import typer
 
 from seshmagic.cli.options import new_app
 from seshmagic.cli.output import remark
-from seshmagic.protocol.errors import Problem, Refusal
+from seshmagic.protocol.errors import Problem
 from seshmagic.source import Source
 from seshmagic.source.capture.collect import collect
-from seshmagic.source.capture.recording import Phase, Recording
+from seshmagic.source.capture.recording import COLLECTION_FAULTS, Phase, Recording
 from seshmagic.source.replication.backlog import Backlog
 
 app = new_app()
 
 _RETRY_PAUSES_SECONDS = (0.5, 1, 2, 4)
-_PASSING_TROUBLE = {"unavailable", "unreachable"}
+_PASSING_TROUBLE = {"queued", "unavailable", "unreachable"}
 _SIGNAL_BASE = 128
 
 
@@ -61,7 +61,7 @@ def run(
             # Nothing else may ever run here to collect what a killed wrapper left.
             collect(source, only_abandoned=True)
             backlog = _deliver(source, execution, delivery_timeout, persist=require_delivery)
-        except (OSError, Problem, Refusal) as error:
+        except COLLECTION_FAULTS as error:
             if recording.exit_code is None:
                 raise
             _say(f"the command ran, but its record is unfinished: {error}; 'seshmagic sync' tries again")

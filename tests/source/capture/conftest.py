@@ -7,5 +7,5 @@ from tests.source.capture.machine import Machine
 
 @pytest.fixture
 def machine(tmp_path):
-    with closing(Machine(tmp_path)) as machine:
+    with closing(Machine(tmp_path / "machine")) as machine:
         yield machine

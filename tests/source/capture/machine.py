@@ -135,11 +135,12 @@ class View:
         keys = {key for gap in self.items(Gap) if gap.reason == reason for key in gap.node_keys}
         return {self.name(node) for node in self.nodes if node_key(node) in keys}
 
-    def last_capture(self, native_id):
+    def captures(self, native_id):
         local = [each for each in self.items(Capture) if each.destination == "local"]
-        return max(
-            (each for each in local if each.node.local_id == native_id), key=lambda c: c.receipt_sequence
-        )
+        return [each for each in local if each.node.local_id == native_id]
+
+    def last_capture(self, native_id):
+        return max(self.captures(native_id), key=lambda capture: capture.receipt_sequence)
 
     def body(self, native_id):
         capture = self.last_capture(native_id)

@@ -5,10 +5,14 @@ A prompt names its script as `task:NAME`. The script is a list of tool calls, ma
 
 import json
 import re
+import socket
+import subprocess
+import sys
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+PORT = 8099
 TASK = re.compile(r"task:([\w-]+)")
 CALLS = {"tool_use", "function_call"}
 
@@ -65,7 +69,6 @@ def responses_events(call):
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(request)
         items = request.get("messages") or request.get("input") or []
         # Side requests, such as for a title, offer no tools.
         call = next_call(self.server.scripts, items) if request.get("tools") else None
@@ -80,8 +83,14 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-def start(scripts):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.scripts, server.requests = scripts, []
+def main(scripts, *command):
+    """Serve while a command runs, and only where nothing else can be reached."""
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "not in a network namespace of its own"
+    server = ThreadingHTTPServer(("127.0.0.1", PORT), Handler)
+    server.scripts = json.loads(scripts)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    return server
+    return subprocess.run(command).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

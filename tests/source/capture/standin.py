@@ -201,7 +201,8 @@ def main():
     elif "--version" in ARGUMENTS or "login" in ARGUMENTS:
         print(json.dumps(ARGUMENTS))
     else:
-        steps = json.loads(ARGUMENTS[-1]) if ARGUMENTS[-1].startswith("[") else None
+        prompt, is_headless = ARGUMENTS[-1], "-p" in ARGUMENTS or "exec" in ARGUMENTS
+        steps = json.loads(prompt) if prompt.startswith("[") else [] if is_headless else None
         (Claude if sys.argv[0].endswith("claude") else Codex)().main(steps)
 
 

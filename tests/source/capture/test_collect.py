@@ -190,3 +190,41 @@ def test_backfill_completes_a_run_whose_transcript_turns_up_later(machine):
     backfill(machine.source, "run", machine.environment)
 
     assert synced(machine).coverage == "reconciled"
+
+
+def test_files_from_before_any_recording_become_a_run_that_claims_no_completeness(machine, user):
+    machine.cli(*claude(["touch", "a"], ["agent", [["touch", "b"]]]), program=[])
+    machine.cli(*codex(["touch", "c"]), program=[])
+    a, b, c = (machine.signal_of(name)[0] for name in "abc")
+    (root,) = machine.home.rglob(f"{a}.jsonl")
+    user.export(**machine.environment)
+    command = (
+        "execution",
+        "backfill",
+        "old",
+        str(root),
+        str(machine.home / ".codex"),
+        "--phase",
+        "plan",
+        "--json",
+    )
+
+    first, again = user.run(*command), user.run(*command)
+
+    run = machine.view("old")
+    assert (first.json["receipts"], again.json["materialized"]) == (3, 0)
+    assert (run.coverage, run.edges()) == ("unsupported", {(a, f"agent-{b}")})
+    assert run.affected("legacy_launch_unobserved") == {a, c}
+    assert run.places(f"agent-{b}") == run.places(c) == {("plan", None)}
+    assert run.holds_exactly(machine.files())
+
+
+@pytest.mark.parametrize("name", ["absent", "notes.txt", "."])
+def test_backfill_from_a_path_without_transcripts_is_refused_and_makes_no_run(machine, user, name):
+    (machine.work / "notes.txt").write_text("no transcript")
+    user.export(**machine.environment)
+
+    done = user.run("execution", "backfill", "old", str(machine.work / name))
+
+    assert (done.status, str(machine.work) in done.err) == (1, True)
+    assert machine.source.journal.runs() == []

@@ -3,6 +3,8 @@
 import json
 import shlex
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 
 import pytest
 
@@ -210,6 +212,11 @@ def test_an_agent_that_we_cannot_observe_makes_the_run_unsupported(machine, comm
     assert machine.record(command).coverage == "unsupported"
 
 
+def test_a_run_is_unsupported_until_it_shows_an_agent(machine):
+    assert machine.record(["true"], end=False).coverage == "unsupported"
+    assert machine.record(claude()).coverage == "reconciled"
+
+
 def test_a_phase_without_agents_leaves_the_run_complete(machine):
     machine.record(claude(), end=False)
 
@@ -293,6 +300,18 @@ def test_an_orchestrator_can_start_agents_itself(machine):
         "turn.completed",
     )
     assert run.places(started["thread_id"]) == {("review", "1")}
+
+
+def test_recordings_in_several_threads_keep_their_phases_apart(machine):
+    def record(name):
+        phase = Phase(execution_id="run", phase_id=name)
+        command = codex(["touch", name], ["await", "a"], ["await", "b"])
+        return Recording(machine.source, phase, environment=machine.environment).run(command)
+
+    with chdir(machine.work), ThreadPoolExecutor() as threads:
+        assert list(threads.map(record, "ab")) == [0, 0]
+
+    assert [machine.view().places(each) for each in ids(machine, *"ab")] == [{("a", "1")}, {("b", "1")}]
 
 
 @pytest.mark.parametrize("field", ["execution_id", "phase_id", "attempt_id"])

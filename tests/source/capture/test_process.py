@@ -29,7 +29,13 @@ def test_streams_arguments_and_the_exit_code_pass_through(machine):
 
 
 def test_the_command_gets_no_credential_of_the_hub(machine):
-    ours = dict.fromkeys(("SESHMAGIC_TOKEN", "SESHMAGIC_READ_TOKEN", "SESHMAGIC_MASTER_KEY", "SESHMAGIC_DATABASE_URL", "SESSIONS_READ_TOKEN", "SESSIONS_WRITE_TOKEN", "SYN_API_PASSWORD", "SYN_SESSION_INVENTORY_REPLICATION_WRITE_TOKEN", "SYN_SESSION_INVENTORY_CAPTURE_WRITE_TOKEN"), "made-up")  # fmt: skip
+    names = {
+        "SESHMAGIC": ("TOKEN", "READ_TOKEN", "MASTER_KEY", "DATABASE_URL"),
+        "SESSIONS": ("READ_TOKEN", "WRITE_TOKEN"),
+        "SYN": ("API_PASSWORD",),
+        "SYN_SESSION_INVENTORY": ("REPLICATION_WRITE_TOKEN", "CAPTURE_WRITE_TOKEN"),
+    }
+    ours = {f"{prefix}_{name}": "made-up" for prefix in names for name in names[prefix]}
 
     machine.record(script("env > seen"), ANTHROPIC_API_KEY="theirs", GITHUB_TOKEN="theirs", **ours)
 
@@ -76,11 +82,13 @@ def test_a_signal_to_the_whole_group_settles_the_delegates_too(machine):
     assert machine.view().gaps == ["invocation_cancelled"] * 2
 
 
-def on_a_terminal(machine, *command):
+def on_a_terminal(machine, *command, shell=()):
     """Start `run` with a controlling terminal, and give the other end of that."""
     ours, theirs = pty.openpty()
     take = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
-    wrapper = machine.start(*RUN, *command, program=[sys.executable, "-c", take, *PROGRAM], stdin=theirs)
+    wrapper = machine.start(
+        *RUN, *command, program=[sys.executable, "-c", take, *shell, *PROGRAM], stdin=theirs
+    )
     os.close(theirs)
     return wrapper, ours
 
@@ -112,6 +120,18 @@ def test_a_terminal_is_the_agents_own_and_ctrl_c_reaches_it_once(machine):
     os.close(terminal)
 
 
+def test_an_agent_that_suspends_itself_suspends_the_job(machine):
+    machine.install("claude", "#!/bin/sh\nkill -STOP $$\necho resumed\n")
+    shell = ["/bin/bash", "-mc", '"$@"; echo "the shell is back"; fg > /dev/null', "bash"]
+    wrapper, terminal = on_a_terminal(machine, "sh", "-c", "claude; true", shell=shell)
+
+    seen = read_until(terminal, b"details")
+
+    assert seen.index(b"the shell is back") < seen.index(b"resumed")
+    assert wrapper.wait() == 0
+    os.close(terminal)
+
+
 def test_an_agent_opened_and_left_without_a_prompt_is_no_gap(machine):
     wrapper, terminal = on_a_terminal(machine, "claude", "--model", "x")
 
@@ -119,6 +139,17 @@ def test_an_agent_opened_and_left_without_a_prompt_is_no_gap(machine):
 
     assert (wrapper.wait(), machine.view().coverage, machine.view().transcripts) == (0, "reconciled", set())
     os.close(terminal)
+
+
+def test_relayed_output_arrives_whole_even_through_a_non_blocking_pipe(machine):
+    machine.install("codex", "#!/bin/sh\nexec seq 300000\n")
+    unblock = "import os, sys; os.set_blocking(1, False); os.execvp(sys.argv[1], sys.argv[1:])"
+
+    machine.record(
+        script(shlex.join([sys.executable, "-c", unblock, *codex(options=["--json"])]) + " | wc -l > n")
+    )
+
+    assert int((machine.work / "n").read_text()) == 300_000
 
 
 def test_a_reader_that_leaves_stops_a_writer_as_it_would_without_us(machine):
@@ -167,14 +198,18 @@ def test_a_killed_wrapper_leaves_a_gap_and_its_transcript_is_still_collected(mac
     [(claude, "1", []), (claude, "0", []), (codex, "1", []), (codex, "0", ["--json"])],
 )
 def test_two_runs_at_once_never_take_each_others_sessions(machine, agent, hooks, options):
-    assert_two_runs(machine, agent, hooks, options, "reconciled")
+    for run, own in two_runs(machine, agent, hooks, options):
+        assert (run.coverage, run.transcripts) == ("reconciled", {own})
 
 
 def test_two_agents_that_cannot_be_told_apart_are_gaps_and_not_guesses(machine):
-    assert_two_runs(machine, codex, "0", [], "missing")
+    for run, own in two_runs(machine, codex, "0", []):
+        # Only start times more than a second apart can tell them apart.
+        assert (run.coverage, run.transcripts) in (("missing", set()), ("reconciled", {own}))
 
 
-def assert_two_runs(machine, agent, hooks, options, coverage):
+def two_runs(machine, agent, hooks, options):
+    """Two overlapping runs in one directory, each with the id of its own session."""
     wrappers = [
         machine.start(
             *("run", "--execution", own, "--end"),
@@ -183,14 +218,8 @@ def assert_two_runs(machine, agent, hooks, options, coverage):
         )
         for own, other in ("ab", "ba")
     ]
-
     assert [wrapper.wait() for wrapper in wrappers] == [0, 0]
-    for name in "ab":
-        run, (own, _) = machine.view(name), machine.signal_of(name)
-        assert (run.coverage, run.transcripts) in (
-            (coverage, {own} if coverage == "reconciled" else set()),
-            ("reconciled", {own}),
-        )
+    return [(machine.view(name), machine.signal_of(name)[0]) for name in "ab"]
 
 
 def test_a_run_inside_a_run_records_for_itself(machine):

@@ -13,6 +13,7 @@ import select
 import shutil
 import sys
 import termios
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,8 @@ def real(machine):
         (machine.bin / name).unlink()
         (machine.bin / name).symlink_to(Path(INSTALLED, "node_modules/.bin", name).absolute())
     (machine.bin / "node").symlink_to(shutil.which("node"))
+    # Codex's login shell reads this, which puts the real programs ahead of the shims.
+    (machine.home / ".profile").write_text(f"PATH={machine.bin}:/usr/bin:/bin\n")
     (machine.home / ".codex").mkdir()
     (machine.home / ".codex/config.toml").write_text(CODEX_CONFIG)
     machine.environment |= {
@@ -150,6 +153,27 @@ def test_claude_by_its_full_path_is_caught(real):
     run = record(real, f"{real.bin}/{CLAUDE} task:a", a=[subagent("b")])
 
     assert (run.coverage, chain(run)) == ("reconciled", ["claude", "claude"])
+
+
+def test_a_users_own_hooks_run_as_they_did_before(real):
+    def hook(name):
+        return {"type": "command", "command": f"touch {name}", "timeout": 5, "async": False}
+
+    groups = [{"hooks": [hook(name)]} for name in ("trusted", "untrusted")]
+    (real.home / ".codex/hooks.json").write_text(json.dumps({"hooks": {"SessionStart": groups}}))
+    identity = json.dumps({"event_name": "session_start", **groups[0]}, sort_keys=True, separators=(",", ":"))
+    (real.home / ".codex/config.toml").write_text(
+        f'{CODEX_CONFIG}[hooks.state."{real.home}/.codex/hooks.json:session_start:0:0"]\n'
+        f'trusted_hash = "sha256:{sha256(identity.encode()).hexdigest()}"\n'
+    )
+    (real.work / "own.json").write_text(
+        json.dumps({"hooks": {"SessionStart": [{"hooks": [hook("claude")]}]}})
+    )
+
+    run = record(real, f"{CODEX} task:a && {CLAUDE} task:a --settings own.json")
+
+    assert run.coverage == "reconciled"
+    assert {path.name for path in real.work.iterdir()} == {"own.json", "trusted", "claude"}
 
 
 def test_a_spawn_that_fails_has_its_cause(real):

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
+from seshmagic.client.private_files import write_private
 from seshmagic.source.capture.inside.arguments import OBSERVED
 from seshmagic.source.capture.launches import Launch, Launches
 from seshmagic.source.capture.shelf import Shelf, Transcript
@@ -23,7 +24,7 @@ def note_earlier_sessions(spool: Spool, homes: Mapping[str, str]) -> None:
     """Remember which sessions exist before the command starts, as checksums of their ids."""
     shelf = Shelf()
     sessions = (each for harness in OBSERVED for each in shelf.listing(harness, homes).values())
-    (spool.path / _EARLIER).write_bytes(array("I", map(_checksum, sessions)).tobytes())
+    write_private(spool.path / _EARLIER, array("I", map(_checksum, sessions)).tobytes())
 
 
 def _checksum(transcript: Transcript) -> int:
@@ -58,7 +59,10 @@ class Attribution:
         if len(candidates) != 1:
             return None
         rivals = (other for other in self._everyone if other.launch_id != launch.launch_id)
-        return None if any(self.candidates(rival) == candidates for rival in rivals) else candidates[0]
+        contested = (
+            self._may_own(rival, candidates[0]) and self.candidates(rival) == candidates for rival in rivals
+        )
+        return None if any(contested) else candidates[0]
 
     def forget_claims(self) -> None:
         """Call after a launch has been given a session."""
@@ -78,9 +82,16 @@ class Attribution:
                     and any(map(Path(head.cwd).resolve().is_relative_to, directories))
                     and not head.spawned_by
                     and each.native_id not in self._claims
-                    and not any(each in self.candidates(launch) for launch in self._everyone)
+                    and not any(self._may_own(launch, each) for launch in self._everyone)
                 ):
                     yield each
+
+    def _may_own(self, launch: Launch, transcript: Transcript) -> bool:
+        return (
+            launch.harness == transcript.harness
+            and self._is_silent(launch)
+            and self._fits(launch, transcript)
+        )
 
     def _is_silent(self, launch: Launch) -> bool:
         intent = launch.intent
@@ -97,12 +108,11 @@ class Attribution:
         head = self._shelf.head(transcript)
         if head is None or head.spawned_by:
             return False
-        if head.cwd and Path(head.cwd).resolve() != Path(launch.intent.directory):
-            return False
-        started = head.started_at
-        began_earlier = self._root.intent.at <= started < began - _CLOCK_SLACK_SECONDS
+        began_earlier = self._root.intent.at <= head.started_at < began - _CLOCK_SLACK_SECONDS
         latest = launch.ended_at or began + _LONGEST_START_SECONDS
-        return started <= latest + _CLOCK_SLACK_SECONDS and (bool(launch.relation) or not began_earlier)
+        if head.started_at > latest or (began_earlier and not launch.relation):
+            return False
+        return not head.cwd or Path(head.cwd).resolve() == Path(launch.intent.directory)
 
     def _is_new(self, transcript: Transcript) -> bool:
         return _checksum(transcript) not in self._earlier

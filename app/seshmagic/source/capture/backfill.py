@@ -1,18 +1,24 @@
-"""Backfill: finding, on this machine, the transcripts that a run's journal names but never captured."""
+"""Backfill: giving a run the transcripts on this machine that nobody recorded at the time.
+
+Nobody saw these agents start, so nothing here is registered, and no completeness is promised.
+"""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from seshmagic.harnesses.discovery import stores, walk
 from seshmagic.harnesses.discovery.native import find_session
 from seshmagic.inventory.evidence import Evidence
 from seshmagic.inventory.resolver.claims import named_nodes, standing_claims
+from seshmagic.protocol.errors import Problem
 from seshmagic.protocol.inventory import Ref
 from seshmagic.source.capture.claims import Claims
 from seshmagic.source.capture.inside.launch import homes_of
-from seshmagic.source.capture.shelf import Shelf, Transcript
+from seshmagic.source.capture.shelf import Shelf, Transcript, is_id
 from seshmagic.source.capture.sweep import archive
 
 if TYPE_CHECKING:
@@ -30,36 +36,97 @@ class Backfilled(Struct, frozen=True):
 
 
 def backfill(source: "Source", execution_id: str, environment: Mapping[str, str] = os.environ) -> Backfilled:
-    """Archive them, with their native subagents. Nobody saw these launched, so nothing is registered."""
-    run = source.journal.find(execution_id)
-    known = standing_claims(source.run(run.execution_id), source.journal.read(run))
-    captured = {
-        claim.node for claim in known.captures if claim.destination == "local" and claim.archived_byte_hash
-    }
-    nodes, places = named_nodes(known), _places(known)
-    claims, shelf, homes = Claims(source, run.execution_id), Shelf(), homes_of(environment)
-    found: dict[Ref, Transcript] = {}
-    for node in nodes:
-        if node.harness is None or node in captured:
-            continue
-        if (root := _find(shelf, node.harness, node.local_id, environment)) is None:
-            if known.coverage_contract is None:  # With one, the resolver reports the lack itself.
-                claims.gap("legacy_transcript_unavailable", node)
-            continue
-        found[node] = root
-        subagents = shelf.subagents(root, homes, 0) if node.harness in homes else []
-        parents = shelf.family(root, subagents).parents if subagents else {}
+    """Archive the transcripts that the run names but has no body for, with their native subagents."""
+    work = _Backfill(source, source.journal.find(execution_id).execution_id, environment)
+    work.find_named()
+    return work.finish()
+
+
+def adopt(
+    source: "Source",
+    execution_id: str,
+    paths: Sequence[Path],
+    phase_id: str | None = None,
+    environment: Mapping[str, str] = os.environ,
+) -> Backfilled:
+    """Add the transcripts at `paths` to the run of that exact id. A run that is new is made, and ended."""
+    transcripts = [each for path in paths for each in _transcripts_at(path)]
+    is_new = source.journal.get(execution_id) is None
+    work = _Backfill(source, execution_id, environment)
+    for transcript in transcripts:
+        work.adopt(transcript, phase_id)
+    done = work.finish()
+    if is_new:
+        source.end(execution_id)
+    return done
+
+
+class _Backfill:
+    def __init__(self, source: "Source", execution_id: str, environment: Mapping[str, str]) -> None:
+        self._source, self._environment, self._homes = source, environment, homes_of(environment)
+        self._claims, self._shelf = Claims(source, execution_id), Shelf()
+        self._run = source.journal.open(execution_id)
+        self._known = known = standing_claims(source.run(execution_id), source.journal.read(self._run))
+        self._nodes, self._places = named_nodes(known), _places(known)
+        self._captured = {
+            claim.node
+            for claim in known.captures
+            if claim.destination == "local" and claim.archived_byte_hash
+        }
+        self._found: dict[Ref, Transcript] = {}
+
+    def find_named(self) -> None:
+        for node in self._nodes:
+            if node.harness is None or node in self._captured:
+                continue
+            if transcript := _find(self._shelf, node.harness, node.local_id, self._environment):
+                self._take(node, transcript, self._places.get(node, set()))
+            elif self._known.coverage_contract is None:  # With one, the resolver reports the lack itself.
+                self._claims.gap("legacy_transcript_unavailable", node)
+
+    def adopt(self, transcript: Transcript, phase_id: str | None) -> None:
+        node = self._claims.transcript(transcript.harness, transcript.native_id)
+        if node not in self._nodes:
+            self._claims.membership(node, "candidate", phase_id, None)
+            self._claims.gap("legacy_launch_unobserved", node)
+        self._take(node, transcript, self._places.get(node) or {(phase_id, None)})
+
+    def finish(self) -> Backfilled:
+        self._claims.flush()
+        execution_id = self._run.execution_id
+        receipts = sum(archive(self._source, execution_id, each) for each in self._found.values())
+        watermark = self._source.journal.find(execution_id).watermark
+        return Backfilled(receipts, watermark - self._run.watermark, watermark)
+
+    def _take(self, node: Ref, root: Transcript, places: set[Place]) -> None:
+        claims, harness = self._claims, root.harness
+        self._found.setdefault(node, root)
+        subagents = self._shelf.subagents(root, self._homes, 0) if harness in self._homes else []
+        parents = self._shelf.family(root, subagents).parents if subagents else {}
         for subagent in subagents:
-            child = claims.transcript(subagent.harness, subagent.native_id)
-            claims.edge(claims.transcript(subagent.harness, parents[subagent.native_id]), child, "spawn")
-            if child not in captured:
-                found[child] = subagent
-            for place in places.get(node, ()) if child not in places else ():
+            child = claims.transcript(harness, subagent.native_id)
+            claims.edge(claims.transcript(harness, parents[subagent.native_id]), child, "spawn")
+            if child not in self._captured:
+                self._found.setdefault(child, subagent)
+            for place in () if self._places.get(child) else places:
                 claims.membership(child, "candidate", *place)
-    claims.flush()
-    receipts = sum(archive(source, run.execution_id, transcript) for transcript in found.values())
-    watermark = source.journal.find(run.execution_id).watermark
-    return Backfilled(receipts, watermark - run.watermark, watermark)
+
+
+def _transcripts_at(path: Path) -> Iterator[Transcript]:
+    def refuse(unreadable: str, error: OSError) -> None:
+        raise Problem(f"cannot read {unreadable}: {error.strerror or error}")
+
+    is_empty = True
+    for each in walk.at_paths([path], refuse):
+        for found in stores.sessions_in(each) if each.kind == "store" else [each]:
+            native = Transcript("", "", found).read(ends_only=True)
+            if native and is_id(native.session_id):
+                is_empty = False
+                yield Transcript(native.format.harness, native.session_id, found)
+            elif found.format and found.size_bytes:
+                raise Problem(f"cannot read {found.key} as a transcript")
+    if is_empty:
+        raise Problem(f"{path} holds no transcript of a known harness")
 
 
 def _find(shelf: Shelf, harness: str, native_id: str, environment: Mapping[str, str]) -> Transcript | None:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sqlite3
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +27,8 @@ from seshmagic.source.capture.spool import Manifest, Spool
 
 if TYPE_CHECKING:
     from seshmagic.source import Source
+
+COLLECTION_FAULTS = (OSError, sqlite3.Error, Problem, Refusal)
 
 _FIRST_PASS_SECONDS = 0.25
 _PASS_DELIVERY_SECONDS = 20
@@ -134,7 +137,7 @@ class Recording:
                 collect_spool(self._source, spool)
                 self._source.reconstruct(self.execution_id)
             if self._watcher:
-                self._watcher.join()
+                self._watcher.join(_LINGER_SECONDS)  # No longer: it may be waiting for a silent hub.
 
     def _register(self, spool: Spool, harness: str | None, facts: Mapping[str, object]) -> None:
         intend(str(spool.path), self._manifest.invocation_id, harness, facts, self._outer)
@@ -158,7 +161,7 @@ class Recording:
                         return
                 pause_seconds = self._interval_seconds or source.settings.sweep_interval_seconds
                 # The command's terminal is not ours to write on, and the last pass meets the same fault.
-                with suppress(OSError, Problem, Refusal):
+                with suppress(*COLLECTION_FAULTS):
                     collect_spool(source, spool, 0 if hurried or self._interval_seconds else None)
                     source.reconstruct(self.execution_id)
                     source.replication.deliver(self.execution_id, seconds=_PASS_DELIVERY_SECONDS)
@@ -168,6 +171,6 @@ def _linger(spool: Spool) -> None:
     """A signal to the whole process group also ends the delegates, which record that a moment later."""
     deadline = time.monotonic() + _LINGER_SECONDS
     while time.monotonic() < deadline:
-        if all(each.status != "launched" for each in Launches(spool.read_journal()).by_id.values()):
+        if all(each.is_over or each.is_subagent for each in Launches(spool.read_journal()).by_id.values()):
             return
         time.sleep(_LINGER_POLL_SECONDS)

@@ -154,7 +154,8 @@ class Sweep:
             self._keep(launch, transcript)
         members = {transcript.native_id for transcript in subagents}
         # Until the end, the result that names a subagent's parent may not have been written.
-        if launch.is_over or not self._attended:
+        is_news = not (self._progress.closed and all(map(self._is_archived, (root, *subagents))))
+        if launch.is_over or (is_news and not self._attended):
             parents, issues = self._shelf.family(root, subagents)
             if launch.is_over and not launch.relation:
                 self._note_issues(launch, issues)
@@ -201,6 +202,10 @@ class Sweep:
             elif launch.is_over:
                 self._absent.add((harness, native_id))
 
+    def _is_archived(self, transcript: Transcript) -> bool:
+        last = self._progress.archived.get(transcript.key)
+        return last is not None and last.stamp == transcript.found.stamp
+
     def _is_kept(self, harness: str, native_id: str) -> bool:
         key = f"{harness}/{native_id}"
         return key in self._progress.archived or key in self._final or key in self._growing
@@ -231,7 +236,7 @@ class Sweep:
         root = self._claims.invocation(self._root)
         if not self._root.is_over:
             self._claims.gap("capture_wrapper_killed", root)
-        elif self._root.started and self._manifest.ends_execution:
+        elif self._root.started:
             self._claims.agents(seen=False)
         if self._root.started:
             for stray in self._attribution.strays():
@@ -242,7 +247,7 @@ class Sweep:
         for key, transcript in (self._growing | self._final).items():
             last = self._progress.archived.get(key)
             is_due = last is None or key in self._final or now - last.at >= resweep_seconds
-            if is_due and (last is None or last.stamp != transcript.found.stamp):
+            if is_due and not self._is_archived(transcript):
                 archive(self._source, execution_id, transcript)
                 self._progress.archived[key] = Archived(transcript.found.stamp, now)
         for harness, native_id in sorted(self._absent):

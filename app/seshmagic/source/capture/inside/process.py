@@ -9,6 +9,9 @@ from .events import SHIMS
 
 STOPPING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _FORWARDED = (*STOPPING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+"""A terminal sends these to the child as well, and a second Ctrl-C would mean more than one."""
+_CHUNK_BYTES = 1 << 16
 _MOST_DESCRIPTORS = 256
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
@@ -69,7 +72,12 @@ class Child:
     def wait(self) -> int:
         """The exit code, or minus the number of the signal that ended it."""
         assert self._pid is not None
-        _, status = os.waitpid(self._pid, 0)
+        while os.WIFSTOPPED(status := os.waitpid(self._pid, os.WUNTRACED)[1]):
+            # A full-screen program may answer Ctrl-Z by stopping only itself, while the shell waits for the
+            # whole job. SIGTSTP needs no help: it is sent to the group, and so has stopped us too.
+            if os.WSTOPSIG(status) == signal.SIGSTOP and _has_the_terminal():
+                os.killpg(0, signal.SIGTSTP)
+                os.kill(self._pid, signal.SIGCONT)
         self._pid = None
         if self._guard:
             os.kill(self._guard, signal.SIGKILL)
@@ -79,8 +87,11 @@ class Child:
     def _forward(self, number: int, _frame: object) -> None:
         if self._pid is None:
             self._early.append(number)
-        elif not _came_from_keyboard(number):
-            os.kill(self._pid, number)
+        elif not (number in _FROM_KEYBOARD and _has_the_terminal()):
+            try:
+                os.kill(self._pid, number)
+            except ProcessLookupError:
+                pass  # It got the same signal, and `wait` has just seen it die.
         if self._on_stop and number in STOPPING:
             self._on_stop()
 
@@ -102,10 +113,7 @@ def _start_guard(pid: int, on_killed: Callable[[], None]) -> int:
         os._exit(0)
 
 
-def _came_from_keyboard(number: int) -> bool:
-    """The terminal sends these to the whole foreground group, and a second Ctrl-C would mean more."""
-    if number not in (signal.SIGINT, signal.SIGQUIT):
-        return False
+def _has_the_terminal() -> bool:
     try:
         with open("/dev/tty", "rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
@@ -114,14 +122,16 @@ def _came_from_keyboard(number: int) -> bool:
 
 
 def relay(pipe: int, on_first_line: Callable[[bytes], None]) -> None:
-    """Copy a child's output to ours until it ends, or until our reader leaves."""
-    try:
-        with open(pipe, "rb") as reader, open(1, "wb", closefd=False) as writer:
-            chunk = reader.readline(1 << 16)
-            on_first_line(chunk)
-            while chunk:
-                writer.write(chunk)
-                writer.flush()
-                chunk = reader.read1()
-    except BrokenPipeError:
-        pass
+    """Copy a child's output to ours until it ends. If ours fails, the child finds its own closed."""
+    from select import select
+
+    with open(pipe, "rb") as reader:
+        chunk = reader.readline(_CHUNK_BYTES)
+        on_first_line(chunk)
+        while chunk:
+            try:
+                chunk = chunk[os.write(1, chunk) :] or reader.read1(_CHUNK_BYTES)
+            except BlockingIOError:  # Another process that shares it has made it non-blocking.
+                select([], [1], [])
+            except OSError:
+                return
