@@ -1,8 +1,10 @@
-"""Everything that the hub serves and runs. A new feature adds its routes and jobs here."""
+"""Everything that the hub serves and runs. A new feature adds its routes, jobs and periodic work here."""
 
 from seshmagic.hub.access import routes as access_routes
 from seshmagic.hub.deletion import routes as deletion_routes
 from seshmagic.hub.deletion import service as deletion
+from seshmagic.hub.indexing import service as indexing
+from seshmagic.hub.jobs.periodic import Periodic
 from seshmagic.hub.runs import jobs as run_jobs
 from seshmagic.hub.runs import read_routes as run_reads
 from seshmagic.hub.runs import write_routes as run_writes
@@ -23,6 +25,9 @@ ROUTES = (
 
 JOBS = (
     *deletion.JOBS,
+    *indexing.JOBS,
     *run_jobs.JOBS,
     *resanitising.JOBS,
 )
+
+PERIODIC: tuple[Periodic, ...] = ()

@@ -13,11 +13,12 @@ from litestar.types import ASGIApp
 from sqlalchemy import select
 
 from seshmagic.hub.context import open_hub
-from seshmagic.hub.features import JOBS, ROUTES
+from seshmagic.hub.features import JOBS, PERIODIC, ROUTES
 from seshmagic.hub.http.errors import answer_failure
 from seshmagic.hub.http.openapi import openapi_document
 from seshmagic.hub.http.routing import route_by_raw_path
 from seshmagic.hub.indexing.service import schedule_rebuilds
+from seshmagic.hub.jobs.periodic import repeat_forever
 from seshmagic.hub.jobs.runner import run_forever
 from seshmagic.hub.settings import HubSettings
 from seshmagic.hub.transcripts.resanitising import schedule_outdated
@@ -39,6 +40,7 @@ def create_litestar(settings: HubSettings) -> Litestar:
             loops = [asyncio.create_task(hub.activity.flush_forever())]
             if settings.run_jobs:
                 loops.append(asyncio.create_task(run_forever(hub, JOBS)))
+                loops += [asyncio.create_task(repeat_forever(hub, periodic)) for periodic in PERIODIC]
             try:
                 yield
             finally:
