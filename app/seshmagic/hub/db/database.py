@@ -62,6 +62,11 @@ async def _keep_session(_: object) -> None:
     """No statement changes its session, so the pool's reset would be a wasted round trip."""
 
 
+async def driver_of(tx: Tx) -> "asyncpg.Connection[asyncpg.Record]":
+    """For `COPY`. It is inside the transaction once `tx` has run a statement."""
+    return (await tx.get_raw_connection()).driver_connection  # type: ignore[return-value]
+
+
 def is_transient(error: BaseException) -> bool:
     """Whether the database, and not the request, is at fault."""
     if isinstance(error, OSError | exc.TimeoutError | exc.InterfaceError | asyncpg.InterfaceError):

@@ -40,6 +40,7 @@ class Kind(StrEnum):
     SETTLE_REVISION = "settle_revision"  # a revision
     SUMMARISE_RUN = "summarise_run"  # a run
     RETIME_RUNS = "retime_runs"  # a session
+    INDEX = "index"  # a session
     ERASE = "erase"  # a session
     RESANITISE = "resanitise"  # a session
 

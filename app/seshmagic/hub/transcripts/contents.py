@@ -1,6 +1,6 @@
 """The content of one version: a stream's beginning, then the version's own tail."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
@@ -37,6 +37,21 @@ class Content:
 async def read_content(tx: Tx, key: Key, version: Row[Any]) -> Content:
     """`tx` must be a snapshot, or hold the session's lock, since it read `version`."""
     return Content(await streams.read(tx, key, version.stream_id, 0, version.length), tail_of(key, version))
+
+
+async def read_ranges(tx: Tx, key: Key, ranges: Sequence[tuple[Row[Any], int, int]]) -> list[Content]:
+    """Bytes `low` to `high` of each version, on the terms of `read_content`."""
+    in_streams = [
+        (version.stream_id, min(low, version.length), min(high, version.length))
+        for version, low, high in ranges
+    ]
+    contents = []
+    for excerpt, (version, low, high) in zip(
+        await streams.read_many(tx, key, in_streams), ranges, strict=True
+    ):
+        tail = tail_of(key, version) if high > version.length else b""
+        contents.append(Content(excerpt, tail[max(low - version.length, 0) : high - version.length]))
+    return contents
 
 
 def tail_of(key: Key, version: Row[Any]) -> bytes:

@@ -19,11 +19,11 @@ _WORKFLOW_TAG = "workflow_id:"
 
 _OF_SESSION = select(copies).where(copies.c.session_key == bindparam("session_key"))
 _UPDATE = update(copies).where(copies.c.key == bindparam("copy_key"))
-# Retries can reorder uploads, so arrival only breaks ties.
+# Retries can reorder uploads, so arrival only breaks ties. A fork never displaces its parent.
 _LATEST = (
     select(versions.c.id, versions.c.header)
     .where(versions.c.copy_key == bindparam("copy_key"), ~versions.c.deleted)
-    .order_by(versions.c.last_activity_at.desc(), versions.c.id.desc())
+    .order_by(versions.c.fork_key.is_not(None), versions.c.last_activity_at.desc(), versions.c.id.desc())
     .limit(1)
 )
 
@@ -83,4 +83,4 @@ async def refresh(tx: Tx, copy: Row[Any], tags: list[str]) -> None:
 
 async def announce_change(tx: Tx, tenant_id: int, session_key: UUID, *also: Kind) -> None:
     """Have everything that is derived from a session's copies brought up to date."""
-    await enqueue(tx, tenant_id, session_key, [Kind.RETIME_RUNS, *also])
+    await enqueue(tx, tenant_id, session_key, [Kind.INDEX, Kind.RETIME_RUNS, *also])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, FromClause, Row, and_, bindparam, or_, select, true
+from sqlalchemy.dialects.postgresql import distinct_on
 
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.db.database import Tx
@@ -23,6 +24,11 @@ VERSIONS = select(
 _OF_SESSION = VERSIONS.where(copies.c.session_key == bindparam("session_key"), ~versions.c.deleted)
 _LATEST = _OF_SESSION.where(versions.c.id == copies.c.latest_version)
 _PINNED = _OF_SESSION.where(versions.c.content_hash == bindparam("content_hash"))
+_FORKS = VERSIONS.where(versions.c.fork_key == bindparam("session_key"), ~versions.c.deleted)
+_PINNED_FORKS = _FORKS.where(versions.c.content_hash == bindparam("content_hash"))
+_LATEST_FORKS = _FORKS.ext(distinct_on(versions.c.copy_key)).order_by(
+    versions.c.copy_key, versions.c.last_activity_at.desc(), versions.c.id.desc()
+)
 
 
 class Narrowing(Query, kw_only=True):
@@ -36,7 +42,7 @@ class Narrowing(Query, kw_only=True):
 async def locate(tx: Tx, caller: Caller, session_id: str, narrowing: Narrowing) -> Row[Any]:
     """The pinned or else the latest version. A batch copy and one source's copy count as one session."""
     found = await candidates(tx, caller, session_id, narrowing)
-    return max(found, key=lambda row: (row.last_activity_at, row.id))
+    return max(found, key=lambda row: (row.fork_key is None, row.last_activity_at, row.id))
 
 
 async def candidates(tx: Tx, caller: Caller, session_id: str, narrowing: Narrowing) -> list[Row[Any]]:
@@ -46,17 +52,18 @@ async def candidates(tx: Tx, caller: Caller, session_id: str, narrowing: Narrowi
     parameters: dict[str, object] = {"session_key": session_key(caller.tenant_id, session_id)}
     if narrowing.content_hash is not None:
         parameters["content_hash"] = parse_hash(narrowing.content_hash)
-    found = [
-        row
-        for row in await tx.execute(_PINNED if narrowing.content_hash else _LATEST, parameters)
-        if narrowing.harness in (None, row.harness)
-        and narrowing.source_instance_id in (None, row.source)
-        and caller.may(row.source, harness=row.harness)
-    ]
-    if not found:
-        raise NotFound("the hub holds no such transcript")
-    _refuse_ambiguity(found)
-    return found
+    # A fork that was only ever sent under its parent's id answers to its own as well.
+    for statement in (_PINNED, _PINNED_FORKS) if narrowing.content_hash else (_LATEST, _LATEST_FORKS):
+        if found := [
+            row
+            for row in await tx.execute(statement, parameters)
+            if narrowing.harness in (None, row.harness)
+            and narrowing.source_instance_id in (None, row.source)
+            and caller.may(row.source, harness=row.harness)
+        ]:
+            _refuse_ambiguity(found)
+            return found
+    raise NotFound("the hub holds no such transcript")
 
 
 def visible_to(caller: Caller, table: FromClause = copies) -> ColumnElement[bool]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from seshmagic.hub.transcripts.forks import fork_id
 from seshmagic.hub.transcripts.sanitising import Sanitised, sanitise, without_nul_escapes
 from seshmagic.protocol.canonical import canonical_json
 from seshmagic.protocol.decoding import DECODE_ERRORS, convert, decode, malformed, split_batch
@@ -31,6 +32,7 @@ class Prepared(NamedTuple):
     content_hash: bytes
     raw_type: RawType
     sanitised: Sanitised
+    fork_id: str | None
 
 
 class Rejected(NamedTuple):
@@ -78,7 +80,9 @@ def prepare(data: bytes) -> Prepared:
         raise Malformed(f"{refusal}, in `raw`") from None
     sanitised = sanitise(header, served.getvalue())
     decode(sanitised.header, EnvelopeHeader)
-    return Prepared(digest, raw_type, sanitised)
+    return Prepared(
+        digest, raw_type, sanitised, fork_id(known.source_format, known.session_id, served.getvalue())
+    )
 
 
 def _check_header(header: dict[str, Any]) -> EnvelopeHeader:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID, uuid4
 
-from sqlalchemy import Row, bindparam, delete, func, insert, select, update
+from sqlalchemy import ARRAY, BigInteger, Row, Uuid, bindparam, delete, func, insert, select, true, update
 
 from seshmagic.hub.access.keys import Key
 from seshmagic.hub.db.database import Tx
@@ -30,6 +30,23 @@ _CHUNKS = (
     .where(chunks.c.stop > bindparam("low"))
     .order_by(chunks.c.start)
 )
+_ranges = (
+    func.unnest(
+        bindparam("stream_ids", type_=ARRAY(Uuid)),
+        bindparam("lows", type_=ARRAY(BigInteger)),
+        bindparam("highs", type_=ARRAY(BigInteger)),
+    )
+    .table_valued("stream_id", "low", "high", with_ordinality="position")
+    .render_derived()
+)
+_in_range = (
+    select(chunks)
+    .where(chunks.c.stream_id == _ranges.c.stream_id, chunks.c.stop > _ranges.c.low)
+    .where(chunks.c.start > _ranges.c.low - BLOCK_BYTES, chunks.c.start < _ranges.c.high)
+    .order_by(chunks.c.start)
+    .lateral()
+)
+_CHUNKS_OF_RANGES = select(_ranges.c.position, _in_range).join_from(_ranges, _in_range, true())
 _NEW_STREAM = insert(streams)
 _NEW_CHUNKS = insert(chunks)
 _RESIZE = update(streams).where(streams.c.id == bindparam("stream_id")).values(extended_at=func.now())
@@ -57,6 +74,19 @@ class Excerpt:
 
 async def read(tx: Tx, key: Key, stream_id: UUID, low: int, high: int) -> Excerpt:
     return Excerpt(key, await _fetch(tx, stream_id, low, high), low, high)
+
+
+async def read_many(tx: Tx, key: Key, ranges: Sequence[tuple[UUID, int, int]]) -> list[Excerpt]:
+    """`read` for each (stream, low, high), in one round trip."""
+    fetched: list[list[Row[Any]]] = [[] for _ in ranges]
+    if ranges:
+        columns = dict(zip(("stream_ids", "lows", "highs"), zip(*ranges, strict=True), strict=True))
+        for row in await tx.execute(_CHUNKS_OF_RANGES, columns):
+            fetched[row.position - 1].append(row)
+    return [
+        Excerpt(key, sorted(rows, key=lambda row: row.start), low, high)
+        for rows, (_, low, high) in zip(fetched, ranges, strict=True)
+    ]
 
 
 async def place(tx: Tx, key: Key, copy_key: UUID, body: Body, *, is_first: bool = False) -> UUID:

@@ -62,4 +62,6 @@ versions = Table(
     Column("sanitiser_version", Integer),
     Column("redactions", JSONB),
     Column("deleted", Boolean),
+    Column("fork_id", Text),
+    Column("fork_key", Uuid),
 )

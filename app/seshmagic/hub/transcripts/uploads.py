@@ -101,6 +101,8 @@ async def _add_version(
         "started_at": header.started_at,
         "last_activity_at": header.last_activity_at,
         "uploaded_by": caller.actor,
+        "fork_id": prepared.fork_id,
+        "fork_key": prepared.fork_id and session_key(tenant_id, prepared.fork_id),
     }
     version_id = (await tx.execute(_NEW_VERSION, version | content)).scalar_one()
     if copy:

@@ -1,0 +1,162 @@
+"""Reads one version through its index, at a cost that does not grow with the version.
+
+    version = await locate(tx, caller, session_id, narrowing)    # then let go of `tx`
+    async with open_book(hub, version) as book:                  # indexes it first, if need be
+        passage = await book.passage(RowKind.EVENTS, after=0, limit=200)
+    events = passage.rows()
+
+Rows of each kind, and requests, are numbered from 1. Except for errors, a row's `id` is its number.
+"""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import Row, Select, bindparam, func, select
+
+from seshmagic.harnesses.model import Request
+from seshmagic.harnesses.reading import is_incremental
+from seshmagic.harnesses.usage import merge_requests
+from seshmagic.hub.access.keys import Key
+from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import Tx, is_any
+from seshmagic.hub.indexing.derivation import request_digest
+from seshmagic.hub.indexing.drafts import request_scope
+from seshmagic.hub.indexing.model import INDEX_VERSION, Overview, RowKind
+from seshmagic.hub.indexing.passages import Passage, Run
+from seshmagic.hub.indexing.sealing import unseal, unseal_as
+from seshmagic.hub.indexing.service import index_version
+from seshmagic.hub.indexing.tables import blocks, readings, requests
+from seshmagic.hub.transcripts.contents import read_ranges
+from seshmagic.hub.transcripts.lookup import VERSIONS
+from seshmagic.hub.transcripts.tables import versions
+from seshmagic.protocol.errors import NotFound, Unavailable
+from seshmagic.protocol.limits import MIB
+
+_PASSAGE_BYTES = 8 * MIB
+"""A passage takes no further block once it is this long."""
+_ATTEMPTS = 3
+
+_OPEN = (
+    VERSIONS.add_columns(readings.c.id.label("reading_id"), *readings.c["request_count", "sealed_overview"])
+    .outerjoin(
+        readings, (readings.c.version_id == versions.c.id) & (readings.c.index_version == INDEX_VERSION)
+    )
+    .where(versions.c.id == bindparam("version_id"), ~versions.c.deleted)
+)
+_BLOCKS = (
+    select(*blocks.c["number", "start", "stop", "before", "through", "sealed"])
+    .where(blocks.c.reading_id == bindparam("reading_id"))
+    .order_by(blocks.c.number)
+)
+_ANSWERS = _BLOCKS.with_only_columns(*blocks.c["start", "stop", "first_answer"]).where(
+    blocks.c.number > bindparam("first_block"), blocks.c.first_answer < bindparam("stop")
+)
+_PIECES = (
+    select(requests.c.key, requests.c.block)
+    .where(requests.c.reading_id == bindparam("reading_id"))
+    .where(requests.c.number > bindparam("after"), requests.c.number <= bindparam("last"))
+    .order_by(requests.c.number)
+)
+
+
+def _holding(kind: RowKind) -> Select[Any]:
+    before, through = blocks.c.before[kind.value], blocks.c.through[kind.value]
+    return _BLOCKS.where(through > func.greatest(before, bindparam("after")), before < bindparam("last"))
+
+
+_HOLDING = {kind: _holding(kind) for kind in RowKind}
+_LAST_NUMBER = 2**31 - 1
+
+
+class Book:
+    """`version` is a row of `VERSIONS`, with `reading_id` and `request_count`. `tx` is a snapshot."""
+
+    def __init__(self, hub: Hub, tx: Tx, key: Key, version: Row[Any]) -> None:
+        self._hub, self.tx, self.key, self.version = hub, tx, key, version
+        self._incremental = is_incremental(version.source_format)
+
+    @cached_property
+    def overview(self) -> Overview:
+        return unseal_as(Overview, self.key, self.version.copy_key, "overview", self.version.sealed_overview)
+
+    async def passage(self, kind: RowKind, after: int, limit: int) -> Passage:
+        """Rows `after + 1` on. Huge rows make it shorter than `limit`, but never empty before the end."""
+        found = (await self.tx.execute(_HOLDING[kind], self._between(after, limit))).all()
+        taken, size_bytes = [], 0
+        for block in found:
+            if size_bytes >= _PASSAGE_BYTES:
+                break
+            taken.append(block)
+            size_bytes += self._size_bytes(block)
+        if not taken:
+            return Passage(kind, [], 0, 0, 0)
+        runs = await self._runs(taken, answered=kind in (RowKind.TOOL_CALLS, RowKind.FILE_EDITS))
+        length = min(limit, taken[-1].through[kind] - after)
+        return Passage(kind, runs, after - taken[0].before[kind], length, size_bytes)
+
+    async def requests(self, after: int, limit: int) -> list[Request]:
+        """Requests `after + 1` on, each joined from its pieces."""
+        pieces = (await self.tx.execute(_PIECES, self._between(after, limit))).all()
+        holding = _BLOCKS.where(is_any(blocks.c.number, {piece.block for piece in pieces}))
+        found = (await self.tx.execute(holding, {"reading_id": self.version.reading_id})).all()
+        size_bytes = sum(map(self._size_bytes, found))
+        merged = await self._hub.offload(size_bytes, _merged_requests, await self._runs(found))
+        scope = request_scope(self.version)
+        by_key = {request_digest(scope, request): request for request in merged}
+        return [by_key[key] for key in dict.fromkeys(piece.key for piece in pieces)]
+
+    def _between(self, after: int, limit: int) -> dict[str, int]:
+        bounds = {"after": min(after, _LAST_NUMBER), "last": min(after + limit, _LAST_NUMBER)}
+        return {"reading_id": self.version.reading_id, **bounds}
+
+    def _size_bytes(self, block: Row[Any]) -> int:
+        return int(block.stop - block.start) if self._incremental else len(block.sealed)
+
+    async def _runs(self, found: Sequence[Row[Any]], *, answered: bool = False) -> list[Run]:
+        if not self._incremental:
+            return [Run(self._saved(block), None, []) for block in found]
+        joined: list[tuple[Row[Any], int]] = []
+        for block in found:
+            first = joined.pop()[0] if joined and joined[-1][1] == block.start else block
+            joined.append((first, block.stop))
+        answers: Sequence[Row[Any]] = ()
+        if answered:
+            reach = {"first_block": found[0].number, "stop": found[-1].stop}
+            answers = (
+                await self.tx.execute(_ANSWERS, {"reading_id": self.version.reading_id, **reach})
+            ).all()
+        later = {
+            stop: [(block.start, block.stop) for block in answers if block.first_answer < stop <= block.start]
+            for _, stop in joined
+        }
+        ranges = list({(first.start, stop) for first, stop in joined}.union(*later.values()))
+        fetched = await read_ranges(self.tx, self.key, [(self.version, low, high) for low, high in ranges])
+        contents = dict(zip(ranges, fetched, strict=True))
+        return [
+            Run(self._saved(first), contents[first.start, stop], [contents[bounds] for bounds in later[stop]])
+            for first, stop in joined
+        ]
+
+    def _saved(self, block: Row[Any]) -> bytes:
+        return unseal(self.key, self.version.copy_key, "block", block.sealed)
+
+
+@asynccontextmanager
+async def open_book(hub: Hub, version: Row[Any]) -> AsyncIterator[Book]:
+    """`version` is a row of `VERSIONS` that the caller may read. Hold no connection while entering."""
+    for _ in range(_ATTEMPTS):
+        async with hub.db.snapshot() as tx:
+            opened = (await tx.execute(_OPEN, {"version_id": version.id})).first()
+            if opened is None:
+                raise NotFound("the hub holds no such transcript")
+            if opened.reading_id is not None:
+                yield Book(hub, tx, await hub.keyring.of(tx, version.tenant_id), opened)
+                return
+        await index_version(hub, version)
+    raise Unavailable("the session is changing too fast to be read; try again")
+
+
+def _merged_requests(runs: list[Run]) -> list[Request]:
+    return merge_requests(piece for run in runs for piece in run.requests())

@@ -1,0 +1,147 @@
+"""Finishes drafts: many at once, in rounds of bounded size. The caller holds their sessions' locks."""
+
+import struct
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import ARRAY, LargeBinary, Table, any_, bindparam, select
+from sqlalchemy.dialects.postgresql import insert
+
+from seshmagic.harnesses.reading import is_incremental
+from seshmagic.hub.access.keys import Key
+from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import Tx, driver_of
+from seshmagic.hub.indexing.derivation import Block, Derived, Stretch, derive_all, pack
+from seshmagic.hub.indexing.drafts import Draft, request_scope
+from seshmagic.hub.indexing.model import INDEX_VERSION
+from seshmagic.hub.indexing.sealing import seal, word_secret
+from seshmagic.hub.indexing.tables import blocks, links, postings, readings, requests
+from seshmagic.hub.transcripts.contents import read_ranges
+from seshmagic.hub.transcripts.keys import session_key
+from seshmagic.protocol.limits import MIB
+
+_ROUND_BYTES = 8 * MIB
+_COPY_HEADER, _COPY_TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
+_POSTING = struct.Struct("!h iq ii i")
+
+_reading = insert(readings)
+_SAVE_READING = _reading.on_conflict_do_update(index_elements=["id"], set_=dict(_reading.excluded.items()))
+_NUMBERS = select(requests.c.key, requests.c.number).where(
+    requests.c.key == any_(bindparam("keys", type_=ARRAY(LargeBinary))),
+    requests.c.reading_id == bindparam("id"),
+)
+
+
+async def finish(hub: Hub, tx: Tx, key: Key, drafts: Iterable[Draft]) -> None:
+    waiting = deque((draft, _ROUND_BYTES) for draft in drafts)
+    while waiting:
+        taken, size_bytes = [], 0
+        while waiting and size_bytes < _ROUND_BYTES:
+            draft, window_bytes = waiting.popleft()
+            stop = draft.version.size_bytes
+            if is_incremental(draft.version.source_format):
+                stop = min(stop, draft.start + window_bytes)
+            taken.append((draft, stop))
+            size_bytes += stop - draft.start
+        derived = await hub.offload(size_bytes, derive_all, await _stretches(tx, key, taken))
+        rows = _Rows(key)
+        for (draft, stop), result in zip(taken, derived, strict=True):
+            await rows.add(tx, draft, result)
+            if not result.overview:
+                # No block means that one line is longer than the window.
+                waiting.appendleft((draft, _ROUND_BYTES if result.blocks else 4 * (stop - draft.start)))
+        await rows.write(tx)
+
+
+async def _stretches(tx: Tx, key: Key, taken: list[tuple[Draft, int]]) -> list[Stretch]:
+    contents = await read_ranges(tx, key, [(draft.version, draft.start, stop) for draft, stop in taken])
+    secret = word_secret(key)
+    return [
+        Stretch(
+            draft.state,
+            draft.start,
+            content,
+            stop == draft.version.size_bytes,
+            request_scope(draft.version),
+            secret if draft.is_latest else None,
+        )
+        for (draft, stop), content in zip(taken, contents, strict=True)
+    ]
+
+
+class _Rows:
+    """What one round writes."""
+
+    def __init__(self, key: Key) -> None:
+        self._key = key
+        self._records: dict[Table, list[tuple[Any, ...]]] = {blocks: [], requests: [], links: []}
+        self._postings: list[bytes] = []
+        self._readings: list[dict[str, Any]] = []
+
+    async def add(self, tx: Tx, draft: Draft, derived: Derived) -> None:
+        """Also moves the draft on."""
+        numbers: dict[bytes, int] = {}
+        if draft.request_count and (keys := [row[0] for block in derived.blocks for row in block.requests]):
+            numbers = dict((await tx.execute(_NUMBERS, {"keys": keys, "id": draft.id})).all())
+        for block in derived.blocks:
+            self._add_block(draft, block)
+            for piece in block.requests:
+                if (number := numbers.get(piece[0])) is None:
+                    number = numbers[piece[0]] = draft.request_count = draft.request_count + 1
+                self._records[requests].append((draft.id, number, draft.block, *piece))
+            draft.block, draft.start = draft.block + 1, block.stop
+        draft.state = derived.state
+        draft.models |= dict.fromkeys(derived.models)
+        if derived.overview:
+            self._add_reading(draft, derived.overview)
+
+    async def write(self, tx: Tx) -> None:
+        driver = await driver_of(tx)
+        for table, records in self._records.items():
+            if records:
+                await driver.copy_records_to_table(table.name, records=records, columns=table.c.keys())
+        if self._postings:
+            data = memoryview(b"".join([_COPY_HEADER, *self._postings, _COPY_TRAILER]))
+            await driver.copy_to_table(postings.name, source=data, format="binary")  # type: ignore[arg-type]
+        if self._readings:
+            await tx.execute(_SAVE_READING, self._readings)
+
+    def _add_block(self, draft: Draft, block: Block) -> None:
+        key, copy_key, tenant_id = self._key, draft.version.copy_key, draft.version.tenant_id
+        sealed = seal(key, copy_key, "block", block.saved)
+        error = block.error and seal(key, copy_key, "error", block.error)
+        place = block.start, block.stop, block.first_answer, block.before, block.through
+        self._records[blocks].append((draft.id, draft.block, *place, sealed, error))
+        for position, link in enumerate(block.links):
+            ends = _key_of(tenant_id, link.parent_session_id), _key_of(tenant_id, link.child_session_id)
+            sealed = seal(key, copy_key, "link", pack(link))
+            self._records[links].append((draft.id, draft.block, position, *ends, sealed))
+        if block.posting:
+            self._postings += _POSTING.pack(3, 8, draft.id, 4, draft.block, len(block.posting)), block.posting
+
+    def _add_reading(self, draft: Draft, overview: bytes) -> None:
+        version = draft.version
+        self._readings.append(
+            {
+                "id": draft.id,
+                "version_id": version.id,
+                "is_latest": draft.is_latest,
+                "index_version": INDEX_VERSION,
+                "tenant_id": version.tenant_id,
+                "copy_key": version.copy_key,
+                "session_key": version.fork_key or version.session_key,
+                "session_id": version.fork_id or version.session_id,
+                "lineage": draft.lineage,
+                "started_at": version.started_at,
+                "last_activity_at": version.last_activity_at,
+                "models": list(draft.models),
+                "request_count": draft.request_count,
+                "sealed_overview": seal(self._key, version.copy_key, "overview", overview),
+            }
+        )
+
+
+def _key_of(tenant_id: int, session_id: str | None) -> UUID | None:
+    return None if session_id is None else session_key(tenant_id, session_id)

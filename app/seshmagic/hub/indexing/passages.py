@@ -1,0 +1,47 @@
+"""Turns fetched blocks into rows. No I/O, so a large passage can go to a worker process."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from seshmagic.harnesses.model import Request, Rows
+from seshmagic.harnesses.reading import index_block, read_block
+from seshmagic.hub.indexing.model import RowKind, Shelf
+
+_decode_shelf = msgspec.json.Decoder(Shelf).decode
+
+
+class Run(NamedTuple):
+    """Neighbouring blocks: a reader's state and their bytes, or with no bytes a shelf.
+
+    `later` are the blocks that complete its tool calls.
+    """
+
+    saved: bytes
+    content: Iterable[bytes] | None
+    later: list[Iterable[bytes]]
+
+    def rows(self) -> Rows:
+        if self.content is None:
+            return _decode_shelf(self.saved).rows
+        return read_block(self.saved, b"".join(self.content), map(b"".join, self.later))
+
+    def requests(self) -> list[Request]:
+        if self.content is None:
+            return _decode_shelf(self.saved).requests
+        return index_block(self.saved, b"".join(self.content)).summary.requests
+
+
+class Passage(NamedTuple):
+    """Holds `length` rows of one kind, after `skipped` others. Reading them parses about `size_bytes`."""
+
+    kind: RowKind
+    runs: list[Run]
+    skipped: int
+    length: int
+    size_bytes: int
+
+    def rows(self) -> list[Any]:
+        rows = [row for run in self.runs for row in self.kind.select(run.rows())]
+        return rows[self.skipped : self.skipped + self.length]
