@@ -23,7 +23,7 @@ _SIGNAL_BASE = 128
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="With its arguments, after --.")],
     execution: Annotated[
         str | None, typer.Option(metavar="ID", help="The run to add to. Default: a new one, which then ends.")
     ] = None,

@@ -52,6 +52,16 @@ def test_a_users_own_bash_env_and_plugins_are_kept(machine):
     assert (machine.work / "seen").read_text().startswith("kept /theirs:")
 
 
+def test_an_interpreter_whose_path_cannot_follow_a_shebang_still_runs_the_shims(machine, monkeypatch):
+    awkward = machine.directory / "my python"
+    awkward.symlink_to(sys.executable)
+    monkeypatch.setattr(sys, "executable", str(awkward))
+
+    run = machine.record(script(claude(["agent", []])))
+
+    assert (run.coverage, run.summary.invocations) == ("reconciled", 3)
+
+
 def test_commands_that_start_no_agent_get_their_arguments_unchanged(machine):
     machine.record(script("claude --version > seen", "codex -c a=b login >> seen"))
 
