@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 from seshmagic.cli import text
 from seshmagic.cli.output import print_fields, print_heading, print_table, print_text, print_tree, remark
-from seshmagic.protocol import inventory
-from seshmagic.protocol.inventory import Fact, Ref, Revision
+from seshmagic.cli.session_display import print_quoted
+from seshmagic.inventory.spending import ExplainedFailure
+from seshmagic.inventory.wording import fact_text, ref_text
+from seshmagic.protocol.inventory import Revision
 from seshmagic.protocol.runs import (
     Body,
     GapView,
@@ -57,6 +59,7 @@ def print_revisions(revisions: list[RevisionInfo]) -> None:
 def print_run(run: RunSummary, tree: RunTree) -> None:
     held = run.body_counts
     absent = f"{held.not_received:,} not received, {held.deleted:,} deleted"
+    absent += f", {held.expired:,} expired" if held.expired else ""
     timing = text.span(run.ended_at - run.started_at) if run.times_from == "activity" else _ARRIVAL
     print_fields(
         {
@@ -83,14 +86,19 @@ def print_run(run: RunSummary, tree: RunTree) -> None:
             ("agent", "reason", "phase", "transcripts"),
             (
                 (
-                    _ref(a.ref) if a.ref else a.node_key,
+                    ref_text(a.ref) if a.ref else a.node_key,
                     a.reason,
                     _placements(a.placements),
-                    [*map(_ref, a.transcripts)],
+                    [*map(ref_text, a.transcripts)],
                 )
                 for a in run.failed_agents
             ),
         )
+    for agent in run.failed_agents:
+        if isinstance(agent, ExplainedFailure) and (error := agent.last_error):
+            tool = f", from {error.tool_name}" if error.tool_name else ""
+            print_heading(f"Last error of {error.harness} {error.session_id}{tool}")
+            print_quoted(error.text)
     if run.gaps:
         print_heading("Gaps")
         print_table(("reason", "concerns"), ((gap.reason, _concerns(gap)) for gap in run.gaps))
@@ -113,15 +121,13 @@ def print_diff(difference: RunDiff) -> None:
         print_text()
     for sign, facts in (("-", difference.removed), ("+", difference.added)):
         for fact in facts:
-            print_text(text.one_line(f"{sign} {type(fact).__struct_config__.tag:10}  {_fact(fact)}"))
+            print_text(
+                text.one_line(f"{sign} {type(fact).__struct_config__.tag:10}  {fact_text(fact.payload)}")
+            )
 
 
 def _revision(revision: Revision) -> str:
     return f"{revision.revision_sequence} ({revision.revision_id})"
-
-
-def _ref(ref: Ref) -> str:
-    return f"{ref.harness or ref.kind} {ref.local_id}"
 
 
 def _placements(placements: Iterable[Placement]) -> list[str]:
@@ -133,35 +139,14 @@ def _node(node: TreeNode, body: Body | None) -> str:
     if node.parents:
         first, *others = node.parents
         notes += [word for word in (first.relation, first.confidence) if word in _WORTH_SAYING]
-        notes += [f"also {link.relation} of {_ref(link.parent)}" for link in others]
+        notes += [f"also {link.relation} of {ref_text(link.parent)}" for link in others]
     if body:
         notes.append(body.state.replace("_", " ") if body.size_bytes is None else text.size(body.size_bytes))
     notes += node.gap_reasons
-    return f"{_ref(node.ref)}  ({', '.join(notes)})" if notes else _ref(node.ref)
+    return f"{ref_text(node.ref)}  ({', '.join(notes)})" if notes else ref_text(node.ref)
 
 
 def _concerns(gap: GapView) -> list[str]:
-    return [*map(_ref, gap.nodes), *(f"unknown node {key[:12]}" for key in gap.unresolved_keys)] or [
+    return [*map(ref_text, gap.nodes), *(f"unknown node {key[:12]}" for key in gap.unresolved_keys)] or [
         "the whole run"
     ]
-
-
-def _fact(fact: Fact) -> str:
-    match fact.payload:
-        case inventory.Node(ref):
-            return _ref(ref)
-        case inventory.Membership() as member:
-            place = _placements([Placement(member.phase_id, member.attempt_id)])
-            return (
-                f"{_ref(member.node)} in {f'phase {place[0]}' if place else 'the run'} ({member.confidence})"
-            )
-        case inventory.Edge(parent, child, relation, confidence):
-            return f"{_ref(parent)} -> {_ref(child)} ({relation}, {confidence})"
-        case inventory.Binding() as binding:
-            return f"{_ref(binding.owner)} = {_ref(binding.transcript)} ({binding.confidence})"
-        case inventory.Capture() as capture:
-            return f"{_ref(capture.node)} {capture.availability} ({capture.destination})"
-        case inventory.Gap(reason, node_keys):
-            return f"{reason} ({text.count(len(node_keys), 'node') if node_keys else 'the whole run'})"
-        case inventory.Retraction(target):
-            return f"evidence {target.evidence_id} of {target.producer_id}"

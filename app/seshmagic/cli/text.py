@@ -1,6 +1,10 @@
 """Values as text for a terminal."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
+
+from seshmagic.protocol.units import count as count
+from seshmagic.protocol.units import size as size
+from seshmagic.protocol.units import span as span
 
 _CONTROLS = [*range(0x20), *range(0x7F, 0xA0)]
 _LINE_AND_DIRECTION_MARKS = [*range(0x2028, 0x202F), *range(0x2066, 0x206A)]
@@ -48,23 +52,3 @@ def _local_time(moment: datetime) -> str:
     except (OverflowError, ValueError):  # The first and last days of the calendar have no local time.
         return moment.isoformat()
     return f"{moment:%Y-%m-%d %H:%M}"
-
-
-def size(size_bytes: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size_bytes < 999.95:
-            return f"{size_bytes:.{0 if unit == 'B' else 1}f} {unit}"
-        size_bytes /= 1000
-    return f"{size_bytes:.1f} TB"
-
-
-def span(length: timedelta) -> str:
-    """A duration in its two largest units: `2h 5m`."""
-    seconds = max(0, round(length.total_seconds()))
-    parts = {"d": seconds // 86400, "h": seconds // 3600 % 24, "m": seconds // 60 % 60, "s": seconds % 60}
-    first = next((index for index, amount in enumerate(parts.values()) if amount), 3)
-    return " ".join(f"{n}{unit}" for unit, n in list(parts.items())[first : first + 2] if n) or "0s"
-
-
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"

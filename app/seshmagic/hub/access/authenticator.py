@@ -18,7 +18,9 @@ class Authenticator:
 
     async def token_of(self, secret: bytes) -> Token:
         """The token, even if it is revoked or expired: `Token.acting_as` refuses those."""
-        digest = secret_hash(secret)
+        return await self.token_by_hash(secret_hash(secret))
+
+    async def token_by_hash(self, digest: bytes) -> Token:
         lookup = self._lookups.get(digest)
         if lookup is None or lookup[0] < monotonic():
             lookup = monotonic() + _TRUST_SECONDS, asyncio.create_task(self._load(digest))

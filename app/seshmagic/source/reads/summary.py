@@ -4,19 +4,11 @@ import shlex
 from typing import Literal
 
 from seshmagic.inventory.snapshot import NamespaceCount, Snapshot
-from seshmagic.protocol.inventory import Coverage, NodeKind, Ref
+from seshmagic.inventory.wording import COVERAGE_MEANING
+from seshmagic.protocol.inventory import NodeKind, Ref
 from seshmagic.source.jobs import Job
 from seshmagic.source.journal import RunRow
 from seshmagic.source.reads.model import Namespace, ReconstructionStatus, Summary
-
-_COVERAGE_MEANING: dict[Coverage, str] = {
-    "reconciled": "every expected session is accounted for",
-    "open": "more sessions may still appear",
-    "missing": "expected sessions were not found",
-    "conflicting": "evidence disagrees about this run",
-    "unsupported": "this harness cannot prove completeness",
-    "unknown": "no completeness contract for this run",
-}
 
 
 def namespace_of(named: Ref | NamespaceCount) -> str:
@@ -60,7 +52,7 @@ def summarise(
     return Summary(
         complete=state == "reconciled" and status == "current",
         coverage_state=state,
-        coverage_display=f"{state}: {_COVERAGE_MEANING[state]}",
+        coverage_display=f"{state}: {COVERAGE_MEANING[state]}",
         revision=snapshot.revision,
         distinct_sessions=counts.node,
         platform_sessions=totals["platform"],
