@@ -9,8 +9,10 @@ from seshmagic.hub.audit.reads import ReadLog
 from seshmagic.hub.db.database import Database, open_database
 from seshmagic.hub.http.budget import Budget
 from seshmagic.hub.offload import Offloader
+from seshmagic.hub.policy.rulebook import Rulebook
 from seshmagic.hub.runs.pages import PageReader
 from seshmagic.hub.runs.shared_commit import SharedCommit
+from seshmagic.hub.sessions.recent import recent_pages
 from seshmagic.hub.settings import HubSettings
 from seshmagic.hub.sources.activity import Activity
 
@@ -26,6 +28,8 @@ class Hub:
         self.activity = Activity(db)
         self.record_writer = SharedCommit(db)
         self.pages = PageReader(db)
+        self.rulebook = Rulebook(db, self.keyring)
+        self.row_pages = recent_pages()
         self.read_log = ReadLog(db)
 
 

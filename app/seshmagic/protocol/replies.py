@@ -112,6 +112,7 @@ class SourceHealth(Struct):
     waiting: list[WaitingRevision]
     refusals: list[RefusalInfo]
     expiring_tokens: list[ExpiringToken]
+    retired_at: datetime | None = None
 
 
 class HostStatus(Struct):
@@ -127,6 +128,7 @@ class HubStatus(Struct):
     sessions: int
     versions: int
     pending_jobs: int
+    unindexed: int
     hosts: list[HostStatus]
 
 

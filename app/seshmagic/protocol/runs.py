@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from seshmagic.protocol.inventory import Confidence, Coverage, Fact, Ref, Relation, Revision, Run
 
-BodyState = Literal["present", "not_received", "deleted"]
+BodyState = Literal["present", "not_received", "deleted", "expired"]
 
 
 class RunListItem(Struct):
@@ -48,6 +48,7 @@ class BodyCounts(Struct):
     present: int
     not_received: int
     deleted: int
+    expired: int = 0
 
 
 class Placement(Struct, frozen=True):

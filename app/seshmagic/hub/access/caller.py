@@ -6,6 +6,7 @@ from seshmagic.protocol.errors import Forbidden, Unauthenticated
 from seshmagic.protocol.replies import Grant, TokenInfo
 
 SCOPES = ("write", "inventory", "capture", "read", "raw", "metadata", "audit", "admin")
+PRODUCER_SCOPES = frozenset(("write", "inventory", "capture"))
 _IMPLIED = {"admin": SCOPES, "read": ("read", "raw", "metadata"), "audit": ("audit", "metadata")}
 
 
@@ -58,6 +59,10 @@ class Caller:
             ):
                 return True
         return False
+
+    def require_scope(self, scope: str) -> None:
+        """For services that a page may call with a caller made for another scope."""
+        self.token.acting_as((scope,))
 
     def require(self, source: str, *, producer: str | None = None, harness: str | None = None) -> None:
         if self.may(source, producer=producer, harness=harness):

@@ -4,18 +4,21 @@ import re
 import secrets
 import string
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
-from sqlalchemy import func, or_, select, update
+from sqlalchemy import ColumnElement, func, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 
+from seshmagic.hub.access.caller import PRODUCER_SCOPES, Caller, Token
 from seshmagic.hub.access.store import find_tokens, secret_hash
 from seshmagic.hub.access.tables import tenants, tokens
 from seshmagic.hub.audit import entries as audit
 from seshmagic.hub.context import Hub
-from seshmagic.hub.db.database import Tx
+from seshmagic.hub.db.database import Tx, is_any
 from seshmagic.hub.sources.activity import register_sources
+from seshmagic.hub.sources.tables import sources
+from seshmagic.protocol.administration import IssuedToken
 from seshmagic.protocol.decoding import convert
 from seshmagic.protocol.errors import Conflict, Malformed, NotFound
 from seshmagic.protocol.ids import ShortId
@@ -30,13 +33,6 @@ _USABLE_SECRET = re.compile(rf"[!-~]{{1,{MAX_TOKEN_BYTES}}}")
 class TenantInfo(msgspec.Struct):
     name: str
     created_at: datetime
-
-
-class IssuedToken(msgspec.Struct):
-    """The only place where `secret` ever appears."""
-
-    secret: str
-    info: TokenInfo
 
 
 class _Named(Closed, frozen=True):
@@ -79,7 +75,7 @@ async def create_token(
         raise Malformed(f"a token is 1 to {MAX_TOKEN_BYTES} printable ASCII characters, without spaces")
     digest = secret_hash(secret.encode())
     async with hub.db.transaction() as tx:
-        tenant_id = await _tenant_id(tx, tenant)
+        tenant_id = await tenant_id_of(tx, tenant)
         token_id, action = "tok_" + secrets.token_hex(6), "token_created"
         for held in await find_tokens(tx, tokens.c.secret_hash == digest):
             if held.tenant_id != tenant_id or held.info.revoked_at:
@@ -101,6 +97,7 @@ async def create_token(
         )
         await register_sources(tx, tenant_id, {g.source_instance_id for g in grants if g.source_instance_id})
         await audit.record(tx, tenant_id, actor, action, {"token_id": token_id, "grants": stored})
+        await _end_retirements(tx, tenant_id, actor, grants)
         [token] = await find_tokens(tx, tokens.c.id == token_id)
     hub.authenticator.forget()
     return IssuedToken(secret, token.info)
@@ -108,7 +105,7 @@ async def create_token(
 
 async def list_tokens(hub: Hub, tenant: str | None = None) -> list[TokenInfo]:
     async with hub.db.read() as tx:
-        of_tenant = [] if tenant is None else [tokens.c.tenant_id == await _tenant_id(tx, tenant)]
+        of_tenant = [] if tenant is None else [tokens.c.tenant_id == await tenant_id_of(tx, tenant)]
         return [token.info for token in await find_tokens(tx, *of_tenant)]
 
 
@@ -118,15 +115,35 @@ async def revoke_token(
     named = [or_(tokens.c.id == id_or_secret, tokens.c.secret_hash == secret_hash(id_or_secret.encode()))]
     async with hub.db.transaction() as tx:
         if tenant is not None:
-            named.append(tokens.c.tenant_id == await _tenant_id(tx, tenant))
-        revoke = update(tokens).where(*named, tokens.c.revoked_at.is_(None)).values(revoked_at=func.now())
-        for tenant_id, token_id in await tx.execute(revoke.returning(tokens.c.tenant_id, tokens.c.id)):
-            await audit.record(tx, tenant_id, actor, "token_revoked", {"token_id": token_id})
+            named.append(tokens.c.tenant_id == await tenant_id_of(tx, tenant))
+        await revoke_tokens(tx, actor, *named)
         found = await find_tokens(tx, *named)
     if not found:
         raise NotFound("no such token")
     hub.authenticator.forget()
     return found[0].info
+
+
+async def revoke_tokens(tx: Tx, actor: str, *conditions: ColumnElement[bool]) -> None:
+    revoke = update(tokens).where(*conditions, tokens.c.revoked_at.is_(None)).values(revoked_at=func.now())
+    for tenant_id, token_id in await tx.execute(revoke.returning(tokens.c.tenant_id, tokens.c.id)):
+        await audit.record(tx, tenant_id, actor, "token_revoked", {"token_id": token_id})
+
+
+async def operator_of(hub: Hub, tenant: str) -> Caller:
+    """The hub's operator, who has no token, as an admin of one tenant."""
+    info = TokenInfo(audit.OPERATOR, tenant, None, [Grant("admin")], datetime.now(UTC), None, None)
+    async with hub.db.read() as tx:
+        return Token(await tenant_id_of(tx, tenant), info).acting_as(("admin",))
+
+
+async def _end_retirements(tx: Tx, tenant_id: int, actor: str, grants: Sequence[Grant]) -> None:
+    writers = {grant.source_instance_id for grant in grants if grant.scope in PRODUCER_SCOPES}
+    retired = update(sources).where(
+        sources.c.tenant_id == tenant_id, is_any(sources.c.name, writers), sources.c.retired_at.is_not(None)
+    )
+    for name in await tx.scalars(retired.values(retired_at=None).returning(sources.c.name)):
+        await audit.record(tx, tenant_id, actor, "source_reinstated", {"source_instance_id": name})
 
 
 def _check(grants: Sequence[Grant]) -> None:
@@ -138,7 +155,7 @@ def _check(grants: Sequence[Grant]) -> None:
             raise Malformed(f"the {grant.scope} scope covers a whole tenant and cannot be bound")
 
 
-async def _tenant_id(tx: Tx, name: str) -> int:
+async def tenant_id_of(tx: Tx, name: str) -> int:
     tenant_id: int | None = await tx.scalar(select(tenants.c.id).where(tenants.c.name == name))
     if tenant_id is None:
         raise NotFound(f"no tenant is named {name}")

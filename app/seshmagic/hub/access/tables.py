@@ -11,6 +11,8 @@ tenants = Table(
     Column("wrapped_key", LargeBinary),
     Column("epoch", Integer),
     Column("tombstone_count", BigInteger),
+    Column("retention_days", Integer),
+    Column("rules_generation", BigInteger),
     Column("created_at", DateTime(timezone=True)),
 )
 
@@ -25,4 +27,11 @@ tokens = Table(
     Column("created_at", DateTime(timezone=True)),
     Column("expires_at", DateTime(timezone=True)),
     Column("revoked_at", DateTime(timezone=True)),
+)
+
+removed_tenants = Table(
+    "removed_tenants",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("removed_at", DateTime(timezone=True)),
 )

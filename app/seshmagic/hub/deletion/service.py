@@ -1,8 +1,10 @@
 """Deleting: a tombstone hides a version at once, and a job then erases its bytes."""
 
+from collections.abc import Sequence
+from typing import Any
 from uuid import UUID
 
-from sqlalchemy import delete, update
+from sqlalchemy import ColumnElement, Row, delete, exists, func, update
 
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.audit import entries as audit
@@ -10,6 +12,8 @@ from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.db.keys import lock
 from seshmagic.hub.deletion import tombstones
+from seshmagic.hub.deletion.tables import TOMBSTONE_OF_ERASURE, erasures
+from seshmagic.hub.deletion.tables import tombstones as tombstone_table
 from seshmagic.hub.jobs.queue import Kind
 from seshmagic.hub.jobs.runner import Job
 from seshmagic.hub.transcripts import copies as copy_rows
@@ -31,12 +35,19 @@ async def delete_version(hub: Hub, caller: Caller, address: Address, content_has
         tombstone = await tombstones.add(tx, tenant_id, **identity, content_hash=content_hash)
         for copy in await copy_rows.copies_of(tx, session):
             if tombstones.covers(tombstone, copy.source, copy.harness):
-                named = versions.c.copy_key == copy.key, versions.c.content_hash == content_hash
-                await tx.execute(update(versions).where(*named).values(deleted=True))
-                await copy_rows.refresh(tx, copy, copy.tags)
+                await hide_versions(tx, copy, versions.c.content_hash == content_hash)
         await copy_rows.announce_change(tx, tenant_id, session, Kind.ERASE)
         subject = address._asdict() | {"tombstone": tombstone.number}
         await audit.record(tx, tenant_id, caller.actor, "version_deleted", subject, session_key=session)
+
+
+async def hide_versions(tx: Tx, copy: Row[Any], *conditions: ColumnElement[bool]) -> Sequence[bytes]:
+    """Stop serving a copy's versions, and give their hashes. An `ERASE` job must follow."""
+    hide = update(versions).where(versions.c.copy_key == copy.key, *conditions).values(deleted=True)
+    hashes = (await tx.scalars(hide.returning(versions.c.content_hash))).all()
+    if hashes:
+        await copy_rows.refresh(tx, copy, copy.tags)
+    return hashes
 
 
 async def _erase(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> None:
@@ -54,6 +65,21 @@ async def _erase(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> 
         await audit.destroy_salts(tx, session, erased)
         subject = Address(copy.source, copy.harness, copy.session_id)._asdict() | {"versions": len(erased)}
         await audit.record(tx, tenant_id, audit.HUB, "versions_erased", subject, session_key=session)
+    await _finish_erasures(tx, tenant_id)
 
 
-JOBS = (Job(Kind.ERASE, _erase),)
+async def _finish_erasures(tx: Tx, tenant_id: int) -> None:
+    """An erasure has removed its bytes once no version is left, under the session's id or as a fork."""
+    session = tombstone_table.c.session_key
+    of_harness = versions.c.copy_key == copies.c.key, copies.c.harness == tombstone_table.c.harness
+    await tx.execute(
+        update(erasures)
+        .where(erasures.c.tenant_id == tenant_id, erasures.c.erased_at.is_(None), TOMBSTONE_OF_ERASURE)
+        .where(~exists().where(*of_harness, copies.c.session_key == session))
+        .where(~exists().where(*of_harness, versions.c.fork_key == session))
+        .values(erased_at=func.now())
+    )
+
+
+ERASE = Job(Kind.ERASE, _erase)
+JOBS = (ERASE,)

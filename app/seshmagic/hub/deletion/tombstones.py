@@ -4,21 +4,23 @@ from typing import Annotated, Any
 from uuid import UUID
 
 from msgspec import Meta
-from sqlalchemy import Row, bindparam, insert, or_, select, update
+from sqlalchemy import ColumnElement, Row, bindparam, exists, insert, or_, select, update
 
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.access.tables import tenants
 from seshmagic.hub.db.database import Tx
-from seshmagic.hub.deletion.tables import tombstones
+from seshmagic.hub.deletion.tables import IS_ERASURE, OF_ERASURE, holders, tombstones
 from seshmagic.hub.transcripts.lookup import visible_to
-from seshmagic.protocol.errors import Tombstoned
+from seshmagic.protocol.errors import Malformed, Tombstoned
 from seshmagic.protocol.hashes import format_hash
 from seshmagic.protocol.replies import Tombstone, TombstoneFeed
 
 FeedCursor = Annotated[str, Meta(pattern=r"\A([0-9]{1,9}-)?[0-9]{1,18}\Z")]
 """The tenant's epoch, and the last number seen."""
 
-_CONCERNING = select(tombstones.c.source, tombstones.c.harness, tombstones.c.content_hash).where(
+SESSION_ERASED = "this session was erased, and is never accepted again"
+
+_CONCERNING = select(*tombstones.c["source", "harness", "content_hash", "expired"]).where(
     tombstones.c.session_key == bindparam("session_key"),
     or_(tombstones.c.content_hash == bindparam("content_hash"), tombstones.c.content_hash.is_(None)),
 )
@@ -28,21 +30,38 @@ def covers(tombstone: Row[*tuple[Any, ...]], source: str | None, harness: str) -
     """A source's deletion reaches its own copy and the batch version with that hash, never another source."""
     if tombstone.content_hash is None:
         return bool(tombstone.harness == harness)
+    if tombstone.expired and tombstone.source != source:
+        return False  # Each copy has its own age.
     return source is None or (tombstone.source, tombstone.harness) == (source, harness)
 
 
 async def is_deleted(
     tx: Tx, session_key: UUID, source: str | None, harness: str, content_hash: bytes
 ) -> bool:
-    found = await tx.execute(_CONCERNING, {"session_key": session_key, "content_hash": content_hash})
-    return any(covers(tombstone, source, harness) for tombstone in found)
+    """An expiry does not count: a deletion reaches further, and the feed tells of it."""
+    return any(not each.expired for each in await _covering(tx, session_key, source, harness, content_hash))
+
+
+async def is_erased(tx: Tx, session_key: UUID, harness: str) -> bool:
+    named = tombstones.c.session_key == session_key, tombstones.c.harness == harness
+    return bool(await tx.scalar(select(exists().where(*named, IS_ERASURE))))
 
 
 async def refuse_if_deleted(
     tx: Tx, session_key: UUID, source: str | None, harness: str, content_hash: bytes
 ) -> None:
-    if await is_deleted(tx, session_key, source, harness, content_hash):
-        raise Tombstoned("this version was deleted, and is never accepted again")
+    for tombstone in await _covering(tx, session_key, source, harness, content_hash):
+        if tombstone.content_hash is None:
+            raise Tombstoned(SESSION_ERASED)
+        fate = "has expired" if tombstone.expired else "was deleted"
+        raise Tombstoned(f"this version {fate}, and is never accepted again")
+
+
+async def _covering(
+    tx: Tx, session_key: UUID, source: str | None, harness: str, content_hash: bytes
+) -> list[Row[*tuple[Any, ...]]]:
+    found = await tx.execute(_CONCERNING, {"session_key": session_key, "content_hash": content_hash})
+    return [tombstone for tombstone in found if covers(tombstone, source, harness)]
 
 
 async def add(tx: Tx, tenant_id: int, **columns: object) -> Row[Any]:
@@ -56,18 +75,48 @@ async def add(tx: Tx, tenant_id: int, **columns: object) -> Row[Any]:
 
 
 async def feed(tx: Tx, caller: Caller, after: str | None, limit: int) -> TombstoneFeed:
-    counter = select(tenants.c.epoch, tenants.c.tombstone_count).where(tenants.c.id == caller.tenant_id)
-    epoch, newest = (await tx.execute(counter)).one()
-    cursor_epoch, _, number = (after or "0").rpartition("-")
-    # After a restore, numbers are given out again: a cursor from before it starts over.
-    seen = int(number) if cursor_epoch in ("", str(epoch)) else 0
+    epoch, seen, newest = await _position(tx, caller.tenant_id, after or "0")
     listed = select(tombstones).where(
-        visible_to(caller, tombstones), tombstones.c.number.between(seen + 1, newest)
+        tombstones.c.tenant_id == caller.tenant_id,
+        tombstones.c.number.between(seen + 1, newest),
+        ~tombstones.c.expired,
+        _concerns(caller),
     )
     rows = (await tx.execute(listed.order_by(tombstones.c.number).limit(limit + 1))).all()
     more = len(rows) > limit
     cursor = f"{epoch}-{rows[limit - 1].number if more else newest}"
     return TombstoneFeed([_described(row) for row in rows[:limit]], cursor if more else None, cursor)
+
+
+async def acknowledged_number(tx: Tx, tenant_id: int, cursor: str) -> int:
+    _, seen, newest = await _position(tx, tenant_id, cursor)
+    if seen > newest:
+        raise Malformed("the cursor is not one that the feed gave out")
+    return seen
+
+
+async def _position(tx: Tx, tenant_id: int, cursor: str) -> tuple[int, int, int]:
+    """The tenant's epoch, the last number that `cursor` has seen, and the last number given out."""
+    counter = select(tenants.c.epoch, tenants.c.tombstone_count).where(tenants.c.id == tenant_id)
+    epoch, newest = (await tx.execute(counter)).one()
+    cursor_epoch, _, number = cursor.rpartition("-")
+    # After a restore, numbers are given out again: a cursor from before it starts over.
+    return epoch, int(number) if cursor_epoch in ("", str(epoch)) else 0, newest
+
+
+def _concerns(caller: Caller) -> ColumnElement[bool]:
+    """A source sees its own tombstones, and the erasures of sessions that it held at the time."""
+    held = (
+        exists().where(
+            OF_ERASURE,
+            holders.c.notice == holders.c.erasure,
+            holders.c.source == grant.source_instance_id,
+            *([] if grant.harness is None else [tombstones.c.harness == grant.harness]),
+        )
+        for grant in caller.grants
+        if grant.source_instance_id is not None
+    )
+    return or_(visible_to(caller, tombstones), *held)
 
 
 def _described(row: Row[Any]) -> Tombstone:

@@ -17,7 +17,7 @@ import msgspec
 from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from seshmagic.hub.access.caller import Caller
+from seshmagic.hub.access.caller import PRODUCER_SCOPES, Caller
 from seshmagic.hub.context import Hub
 from seshmagic.hub.http.bodies import read_body
 from seshmagic.hub.http.errors import status_of
@@ -30,8 +30,6 @@ from seshmagic.protocol.limits import MIB
 T = TypeVar("T")
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])
 Method = Literal["GET", "HEAD", "POST", "PUT", "DELETE"]
-
-_PRODUCER_SCOPES = {"write", "inventory", "capture"}
 
 
 class Call:
@@ -84,7 +82,7 @@ class Route:
         self.query_shape = hints.pop("query", None)
         self.path_shape = msgspec.defstruct("Path", list(hints.items())) if hints else None
         self.name = f"{self.method} {self.path}"
-        self._from_producer = self.method != "GET" and not _PRODUCER_SCOPES.isdisjoint(self.scopes)
+        self._from_producer = self.method != "GET" and not PRODUCER_SCOPES.isdisjoint(self.scopes)
 
     async def answer(self, hub: Hub, scope: Scope, receive: Receive) -> ASGIApp:
         call = Call(hub, self, scope, receive)

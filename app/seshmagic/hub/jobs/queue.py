@@ -43,6 +43,8 @@ class Kind(StrEnum):
     INDEX = "index"  # a session
     ERASE = "erase"  # a session
     RESANITISE = "resanitise"  # a session
+    SCRUB = "scrub"  # a session
+    EXPIRE = "expire"  # a session
 
 
 # These wait for a burst of changes to end; the reads that need them do not wait.

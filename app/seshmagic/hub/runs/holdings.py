@@ -55,7 +55,7 @@ class Holdings:
         )
 
     async def bodies(self, tx: Tx, sessions: dict[Session, Ref], *, with_batch: bool) -> list[Body]:
-        deleted = await _count_tombstones(tx, self.source, sessions)
+        deleted, expired = await _count_tombstones(tx, self.source, sessions)
         bodies = []
         for session, ref in sessions.items():
             body = Body(session[1], ref.local_id, "not_received", deleted_versions=deleted.get(session, 0))
@@ -65,6 +65,8 @@ class Holdings:
                 body.state = "deleted"
             elif with_batch and (copy := self.batch.get(session)):
                 body.held_as = "batch"
+            elif session in expired:
+                body.state = "expired"
             if copy:
                 body.state, body.size_bytes = "present", copy.size_bytes
                 body.content_hash = format_hash(copy.content_hash)
@@ -88,11 +90,18 @@ async def holdings_of(tx: Tx, source: str, sessions: Collection[Session]) -> Hol
     return holdings
 
 
-async def _count_tombstones(tx: Tx, source: str, sessions: Collection[Session]) -> dict[Session, int]:
+async def _count_tombstones(
+    tx: Tx, source: str, sessions: Collection[Session]
+) -> tuple[dict[Session, int], set[Session]]:
+    """How many deletions each session has had, and the sessions of which a version has expired."""
+    # A late notice repeats the tombstone of an erasure.
+    is_notice = tombstones.c.source.is_not(None) & tombstones.c.content_hash.is_(None)
     counted = (
-        select(tombstones.c.session_key, tombstones.c.harness, func.count())
+        select(tombstones.c.session_key, tombstones.c.harness, tombstones.c.expired, func.count())
         .where(is_any(tombstones.c.session_key, {key for key, _ in sessions}))
-        .where(or_(tombstones.c.source == source, tombstones.c.source.is_(None)))
-        .group_by(tombstones.c.session_key, tombstones.c.harness)
+        .where(or_(tombstones.c.source == source, tombstones.c.source.is_(None)), ~is_notice)
+        .group_by(tombstones.c.session_key, tombstones.c.harness, tombstones.c.expired)
     )
-    return {(key, harness): count for key, harness, count in await tx.execute(counted)}
+    rows = (await tx.execute(counted)).all()
+    deleted = {(key, harness): count for key, harness, expired, count in rows if not expired}
+    return deleted, {(key, harness) for key, harness, expired, _ in rows if expired}

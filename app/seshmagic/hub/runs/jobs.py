@@ -9,6 +9,7 @@ from sqlalchemy.dialects.postgresql import insert
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx, is_any
 from seshmagic.hub.db.keys import lock, scoped_key
+from seshmagic.hub.deletion.holders import notify_runs
 from seshmagic.hub.jobs.queue import Kind
 from seshmagic.hub.jobs.runner import Job, catch_up
 from seshmagic.hub.runs.holdings import holdings_of, sessions_of
@@ -30,7 +31,7 @@ async def _settle(_: Hub, tx: Tx, tenant_id: int, revision_keys: list[UUID]) -> 
 
 
 async def _summarise(_: Hub, tx: Tx, tenant_id: int, run_keys: list[UUID]) -> None:
-    await _take_turn(tx, tenant_id)
+    await lock_run_list(tx, tenant_id)
     at_head = is_any(heads.c.run_key, run_keys), heads.c.revision_key == revisions.c.key
     rows, members = [], []
     for published in await select_published(tx, *at_head):
@@ -47,10 +48,11 @@ async def _summarise(_: Hub, tx: Tx, tenant_id: int, run_keys: list[UUID]) -> No
     if members:
         columns = zip(*members, strict=True)
         await tx.execute(_ADD_SESSIONS, dict(zip(("runs", "sessions", "harnesses"), columns, strict=True)))
+        await notify_runs(tx, run_keys)
 
 
 async def _retime(_: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> None:
-    await _take_turn(tx, tenant_id)
+    await lock_run_list(tx, tenant_id)
     affected = select(run_sessions.c.run_key).where(is_any(run_sessions.c.session_key, session_keys))
     for run in await tx.execute(select(runs).where(runs.c.key.in_(affected))):
         members = select(run_sessions.c.session_key, run_sessions.c.harness).where(
@@ -62,7 +64,7 @@ async def _retime(_: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> N
         await tx.execute(update(runs).where(runs.c.key == run.key).values(**times))
 
 
-async def _take_turn(tx: Tx, tenant_id: int) -> None:
+async def lock_run_list(tx: Tx, tenant_id: int) -> None:
     # Otherwise a summary could miss an upload whose own job misses that summary.
     await lock(tx, scoped_key(tenant_id, "run list"))
 

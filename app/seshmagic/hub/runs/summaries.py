@@ -10,7 +10,7 @@ from seshmagic.hub.runs.holdings import Holdings, holdings_of, sessions_of
 from seshmagic.hub.runs.revisions import Published, facts_of, view_of
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol.inventory import FactKind
-from seshmagic.protocol.runs import BodyCounts, RunListItem, RunSummary
+from seshmagic.protocol.runs import BodyCounts, BodyState, RunListItem, RunSummary
 
 
 def list_item(published: Published, view: RunView, holdings: Holdings) -> RunListItem:
@@ -43,7 +43,7 @@ async def summarise(tx: Tx, published: Published, *, with_batch: bool) -> RunSum
         revision=published.header,
         is_head=published.is_head,
         fact_counts={kind: kinds[kind] for kind in get_args(FactKind)},
-        body_counts=BodyCounts(states["present"], states["not_received"], states["deleted"]),
+        body_counts=BodyCounts(**{state: states[state] for state in get_args(BodyState)}),
         bodies=bodies,
         failed_agents=view.failed_agents(),
         gaps=view.gaps(),

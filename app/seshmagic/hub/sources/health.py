@@ -49,6 +49,7 @@ async def list_sources(hub: Hub, caller: Caller) -> list[SourceHealth]:
             waiting=[_described(row) for row in waiting[source.name]],
             refusals=refused[source.name],
             expiring_tokens=expiring[source.name],
+            retired_at=source.retired_at,
         )
         for source in known
     ]

@@ -11,6 +11,8 @@ sources = Table(
     Column("name", Text, primary_key=True),
     Column("first_seen_at", DateTime(timezone=True)),
     Column("last_contact_at", DateTime(timezone=True)),
+    Column("acknowledged_at", DateTime(timezone=True)),
+    Column("retired_at", DateTime(timezone=True)),
 )
 
 refusals = Table(

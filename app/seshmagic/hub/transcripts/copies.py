@@ -5,10 +5,10 @@ from typing import Any
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import Row, bindparam, select, update
+from sqlalchemy import ColumnElement, Row, bindparam, exists, insert, literal, select, update
 
 from seshmagic.hub.db.database import Tx
-from seshmagic.hub.jobs.queue import Kind, enqueue
+from seshmagic.hub.jobs.queue import Kind, enqueue, jobs
 from seshmagic.hub.transcripts.keys import label
 from seshmagic.hub.transcripts.tables import copies, versions
 from seshmagic.protocol.envelope import EnvelopeHeader, Metadata
@@ -84,3 +84,13 @@ async def refresh(tx: Tx, copy: Row[Any], tags: list[str]) -> None:
 async def announce_change(tx: Tx, tenant_id: int, session_key: UUID, *also: Kind) -> None:
     """Have everything that is derived from a session's copies brought up to date."""
     await enqueue(tx, tenant_id, session_key, [Kind.INDEX, Kind.RETIME_RUNS, *also])
+
+
+async def queue_sessions(tx: Tx, kind: Kind, *conditions: ColumnElement[bool]) -> None:
+    """One job for each session that has a copy which meets the conditions."""
+    chosen = select(copies.c.tenant_id, literal(kind.value), copies.c.session_key).where(*conditions)
+    await tx.execute(insert(jobs).from_select(["tenant_id", "kind", "subject"], chosen.distinct()))
+
+
+def is_queued(kind: Kind) -> ColumnElement[bool]:
+    return exists().where(jobs.c.kind == kind.value, jobs.c.subject == copies.c.session_key)

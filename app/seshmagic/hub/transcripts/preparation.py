@@ -18,6 +18,7 @@ from seshmagic.protocol.errors import Malformed, Refusal, TooLarge
 from seshmagic.protocol.hashes import content_digest
 from seshmagic.protocol.ids import Id
 from seshmagic.protocol.limits import KIB, MAX_BATCH_ENVELOPES, MAX_ENVELOPE_BYTES, MAX_ENVELOPE_HEADER_BYTES
+from seshmagic.redaction import CustomRule
 
 _STRING_FORMATS = ("claude-jsonl-v1", "codex-turns-v1")
 _RAW_TYPES: dict[int, RawType] = {ord('"'): "string", ord("["): "array", ord("{"): "object"}
@@ -44,17 +45,17 @@ class _Named(msgspec.Struct):
     session_id: Id
 
 
-def prepare_batch(data: bytes) -> list[Prepared | Rejected]:
+def prepare_batch(data: bytes, rules: tuple[CustomRule, ...] = ()) -> list[Prepared | Rejected]:
     results: list[Prepared | Rejected] = []
     for item in split_batch(data, "envelopes", MAX_BATCH_ENVELOPES):
         try:
-            results.append(prepare(bytes(item)))
+            results.append(prepare(bytes(item), rules))
         except Refusal as refusal:
             results.append(Rejected(_usable_id(item), refusal))
     return results
 
 
-def prepare(data: bytes) -> Prepared:
+def prepare(data: bytes, rules: tuple[CustomRule, ...] = ()) -> Prepared:
     if len(data) > MAX_ENVELOPE_BYTES:
         raise TooLarge("an envelope is larger than 512 MiB")
     fields = decode(data, dict[str, msgspec.Raw])
@@ -78,7 +79,7 @@ def prepare(data: bytes) -> Prepared:
         raise Malformed(f"{malformed(error)}, in `raw`") from None
     except Malformed as refusal:
         raise Malformed(f"{refusal}, in `raw`") from None
-    sanitised = sanitise(header, served.getvalue())
+    sanitised = sanitise(header, served.getvalue(), rules)
     decode(sanitised.header, EnvelopeHeader)
     return Prepared(
         digest, raw_type, sanitised, fork_id(known.source_format, known.session_id, served.getvalue())

@@ -8,6 +8,7 @@ import msgspec
 from seshmagic.hub.http.bodies import ENCODINGS
 from seshmagic.hub.http.replies import Reply, reply_in_pieces
 from seshmagic.hub.http.routing import Call, Routes
+from seshmagic.hub.policy.retention import get_policy
 from seshmagic.hub.transcripts import listing, reads
 from seshmagic.hub.transcripts.envelopes import envelope_json
 from seshmagic.hub.transcripts.lookup import Narrowing
@@ -40,7 +41,7 @@ class SessionIds(msgspec.Struct):
 async def get_capabilities(call: Call) -> Capabilities:
     """What this store can do beyond the standard."""
     return Capabilities(
-        revision_confirm=True,
+        revision_confirm=(await get_policy(call.hub, call.caller)).retention_days is None,
         confirm_verifies_body=True,
         request_encodings=list(ENCODINGS),
         inventory_batch=True,
@@ -67,7 +68,6 @@ async def confirm_transcript(call: Call, query: QualifiedVersion) -> Reply:
 
 
 @routes.get("/v1/sessions/corpus", "metadata", gives=Page[StoredHeader])
-@routes.get("/v1/sessions/search", "metadata", gives=Page[StoredHeader])
 async def list_sessions(call: Call, query: listing.SessionFilter) -> Page[dict[str, Any]]:
     """Sessions by envelope fields and tags, most recently active first."""
     return await listing.list_sessions(call.hub, call.caller, query)

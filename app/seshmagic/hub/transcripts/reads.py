@@ -9,11 +9,12 @@ from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import is_any
 from seshmagic.hub.http.queries import Limit, read_cursor, write_cursor
+from seshmagic.hub.policy.retention import get_policy
 from seshmagic.hub.transcripts.contents import Content, read_content
 from seshmagic.hub.transcripts.envelopes import stored_header
 from seshmagic.hub.transcripts.lookup import VERSIONS, Narrowing, candidates, locate
 from seshmagic.hub.transcripts.tables import versions
-from seshmagic.protocol.errors import Corrupt
+from seshmagic.protocol.errors import Conflict, Corrupt
 from seshmagic.protocol.hashes import format_hash
 from seshmagic.protocol.ids import Count, Text
 from seshmagic.protocol.replies import Page, VersionInfo
@@ -42,6 +43,8 @@ async def read_header(hub: Hub, caller: Caller, session_id: str, narrowing: Narr
 
 async def confirm(hub: Hub, caller: Caller, session_id: str, narrowing: Narrowing) -> bytes:
     """The stored hash, once the body has been hashed again: the sender may erase its copy on our word."""
+    if (await get_policy(hub, caller)).retention_days is not None:
+        raise Conflict("retention is on, so the hub's copy will expire: keep your own")
     version, content = await _fetch(hub, caller, session_id, narrowing)
     if await asyncio.to_thread(content.digest) != version.stored_hash:
         raise Corrupt("the stored body no longer matches its hash")

@@ -5,57 +5,64 @@ from typing import Any
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import Row, exists, insert, literal, select, update
+from sqlalchemy import ColumnElement, Row, exists, select, update
 
 from seshmagic.hub.access.keys import Key
 from seshmagic.hub.audit import entries as audit
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.db.keys import lock
-from seshmagic.hub.jobs.queue import Kind, jobs
+from seshmagic.hub.jobs.queue import Kind
 from seshmagic.hub.jobs.runner import Job
+from seshmagic.hub.policy.rulebook import effort
 from seshmagic.hub.transcripts import copies as copy_rows
 from seshmagic.hub.transcripts import streams
 from seshmagic.hub.transcripts.contents import read_content, write_content
+from seshmagic.hub.transcripts.copies import is_queued, queue_sessions
 from seshmagic.hub.transcripts.sanitising import sanitise, sanitise_header
 from seshmagic.hub.transcripts.tables import copies, versions
 from seshmagic.hub.transcripts.uploads import Address
-from seshmagic.redaction import RULES_VERSION
+from seshmagic.redaction import RULES_VERSION, CustomRule
 
 _OUTDATED = versions.c.sanitiser_version < RULES_VERSION
 
 
 async def schedule_outdated(hub: Hub) -> None:
     """Queue every session that has a version sanitised by older rules."""
-    queued = select(jobs.c.subject).where(jobs.c.kind == Kind.RESANITISE)
-    outdated = (
-        select(copies.c.tenant_id, literal(Kind.RESANITISE.value), copies.c.session_key)
-        .where(exists().where(versions.c.copy_key == copies.c.key, _OUTDATED))
-        .where(~queued.where(jobs.c.subject == copies.c.session_key).exists())
-        .distinct()
-    )
+    outdated = exists().where(versions.c.copy_key == copies.c.key, _OUTDATED)
     async with hub.db.transaction() as tx:
-        await tx.execute(insert(jobs).from_select(["tenant_id", "kind", "subject"], outdated))
+        await queue_sessions(tx, Kind.RESANITISE, outdated, ~is_queued(Kind.RESANITISE))
 
 
 async def _resanitise(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> None:
     [session_key] = session_keys
     await lock(tx, session_key)
-    key = await hub.keyring.of(tx, tenant_id)
     for copy in await copy_rows.copies_of(tx, session_key):
-        # Longest first, so that the shorter versions find their bytes already there.
-        outdated = select(versions).where(versions.c.copy_key == copy.key, _OUTDATED, ~versions.c.deleted)
-        for version in await tx.execute(outdated.order_by(versions.c.length.desc())):
-            await _rewrite(hub, tx, key, copy, version)
-        await streams.trim(tx, key, copy.key)
-        tags = sanitise_header({"tags": copy.tags})[0]["tags"]
-        await copy_rows.refresh(tx, copy, list(dict.fromkeys(tags)))
+        await rewrite_copy(hub, tx, copy, (), _OUTDATED)
     await copy_rows.announce_change(tx, tenant_id, session_key)
 
 
-async def _rewrite(hub: Hub, tx: Tx, key: Key, copy: Row[Any], version: Row[Any]) -> None:
+async def rewrite_copy(
+    hub: Hub, tx: Tx, copy: Row[Any], rules: tuple[CustomRule, ...], *only: ColumnElement[bool]
+) -> None:
+    """Sanitise a copy's tags and versions again, with the tenant's `rules` too. Hold the session's lock."""
+    key = await hub.keyring.of(tx, copy.tenant_id)
+    # Longest first, so that the shorter versions find their bytes already there.
+    chosen = select(versions).where(versions.c.copy_key == copy.key, ~versions.c.deleted, *only)
+    for version in await tx.execute(chosen.order_by(versions.c.length.desc())):
+        await _rewrite(hub, tx, key, copy, version, rules)
+    await streams.trim(tx, key, copy.key)
+    tagged = {"metadata": {"tags": copy.tags}}
+    clean, _ = await hub.offload(effort(sum(map(len, copy.tags)), rules), sanitise_header, tagged, rules)
+    await copy_rows.refresh(tx, copy, list(dict.fromkeys(clean["metadata"]["tags"])))
+
+
+async def _rewrite(
+    hub: Hub, tx: Tx, key: Key, copy: Row[Any], version: Row[Any], rules: tuple[CustomRule, ...]
+) -> None:
     body = b"".join(await read_content(tx, key, version))
-    sanitised = await hub.offload(len(body), sanitise, msgspec.json.decode(version.header), body)
+    header = msgspec.json.decode(version.header)
+    sanitised = await hub.offload(effort(len(body), rules), sanitise, header, body, rules)
     columns: dict[str, Any] = {"sanitiser_version": RULES_VERSION}
     if sanitised.redactions:
         columns = await write_content(tx, key, copy.key, version.content_hash, sanitised)

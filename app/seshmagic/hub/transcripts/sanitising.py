@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from seshmagic.hub.transcripts.blocks import Body, cut
-from seshmagic.redaction import redact
+from seshmagic.hub.transcripts.blocks import Body, cut, decompress
+from seshmagic.protocol.envelope import EnvelopeHeader, Metadata, Origin
+from seshmagic.redaction import CustomRule, redact
 
 _IDENTIFIERS = frozenset(
     (
@@ -20,6 +21,7 @@ _IDENTIFIERS = frozenset(
         "last_activity_at",
     )
 )
+_PARTS: dict[str, type[msgspec.Struct]] = {"origin": Origin, "metadata": Metadata}
 _NUL_ESCAPES = re.compile(rb"(\\\\)|\\u0000")
 
 
@@ -29,18 +31,54 @@ class Sanitised(NamedTuple):
     redactions: dict[str, int]
 
 
-def sanitise(header: dict[str, Any], body: bytes) -> Sanitised:
-    clean_header, header_counts = sanitise_header(header)
-    redacted = redact(body)
+def sanitise(header: dict[str, Any], body: bytes, rules: tuple[CustomRule, ...] = ()) -> Sanitised:
+    """`rules` are the tenant's own."""
+    clean_header, header_counts = sanitise_header(header, rules)
+    redacted = redact(body, rules)
     counts = Counter(header_counts) + Counter(redacted.counts)
     return Sanitised(msgspec.json.encode(clean_header), cut(redacted.data), dict(counts))
 
 
-def sanitise_header(header: dict[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:
+def sanitise_header(
+    header: dict[str, Any], rules: tuple[CustomRule, ...] = ()
+) -> tuple[dict[str, Any], dict[str, int]]:
     described = {name: value for name, value in header.items() if name not in _IDENTIFIERS}
     redacted = redact(without_nul_escapes(msgspec.json.encode(described)))
     identifiers = {name: value for name, value in header.items() if name in _IDENTIFIERS}
-    return msgspec.json.decode(redacted.data) | identifiers, redacted.counts
+    clean, matches = apply_rules_to_header(msgspec.json.decode(redacted.data), rules)
+    return clean | identifiers, redacted.counts | ({"custom": matches} if matches else {})
+
+
+def apply_rules_to_header(
+    fields: dict[str, Any], rules: tuple[CustomRule, ...], shape: type[msgspec.Struct] = EnvelopeHeader
+) -> tuple[dict[str, Any], int]:
+    """Field by field: a rule may match the name of one that an envelope cannot do without."""
+    if not rules:
+        return fields, 0
+    clean, matches = {}, 0
+    for name, value in fields.items():
+        if name not in shape.__struct_fields__:
+            field, found = _redact_value({name: value}, rules)
+            clean |= field
+        elif name in _IDENTIFIERS:
+            clean[name], found = value, 0
+        elif name in _PARTS and value:
+            clean[name], found = apply_rules_to_header(value, rules, _PARTS[name])
+        else:
+            [clean[name]], found = _redact_value([value], rules)
+        matches += found
+    return clean, matches
+
+
+def _redact_value(value: object, rules: tuple[CustomRule, ...]) -> tuple[Any, int]:
+    redacted = redact(msgspec.json.encode(value), rules)
+    return msgspec.json.decode(redacted.data), redacted.counts.get("custom", 0)
+
+
+def sanitise_again(earlier: Sanitised, rules: tuple[CustomRule, ...]) -> Sanitised:
+    body = b"".join([*(decompress(block.compressed) for block in earlier.body.blocks), earlier.body.tail])
+    again = sanitise(msgspec.json.decode(earlier.header), body, rules)
+    return again._replace(redactions=dict(Counter(earlier.redactions) + Counter(again.redactions)))
 
 
 def without_nul_escapes(json: bytes) -> bytes:

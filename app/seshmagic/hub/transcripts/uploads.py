@@ -9,14 +9,18 @@ from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.audit import entries as audit
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx
-from seshmagic.hub.db.keys import lock
-from seshmagic.hub.deletion.tombstones import refuse_if_deleted
+from seshmagic.hub.db.keys import lock_all
+from seshmagic.hub.deletion.holders import notify_uploader
+from seshmagic.hub.deletion.tombstones import SESSION_ERASED, is_erased, refuse_if_deleted
+from seshmagic.hub.policy.rulebook import begin_upload, effort
 from seshmagic.hub.transcripts import copies as copy_rows
 from seshmagic.hub.transcripts.contents import write_content
 from seshmagic.hub.transcripts.keys import copy_key, session_key
 from seshmagic.hub.transcripts.preparation import Prepared
+from seshmagic.hub.transcripts.sanitising import sanitise_again
 from seshmagic.hub.transcripts.tables import copies, versions
 from seshmagic.protocol.envelope import EnvelopeHeader
+from seshmagic.protocol.errors import Tombstoned
 
 _HELD = select(versions.c.copy_key, versions.c.stored_hash).where(
     versions.c.copy_key == any_(bindparam("copy_keys", type_=ARRAY(Uuid))),
@@ -39,15 +43,47 @@ class Received(NamedTuple):
     duplicate: bool
 
 
+class _RulesChanged(Exception):
+    def __init__(self, generation: int) -> None:
+        self.generation = generation
+
+
 async def receive(
-    hub: Hub, caller: Caller, address: Address, header: EnvelopeHeader, prepared: Prepared
+    hub: Hub, caller: Caller, address: Address, header: EnvelopeHeader, prepared: Prepared, generation: int
 ) -> Received:
-    """Return only after the commit: the sender may drop its own copy on our word."""
+    """Return only after the commit: the sender may drop its own copy on our word.
+
+    `generation` is that of the tenant's rules with which the envelope was prepared.
+    """
+    while True:
+        try:
+            return await _store(hub, caller, address, header, prepared, generation)
+        except _RulesChanged as changed:
+            rules = await hub.rulebook.recent(caller.tenant_id, changed.generation)
+            size = effort(prepared.sanitised.body.size_bytes + len(prepared.sanitised.header), rules.all)
+            sanitised = await hub.offload(size, sanitise_again, prepared.sanitised, rules.all)
+            prepared, generation = prepared._replace(sanitised=sanitised), rules.generation
+            header = copy_rows.decode_header(sanitised.header)
+        except Tombstoned:
+            if source := address.source_instance_id:
+                session = session_key(caller.tenant_id, prepared.fork_id or address.session_id)
+                await notify_uploader(hub.db, session, source, address.harness)
+            raise
+
+
+async def _store(
+    hub: Hub, caller: Caller, address: Address, header: EnvelopeHeader, prepared: Prepared, generation: int
+) -> Received:
     source, harness, session_id = address
     session = session_key(caller.tenant_id, session_id)
     async with hub.db.transaction() as tx:
-        # Deletion takes this lock too, so it cannot land between the check and the insert.
-        await lock(tx, session)
+        if prepared.fork_id:
+            await lock_all(tx, [session, fork := session_key(caller.tenant_id, prepared.fork_id)])
+            if await is_erased(tx, fork, harness):
+                raise Tombstoned(SESSION_ERASED)
+        # Deletion takes the session's lock too, so it cannot land between the check and the insert.
+        if (current := await begin_upload(tx, caller.tenant_id, session)) != generation:
+            raise _RulesChanged(current)
         await refuse_if_deleted(tx, session, source, harness, prepared.content_hash)
         # Batch uploads are the same when id and content are, whatever agent they name.
         candidates = {

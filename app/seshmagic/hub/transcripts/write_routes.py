@@ -3,6 +3,7 @@
 import msgspec
 
 from seshmagic.hub.http.routing import Call, Routes
+from seshmagic.hub.policy.rulebook import effort
 from seshmagic.hub.transcripts.copies import decode_header
 from seshmagic.hub.transcripts.preparation import Prepared, Rejected, prepare, prepare_batch
 from seshmagic.hub.transcripts.uploads import Address, receive
@@ -35,13 +36,14 @@ async def upload(call: Call, query: TranscriptIdentity) -> CaptureReceipt:
     """Store one version of a source's transcript. The reply follows the commit."""
     authorise(call, query)
     body = await call.body(MAX_ENVELOPE_BYTES)
-    prepared = await call.hub.offload(len(body), prepare, body)
+    rules = await call.hub.rulebook.recent(call.caller.tenant_id)
+    prepared = await call.hub.offload(effort(len(body), rules.all), prepare, body, rules.all)
     del body
     header = decode_header(prepared.sanitised.header)
     if header.session_id != query.native_session_id:
         raise Malformed("`session_id` must equal `native_session_id`")
     identity = query.source_instance_id, query.harness, query.native_session_id
-    received = await receive(call.hub, call.caller, Address(*identity), header, prepared)
+    received = await receive(call.hub, call.caller, Address(*identity), header, prepared, rules.generation)
     return CaptureReceipt(
         storage_key(*identity),
         format_hash(prepared.content_hash),
@@ -54,17 +56,18 @@ async def upload(call: Call, query: TranscriptIdentity) -> CaptureReceipt:
 async def upload_batch(call: Call) -> BatchResults:
     """Store transcripts that name no source. A bad envelope fails alone."""
     body = await call.body(MAX_ENVELOPE_BYTES + MIB)
-    batch = await call.hub.offload(len(body), prepare_batch, body)
+    rules = await call.hub.rulebook.recent(call.caller.tenant_id)
+    batch = await call.hub.offload(effort(len(body), rules.all), prepare_batch, body, rules.all)
     del body
-    return BatchResults([await _receive_from_batch(call, item) for item in batch])
+    return BatchResults([await _receive_from_batch(call, item, rules.generation) for item in batch])
 
 
-async def _receive_from_batch(call: Call, item: Prepared | Rejected) -> BatchResult:
+async def _receive_from_batch(call: Call, item: Prepared | Rejected, rules_generation: int) -> BatchResult:
     if isinstance(item, Prepared):
         header = decode_header(item.sanitised.header)
         address = Address(None, harness_of(header.agent), header.session_id)
         try:
-            received = await receive(call.hub, call.caller, address, header, item)
+            received = await receive(call.hub, call.caller, address, header, item, rules_generation)
             return BatchResult("duplicate" if received.duplicate else "accepted", header.session_id)
         except Unavailable:
             raise

@@ -1,0 +1,110 @@
+"""Where a tenant's rules match in a stored copy. Text that versions share is searched once."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import msgspec
+from sqlalchemy import Row, select
+
+from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import Tx
+from seshmagic.hub.policy.rulebook import effort
+from seshmagic.hub.transcripts import streams
+from seshmagic.hub.transcripts.contents import tail_of
+from seshmagic.hub.transcripts.sanitising import apply_rules_to_header
+from seshmagic.hub.transcripts.tables import versions
+from seshmagic.protocol.administration import MatchedCopy
+from seshmagic.protocol.limits import KIB
+from seshmagic.redaction import CustomRule, redact
+
+_EXCERPT_BYTES = 40
+_OVERLAP_BYTES = 8 * KIB
+"""More than the longest literal, which may begin in a stream and end in a version's tail."""
+
+
+class _Version(NamedTuple):
+    length: int
+    tail: bytes
+    header: bytes
+
+
+class _Matches(NamedTuple):
+    versions: int
+    in_text: int
+    in_headers: int
+    excerpt: str | None
+
+
+async def match_copy(
+    hub: Hub, tx: Tx, copy: Row[Any], rules: Sequence[CustomRule]
+) -> list[MatchedCopy | None]:
+    """The matches of each rule. `tx` must be a snapshot, or hold the session's lock."""
+    key = await hub.keyring.of(tx, copy.tenant_id)
+    by_stream: dict[UUID, list[_Version]] = defaultdict(list)
+    for row in await tx.execute(select(versions).where(versions.c.copy_key == copy.key, ~versions.c.deleted)):
+        by_stream[row.stream_id].append(_Version(row.length, tail_of(key, row), row.header))
+    found: list[list[_Matches]] = []
+    for stream_id, members in by_stream.items():
+        text = b"".join(await streams.read(tx, key, stream_id, 0, max(each.length for each in members)))
+        size = len(text) + len(members) * _OVERLAP_BYTES
+        found.append(await hub.offload(effort(size, tuple(rules)), _match, text, members, copy.tags, rules))
+    return [_summary(copy, [of_stream[index] for of_stream in found]) for index in range(len(rules))]
+
+
+def _summary(copy: Row[Any], found: list[_Matches]) -> MatchedCopy | None:
+    if not (matched := sum(each.versions for each in found)):
+        return None
+    return MatchedCopy(
+        copy.source,
+        copy.harness,
+        copy.session_id,
+        versions=matched,
+        text_matches=sum(each.in_text for each in found),
+        metadata_matches=max(each.in_headers for each in found),
+        excerpt=next((each.excerpt for each in found if each.excerpt), None),
+    )
+
+
+def _match(
+    text: bytes, members: list[_Version], tags: list[str], rules: Sequence[CustomRule]
+) -> list[_Matches]:
+    # Nearly every copy is clean, and one pass with all the rules shows that.
+    together = _match_stream(text, members, tags, tuple(rules))
+    if len(rules) == 1 or not together.versions:
+        return [together] * len(rules)
+    return [_match_stream(text, members, tags, (rule,)) for rule in rules]
+
+
+def _match_stream(
+    text: bytes, members: list[_Version], tags: list[str], rules: tuple[CustomRule, ...]
+) -> _Matches:
+    longest = max(members, key=lambda each: (each.length, len(each.tail)))
+    in_text, first, excerpt = _search(text + longest.tail, rules)
+    matched = in_headers = 0
+    for member in members:
+        # A version's own end is searched apart: its tail is in no stream, and may cut a match short.
+        start = text.rfind(b"\n", 0, max(member.length - _OVERLAP_BYTES, 0)) + 1
+        is_match = bool(in_text) and (member is longest or first < start)
+        if not is_match and member is not longest:
+            at_end, _, at_end_excerpt = _search(text[start : member.length] + member.tail, rules)
+            is_match, in_text, excerpt = bool(at_end), in_text or at_end, excerpt or at_end_excerpt
+        header = msgspec.json.decode(member.header)
+        header["metadata"] = (header.get("metadata") or {}) | {"tags": tags}
+        in_header = apply_rules_to_header(header, rules)[1]
+        in_headers = max(in_headers, in_header)
+        matched += is_match or bool(in_header)
+    return _Matches(matched, in_text, in_headers, excerpt)
+
+
+def _search(text: bytes, rules: tuple[CustomRule, ...]) -> tuple[int, int, str | None]:
+    """The number of matches, the offset of the first change, and the redacted text around it."""
+    redacted = redact(text, rules)
+    if not (count := redacted.counts.get("custom", 0)):
+        return 0, len(text), None
+    before = memoryview(text)
+    first = bisect_left(range(len(text)), True, key=lambda at: not redacted.data.startswith(before[: at + 1]))
+    around = redacted.data[max(first - _EXCERPT_BYTES, 0) : first + _EXCERPT_BYTES]
+    return count, first, around.decode(errors="ignore")

@@ -1,0 +1,103 @@
+"""Expiry by age. It is the hub's own housekeeping, so sources never hear of it."""
+
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from sqlalchemy import ColumnElement, exists, func, select, update
+
+from seshmagic.hub.access.caller import Caller
+from seshmagic.hub.access.tables import tenants
+from seshmagic.hub.audit import entries as audit
+from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import Tx
+from seshmagic.hub.db.keys import lock
+from seshmagic.hub.deletion import service as deletion
+from seshmagic.hub.deletion import tombstones
+from seshmagic.hub.jobs.periodic import Periodic
+from seshmagic.hub.jobs.queue import Kind
+from seshmagic.hub.jobs.runner import Job
+from seshmagic.hub.transcripts import copies as copy_rows
+from seshmagic.hub.transcripts.copies import is_queued, queue_sessions
+from seshmagic.hub.transcripts.tables import copies, versions
+from seshmagic.hub.transcripts.uploads import Address
+from seshmagic.protocol.administration import Policy, PolicyPreview
+from seshmagic.protocol.decoding import convert
+
+
+async def get_policy(hub: Hub, caller: Caller) -> Policy:
+    async with hub.db.read() as tx:
+        return Policy(await _retention_days(tx, caller.tenant_id))
+
+
+async def preview_policy(hub: Hub, caller: Caller, policy: Policy) -> PolicyPreview:
+    caller.require_scope("admin")
+    if policy.retention_days is None:
+        return PolicyPreview(0, 0)
+    counted = select(func.count(copies.c.session_key.distinct()), func.count()).where(
+        copies.c.tenant_id == caller.tenant_id, _outlived(policy.retention_days)
+    )
+    async with hub.db.read() as tx:
+        return PolicyPreview(*(await tx.execute(counted)).one())
+
+
+async def set_policy(hub: Hub, caller: Caller, policy: Policy) -> Policy:
+    caller.require_scope("admin")
+    settings = msgspec.structs.asdict(convert(msgspec.structs.asdict(policy), Policy))
+    tenant = update(tenants).where(
+        tenants.c.id == caller.tenant_id, tenants.c.retention_days.is_distinct_from(policy.retention_days)
+    )
+    async with hub.db.transaction() as tx:
+        if await tx.scalar(tenant.values(settings).returning(tenants.c.id)):
+            await audit.record(tx, caller.tenant_id, caller.actor, "policy_changed", settings)
+    await schedule_expiry(hub, tenants.c.id == caller.tenant_id)
+    return policy
+
+
+async def schedule_expiry(hub: Hub, *of_tenants: ColumnElement[bool]) -> None:
+    """Queue every session that has a version past its tenant's retention."""
+    limited = select(tenants.c.id, tenants.c.retention_days).where(tenants.c.retention_days.is_not(None))
+    async with hub.db.transaction() as tx:
+        for tenant_id, days in await tx.execute(limited.where(*of_tenants)):
+            due = copies.c.tenant_id == tenant_id, exists().where(_outlived(days)), ~is_queued(Kind.EXPIRE)
+            await queue_sessions(tx, Kind.EXPIRE, *due)
+
+
+def _outlived(days: int) -> ColumnElement[bool]:
+    """A condition on a copy's versions. It uses the hub's clock: a source's may be wrong by years."""
+    too_old = versions.c.received_at < func.now() - timedelta(days=days)
+    return (versions.c.copy_key == copies.c.key) & too_old & ~versions.c.deleted
+
+
+async def _retention_days(tx: Tx, tenant_id: int) -> int | None:
+    days: int | None = await tx.scalar(select(tenants.c.retention_days).where(tenants.c.id == tenant_id))
+    return days
+
+
+async def _expire(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> None:
+    [session] = session_keys
+    await lock(tx, session)
+    # The policy may have been relaxed since this was queued.
+    if (days := await _retention_days(tx, tenant_id)) is None:
+        return
+    expired: list[tuple[Any, bytes]] = []
+    for copy in await copy_rows.copies_of(tx, session):
+        if hashes := await deletion.hide_versions(tx, copy, _outlived(days)):
+            expired += [(copy, content_hash) for content_hash in hashes]
+            subject = Address(copy.source, copy.harness, copy.session_id)._asdict() | {
+                "versions": len(hashes)
+            }
+            await audit.record(tx, tenant_id, audit.HUB, "versions_expired", subject, session_key=session)
+    await deletion.ERASE.run(hub, tx, tenant_id, [session])
+    await copy_rows.announce_change(tx, tenant_id, session)
+    # Last, since numbering a tombstone holds up the tenant's other deletions until the commit.
+    for copy, content_hash in expired:
+        identity = {"source": copy.source, "harness": copy.harness, "session_id": copy.session_id}
+        await tombstones.add(
+            tx, tenant_id, session_key=session, **identity, content_hash=content_hash, expired=True
+        )
+
+
+JOBS = (Job(Kind.EXPIRE, _expire),)
+PERIODIC = (Periodic("retention", schedule_expiry, every_seconds=3600),)

@@ -1,0 +1,103 @@
+"""Each tenant's own redaction rules, as uploads need them.
+
+An upload is sanitised before its transaction, with rules that may be out of date. It then shares the rules'
+lock and compares their generation; adding a rule takes that lock alone. So every upload either commits
+before the rule and is scrubbed with the rest, or sees the rule. No node needs to be told.
+"""
+
+from time import monotonic
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import msgspec
+from sqlalchemy import BigInteger, Integer, Row, bindparam, func, select
+
+from seshmagic.hub.access.keys import Key, Keyring
+from seshmagic.hub.access.tables import tenants
+from seshmagic.hub.db.database import Database, Tx
+from seshmagic.hub.db.keys import lock_number, scoped_key
+from seshmagic.hub.offload import INLINE_BYTES
+from seshmagic.hub.policy.tables import redaction_rules
+from seshmagic.protocol.errors import Unauthenticated
+from seshmagic.redaction import CustomRule
+
+_TRUST_SECONDS = 1
+"""The longest that a removed rule is still applied."""
+_TENANT_GONE = "the token's tenant was removed"
+
+_RULES = (
+    select(tenants.c.rules_generation, redaction_rules)
+    .outerjoin_from(tenants, redaction_rules, redaction_rules.c.tenant_id == tenants.c.id)
+    .where(tenants.c.id == bindparam("tenant"))
+    .order_by(redaction_rules.c.created_at, redaction_rules.c.id)
+)
+_BEGIN_UPLOAD = select(
+    func.begin_upload(
+        bindparam("tenant", type_=Integer),
+        bindparam("rules_lock", type_=BigInteger),
+        bindparam("session_lock", type_=BigInteger),
+    )
+)
+
+
+class Rules(NamedTuple):
+    generation: int
+    by_id: dict[str, CustomRule]
+
+    @property
+    def all(self) -> tuple[CustomRule, ...]:
+        return tuple(self.by_id.values())
+
+
+class Rulebook:
+    def __init__(self, db: Database, keyring: Keyring) -> None:
+        self._db, self._keyring = db, keyring
+        self._recent: dict[int, tuple[float, Rules]] = {}
+
+    async def recent(self, tenant_id: int, generation: int = 0) -> Rules:
+        """The rules of a moment ago, and at least as new as `generation`."""
+        known = self._recent.get(tenant_id)
+        if known is None or known[0] < monotonic() or known[1].generation < generation:
+            async with self._db.read() as tx:
+                known = monotonic() + _TRUST_SECONDS, await self.current(tx, tenant_id)
+            self._recent[tenant_id] = known
+        return known[1]
+
+    async def current(self, tx: Tx, tenant_id: int) -> Rules:
+        rows = (await tx.execute(_RULES, {"tenant": tenant_id})).all()
+        if not rows:
+            raise Unauthenticated(_TENANT_GONE)
+        key = await self._keyring.of(tx, tenant_id)
+        return Rules(rows[0].rules_generation, {row.id: open_rule(key, row) for row in rows if row.id})
+
+    def forget(self, tenant_id: int) -> None:
+        self._recent.pop(tenant_id, None)
+
+
+def rules_key(tenant_id: int) -> UUID:
+    """Whoever locks this has waited for the tenant's uploads in progress, and holds off new ones."""
+    return scoped_key(tenant_id, "redaction rules")
+
+
+async def begin_upload(tx: Tx, tenant_id: int, session_key: UUID) -> int:
+    """Lock the session, and give the generation of the rules, which now stays as it is."""
+    locks = {"rules_lock": lock_number(rules_key(tenant_id)), "session_lock": lock_number(session_key)}
+    generation: int | None = await tx.scalar(_BEGIN_UPLOAD, {"tenant": tenant_id, **locks})
+    if generation is None:
+        raise Unauthenticated(_TENANT_GONE)
+    return generation
+
+
+def effort(size_bytes: int, rules: tuple[CustomRule, ...]) -> int:
+    """The size to give `hub.offload`. A pattern can be slow on any text, so it keeps off the event loop."""
+    if any(rule.is_pattern for rule in rules):
+        return size_bytes + INLINE_BYTES + 1
+    return size_bytes * (1 + len(rules))
+
+
+def seal_rule(key: Key, rule_id: str, rule: CustomRule) -> bytes:
+    return key.seal(msgspec.json.encode(rule), b"rule" + rule_id.encode())
+
+
+def open_rule(key: Key, row: Row[Any]) -> CustomRule:
+    return msgspec.json.decode(key.open(row.sealed, b"rule" + row.id.encode()), type=CustomRule)

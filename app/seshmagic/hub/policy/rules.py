@@ -1,0 +1,141 @@
+"""Adding a rule for a secret that the built-in rules missed, and seeing what it did."""
+
+import secrets
+from time import monotonic
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import Row, delete, func, insert, select, update
+
+from seshmagic.hub.access.caller import Caller
+from seshmagic.hub.access.keys import Key
+from seshmagic.hub.access.tables import tenants
+from seshmagic.hub.audit import entries as audit
+from seshmagic.hub.audit.readers import readers_of
+from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import Tx
+from seshmagic.hub.db.keys import lock
+from seshmagic.hub.http.queries import read_cursor, write_cursor
+from seshmagic.hub.policy import scrubbing
+from seshmagic.hub.policy.matching import match_copy
+from seshmagic.hub.policy.rulebook import open_rule, rules_key, seal_rule
+from seshmagic.hub.policy.tables import redaction_rules, scrubbed_copies
+from seshmagic.hub.transcripts.tables import copies
+from seshmagic.protocol.administration import MatchedCopy, NewRule, RuleInfo, RulePreview, ScrubReport
+from seshmagic.protocol.errors import Corrupt, Malformed, NotFound, TooLarge
+from seshmagic.redaction import CustomRule, redact
+
+MAX_RULES = 100
+_PREVIEW_COPIES = 500
+_PREVIEW_SECONDS = 2
+
+
+async def preview_rule(hub: Hub, caller: Caller, new: NewRule, cursor: str | None = None) -> RulePreview:
+    """Search for a few seconds, and say where to go on. Nothing is changed, and the rule is not kept."""
+    caller.require_scope("admin")
+    rule, stop_at = _checked(new), monotonic() + _PREVIEW_SECONDS
+    live = copies.c.tenant_id == caller.tenant_id, copies.c.latest_version.is_not(None)
+    after = read_cursor(cursor, UUID) if cursor else UUID(bytes=caller.tenant_id.to_bytes(4) + bytes(12))
+    matched = []
+    async with hub.db.snapshot() as tx:
+        total = (await tx.execute(select(func.count()).where(*live))).scalar_one()
+        preview = RulePreview([], scanned=0, unreadable=0, total=total, next_cursor=None)
+        following = select(copies).where(*live, copies.c.key > after).order_by(copies.c.key)
+        for copy in await tx.execute(following.limit(_PREVIEW_COPIES + 1)):
+            if preview.scanned == _PREVIEW_COPIES or (preview.scanned and monotonic() > stop_at):
+                preview.next_cursor = write_cursor(after)
+                break
+            preview.scanned, after = preview.scanned + 1, copy.key
+            try:
+                [match] = await match_copy(hub, tx, copy, [rule])
+            except Corrupt:
+                preview.unreadable += 1
+                continue
+            if match:
+                preview.items.append(match)
+                matched += [copy] if match.excerpt else []
+    await hub.read_log.record(caller, *matched)
+    return preview
+
+
+async def add_rule(hub: Hub, caller: Caller, new: NewRule) -> RuleInfo:
+    """From the commit on, no node stores a match; jobs scrub what is stored. A repeat adds nothing."""
+    caller.require_scope("admin")
+    tenant_id, rule = caller.tenant_id, _checked(new)
+    async with hub.db.transaction() as tx:
+        await lock(tx, rules_key(tenant_id))
+        held = (await hub.rulebook.current(tx, tenant_id)).by_id
+        rule_id = next((rule_id for rule_id, each in held.items() if each == rule), None)
+        key = await hub.keyring.of(tx, tenant_id)
+        if rule_id is None:
+            if len(held) >= MAX_RULES:
+                raise TooLarge(f"a tenant has at most {MAX_RULES} rules: remove those of rotated secrets")
+            rule_id = "rule_" + secrets.token_hex(6)
+            columns = {"name": new.name, "sealed": seal_rule(key, rule_id, rule), "created_by": caller.actor}
+            await tx.execute(insert(redaction_rules).values(id=rule_id, tenant_id=tenant_id, **columns))
+            await _record_change(tx, caller, "rule_added", rule_id)
+            await scrubbing.schedule(tx, tenant_id)
+        info = _described(key, await _rule(tx, tenant_id, rule_id))
+    hub.rulebook.forget(tenant_id)
+    return info
+
+
+async def list_rules(hub: Hub, caller: Caller) -> list[RuleInfo]:
+    caller.require_scope("admin")
+    listed = select(redaction_rules).where(redaction_rules.c.tenant_id == caller.tenant_id)
+    async with hub.db.read() as tx:
+        key = await hub.keyring.of(tx, caller.tenant_id)
+        return [_described(key, row) for row in await tx.execute(listed.order_by("created_at", "id"))]
+
+
+async def remove_rule(hub: Hub, caller: Caller, rule_id: str) -> None:
+    """What was scrubbed stays scrubbed; what the jobs have not reached stays as it is."""
+    caller.require_scope("admin")
+    async with hub.db.transaction() as tx:
+        await _rule(tx, caller.tenant_id, rule_id)
+        await tx.execute(delete(redaction_rules).where(redaction_rules.c.id == rule_id))
+        await _record_change(tx, caller, "rule_removed", rule_id)
+    hub.rulebook.forget(caller.tenant_id)
+
+
+async def report_scrub(hub: Hub, caller: Caller, rule_id: str) -> ScrubReport:
+    caller.require_scope("admin")
+    of_rule = select(scrubbed_copies).where(scrubbed_copies.c.rule_id == rule_id)
+    async with hub.db.snapshot() as tx:
+        rule = await _rule(tx, caller.tenant_id, rule_id)
+        rows = (await tx.execute(of_rule.order_by("harness", "session_id", "source"))).all()
+        sessions = {(row.harness, row.session_id) for row in rows}
+        readers = await readers_of(tx, {row.session_key for row in rows})
+        return ScrubReport(
+            _described(await hub.keyring.of(tx, caller.tenant_id), rule),
+            await scrubbing.progress(tx, caller.tenant_id),
+            [
+                MatchedCopy(r.source, r.harness, r.session_id, r.versions, r.text_matches, r.metadata_matches)
+                for r in rows
+            ],
+            [reader for reader in readers if (reader.harness, reader.session_id) in sessions],
+        )
+
+
+def _checked(new: NewRule) -> CustomRule:
+    rule = CustomRule(new.text, new.is_pattern)
+    if new.name and "custom" in redact(new.name.encode(), (rule,)).counts:
+        raise Malformed("the rule matches its own name, which is stored readable: choose another")
+    return rule
+
+
+async def _rule(tx: Tx, tenant_id: int, rule_id: str) -> Row[Any]:
+    named = redaction_rules.c.tenant_id == tenant_id, redaction_rules.c.id == rule_id
+    if (row := (await tx.execute(select(redaction_rules).where(*named))).first()) is None:
+        raise NotFound("no such rule")
+    return row
+
+
+async def _record_change(tx: Tx, caller: Caller, action: str, rule_id: str) -> None:
+    tenant = update(tenants).where(tenants.c.id == caller.tenant_id)
+    await tx.execute(tenant.values(rules_generation=tenants.c.rules_generation + 1))
+    await audit.record(tx, caller.tenant_id, caller.actor, action, {"rule_id": rule_id})
+
+
+def _described(key: Key, row: Row[Any]) -> RuleInfo:
+    return RuleInfo(row.id, row.name, open_rule(key, row).is_pattern, row.created_by, row.created_at)
