@@ -2,12 +2,17 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+from uuid import UUID
+
+from sqlalchemy import text
 
 from seshmagic.hub.access.authenticator import Authenticator
 from seshmagic.hub.access.keys import Keyring
 from seshmagic.hub.audit.reads import ReadLog
 from seshmagic.hub.db.database import Database, open_database
 from seshmagic.hub.http.budget import Budget
+from seshmagic.hub.limits import Admission
 from seshmagic.hub.offload import Offloader
 from seshmagic.hub.policy.rulebook import Rulebook
 from seshmagic.hub.runs.pages import PageReader
@@ -16,12 +21,19 @@ from seshmagic.hub.sessions.recent import recent_pages
 from seshmagic.hub.settings import HubSettings
 from seshmagic.hub.sources.activity import Activity
 
+if TYPE_CHECKING:
+    from seshmagic.hub.bucket.store import Bucket
+
 
 class Hub:
-    def __init__(self, settings: HubSettings, db: Database) -> None:
+    def __init__(self, settings: HubSettings, db: Database, hub_id: UUID) -> None:
+        self.id = hub_id
         self.settings = settings
         self.db = db
-        self.keyring = Keyring(settings.master_key)
+        self.bucket = _bucket(settings.blob_url, hub_id) if settings.blob_url else None
+        db.attach(bucket=self.bucket)
+        self.admission = Admission(settings.tenant_requests)
+        self.keyring = Keyring(settings.master_key, settings.previous_master_key)
         self.authenticator = Authenticator(db)
         self.body_budget = Budget(settings.body_budget_bytes)
         self.offload = Offloader()
@@ -33,11 +45,18 @@ class Hub:
         self.read_log = ReadLog(db)
 
 
+def _bucket(url: str, hub_id: UUID) -> "Bucket":
+    from seshmagic.hub.bucket.store import Bucket  # Most hubs have none, and need not load its client.
+
+    return Bucket(url, hub_id)
+
+
 @asynccontextmanager
 async def open_hub(settings: HubSettings) -> AsyncIterator[Hub]:
     """Connect to a migrated database. Raises `Problem` if the master key does not open it."""
-    async with open_database(settings.database_url) as db:
-        hub = Hub(settings, db)
+    async with open_database(settings.database_url, settings.tenant_connections) as db:
+        async with db.read() as tx:
+            hub = Hub(settings, db, await tx.scalar(text("SELECT id FROM hub_identity")))
         try:
             async with db.read() as tx:
                 await hub.keyring.check(tx)

@@ -2,6 +2,9 @@
 
 from seshmagic.hub.access import removal
 from seshmagic.hub.access import routes as access_routes
+from seshmagic.hub.audit import routes as audit_routes
+from seshmagic.hub.audit import sequencer
+from seshmagic.hub.bucket import cleaning as bucket_cleaning
 from seshmagic.hub.deletion import routes as deletion_routes
 from seshmagic.hub.deletion import service as deletion
 from seshmagic.hub.indexing import service as indexing
@@ -31,9 +34,11 @@ ROUTES = (
     *policy_routes.routes,
     *search_routes.routes,
     *source_routes.routes,
+    *audit_routes.routes,
 )
 
 JOBS = (
+    *bucket_cleaning.JOBS,
     *deletion.JOBS,
     *indexing.JOBS,
     *run_jobs.JOBS,
@@ -43,6 +48,8 @@ JOBS = (
 )
 
 PERIODIC: tuple[Periodic, ...] = (
+    *bucket_cleaning.PERIODIC,
+    *sequencer.PERIODIC,
     *retention.PERIODIC,
     *removal.PERIODIC,
 )

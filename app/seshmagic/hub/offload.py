@@ -11,6 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from typing import ParamSpec, TypeVar
 
+from seshmagic.hub.limits import Share
 from seshmagic.protocol.errors import Unavailable
 from seshmagic.protocol.limits import KIB
 
@@ -19,7 +20,8 @@ T = TypeVar("T")
 
 INLINE_BYTES = 128 * KIB
 """Up to this size the work takes under a millisecond, which is less than handing it over."""
-_MAX_PROCESSES = 8
+_TENANT_PROCESSES = min(os.cpu_count() or 1, 8)
+"""The pool has one more, which starts only when two tenants compete."""
 
 
 class Offloader:
@@ -27,15 +29,20 @@ class Offloader:
 
     def __init__(self) -> None:
         self._pool: ProcessPoolExecutor | None = None
+        self._share = Share(_TENANT_PROCESSES)
 
     async def __call__(self, size_bytes: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         if size_bytes <= INLINE_BYTES:
             return work(*args, **kwargs)
+        async with self._share.turn():
+            return await self._in_process(partial(work, *args, **kwargs))
+
+    async def _in_process(self, work: Callable[[], T]) -> T:
         pool = self._pool = self._pool or ProcessPoolExecutor(
-            min(os.cpu_count() or 1, _MAX_PROCESSES), multiprocessing.get_context("spawn"), _become_worker
+            _TENANT_PROCESSES + 1, multiprocessing.get_context("spawn"), _become_worker
         )
         try:
-            return await asyncio.wrap_future(pool.submit(partial(work, *args, **kwargs)))
+            return await asyncio.wrap_future(pool.submit(work))
         except BrokenProcessPool:
             if self._pool is pool:
                 self._pool = None

@@ -67,5 +67,11 @@ class Unavailable(Refusal):
     code = "unavailable"
 
 
+class Throttled(Unavailable):
+    """The tenant has reached its share of the hub."""
+
+    code = "throttled"
+
+
 class Problem(Exception):
     """Something that a person must put right; the CLI prints the message as one line and exits 1."""

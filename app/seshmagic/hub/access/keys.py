@@ -2,14 +2,15 @@
 
 import hmac
 import os
+from contextlib import suppress
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from seshmagic.hub.access.tables import tenants
 from seshmagic.hub.db.database import Tx
-from seshmagic.protocol.errors import Corrupt, Problem
+from seshmagic.protocol.errors import Corrupt, Problem, Unavailable
 
 _NONCE_BYTES = 12
 _WRAPPING = b"tenant key"
@@ -40,8 +41,9 @@ class Key:
 
 
 class Keyring:
-    def __init__(self, master_key: bytes) -> None:
+    def __init__(self, master_key: bytes, previous_master_key: bytes | None = None) -> None:
         self._master = Key(master_key)
+        self._accepted = [self._master, *([Key(previous_master_key)] if previous_master_key else [])]
         self._unwrapped: dict[int, Key] = {}
 
     def new_wrapped_key(self) -> bytes:
@@ -50,15 +52,30 @@ class Keyring:
     async def of(self, tx: Tx, tenant_id: int) -> Key:
         if tenant_id not in self._unwrapped:
             wrapped = await tx.execute(select(tenants.c.wrapped_key).where(tenants.c.id == tenant_id))
-            self._unwrapped[tenant_id] = Key(self._master.open(wrapped.scalar_one(), _WRAPPING))
+            self._unwrapped[tenant_id] = Key(self._unwrap(wrapped.scalar_one()))
         return self._unwrapped[tenant_id]
+
+    async def rewrap(self, tx: Tx) -> int:
+        """Wrap every tenant's key with the master key, and say how many. The keys themselves stay."""
+        rows = (await tx.execute(select(tenants.c.id, tenants.c.wrapped_key).order_by(tenants.c.id))).all()
+        for tenant_id, wrapped in rows:
+            rewrapped = self._master.seal(self._unwrap(wrapped), _WRAPPING)
+            await tx.execute(update(tenants).where(tenants.c.id == tenant_id).values(wrapped_key=rewrapped))
+        return len(rows)
+
+    def _unwrap(self, wrapped: bytes) -> bytes:
+        for master in self._accepted:
+            with suppress(Corrupt):
+                return master.open(wrapped, _WRAPPING)
+        # Not `Corrupt`: the data is sound, and a node with the right key can read it.
+        raise Unavailable("this process's master key does not open a tenant's key")
 
     async def check(self, tx: Tx) -> None:
         if (tenant_id := await tx.scalar(select(tenants.c.id).order_by(tenants.c.id).limit(1))) is None:
             return
         try:
             await self.of(tx, tenant_id)
-        except Corrupt:
+        except Unavailable:
             raise Problem(
                 "The master key is not the one that this database was written with: "
                 "set SESHMAGIC_MASTER_KEY to that key, or restore the key file."

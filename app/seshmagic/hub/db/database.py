@@ -1,11 +1,14 @@
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from functools import partial
+from contextvars import ContextVar
 from typing import Any
 
 import asyncpg
 from sqlalchemy import ARRAY, ColumnElement, MetaData, any_, exc, literal
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+
+from seshmagic.hub.bucket.errors import BucketDown
+from seshmagic.hub.limits import Share, current_tenant
 
 Tx = AsyncConnection
 
@@ -15,47 +18,95 @@ metadata = MetaData()
 CONNECT_TIMEOUT_SECONDS = 10
 # Connection trouble, a rolled-back transaction, exhausted resources, a server shutting down, failed I/O.
 _TRANSIENT_SQLSTATE_CLASSES = ("08", "40", "53", "57", "58")
+_WAIT_SECONDS = 20
+_RESERVED_CONNECTIONS = 6
+"""What is left to other tenants and to jobs when one tenant takes all that it may."""
+# Without keepalives, a node that vanishes keeps its locks for hours. Acknowledgements need synced commits.
+_PREPARE_SESSION = """
+    SELECT set_config('tcp_keepalives_idle', '30', false), set_config('tcp_keepalives_interval', '10', false),
+        set_config('tcp_keepalives_count', '3', false),
+        CASE current_setting('synchronous_commit')
+            WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END
+"""
+
+_has_turn = ContextVar("has_turn", default=False)
 
 
 def make_engine(url: str, **options: Any) -> AsyncEngine:
-    # asyncpg reads the URL itself, so libpq options such as `sslmode` work.
-    connect = partial(asyncpg.connect, url, timeout=CONNECT_TIMEOUT_SECONDS)
+    async def connect() -> "asyncpg.Connection[asyncpg.Record]":
+        # asyncpg reads the URL itself, so libpq options such as `sslmode` work.
+        connection = await asyncpg.connect(url, timeout=CONNECT_TIMEOUT_SECONDS)
+        await _prepare_session(connection)
+        return connection
+
     return create_async_engine(
         "postgresql+asyncpg://", async_creator=connect, hide_parameters=True, **options
     )
 
 
 class Database:
-    def __init__(self, engine: AsyncEngine, direct: "asyncpg.Pool[asyncpg.Record]") -> None:
+    def __init__(self, engine: AsyncEngine, direct: "asyncpg.Pool[asyncpg.Record]", share: Share) -> None:
+        self._share = share
         self._engine = engine
         self._autocommit = engine.execution_options(isolation_level="AUTOCOMMIT")
         self._repeatable = engine.execution_options(isolation_level="REPEATABLE READ")
         self.direct = direct
         """For the few one-statement requests whose time SQLAlchemy would double."""
 
+    def attach(self, **options: object) -> None:
+        """Have every transaction carry `options`, as its engine's execution options."""
+        for engine in (self._engine, self._autocommit, self._repeatable):
+            engine.update_execution_options(**options)
+
     def transaction(self) -> AbstractAsyncContextManager[Tx]:
-        return self._engine.begin()
+        return self._in_turn(self._engine.begin())
 
     def read(self) -> AbstractAsyncContextManager[Tx]:
         """Each statement sees the latest commit."""
-        return self._autocommit.connect()
+        return self._in_turn(self._autocommit.connect())
 
     def snapshot(self) -> AbstractAsyncContextManager[Tx]:
         """All statements see one moment."""
-        return self._repeatable.begin()
+        return self._in_turn(self._repeatable.begin())
+
+    @asynccontextmanager
+    async def _in_turn(self, connecting: AbstractAsyncContextManager[Tx]) -> AsyncIterator[Tx]:
+        # A request that needs a second connection must not queue behind itself.
+        if current_tenant.get() is None or _has_turn.get():
+            async with connecting as tx:
+                yield tx
+            return
+        async with self._share.turn(), connecting as tx:
+            _has_turn.set(True)
+            try:
+                yield tx
+            finally:
+                _has_turn.set(False)
 
 
 @asynccontextmanager
-async def open_database(url: str) -> AsyncIterator[Database]:
-    engine = make_engine(url, pool_size=12, max_overflow=4, pool_timeout=20, pool_use_lifo=True)
+async def open_database(url: str, tenant_connections: int) -> AsyncIterator[Database]:
+    pool_size = tenant_connections + _RESERVED_CONNECTIONS
+    engine = make_engine(
+        url, pool_size=pool_size, max_overflow=0, pool_timeout=_WAIT_SECONDS, pool_use_lifo=True
+    )
     direct = await asyncpg.create_pool(
-        url, min_size=0, max_size=6, reset=_keep_session, timeout=CONNECT_TIMEOUT_SECONDS
+        url,
+        min_size=0,
+        max_size=6,
+        init=_prepare_session,
+        reset=_keep_session,
+        timeout=CONNECT_TIMEOUT_SECONDS,
     )
     try:
-        yield Database(engine, direct)
+        yield Database(engine, direct, Share(tenant_connections, _WAIT_SECONDS))
     finally:
         direct.terminate()
         await engine.dispose()
+
+
+async def _prepare_session(connection: "asyncpg.Connection[asyncpg.Record]") -> None:
+    await connection.execute(_PREPARE_SESSION)
 
 
 async def _keep_session(_: object) -> None:
@@ -68,8 +119,10 @@ async def driver_of(tx: Tx) -> "asyncpg.Connection[asyncpg.Record]":
 
 
 def is_transient(error: BaseException) -> bool:
-    """Whether the database, and not the request, is at fault."""
-    if isinstance(error, OSError | exc.TimeoutError | exc.InterfaceError | asyncpg.InterfaceError):
+    """Whether the database or the bucket, and not the request, is at fault."""
+    if isinstance(
+        error, BucketDown | OSError | exc.TimeoutError | exc.InterfaceError | asyncpg.InterfaceError
+    ):
         return not isinstance(error, ValueError)
     sqlstate = getattr(getattr(error, "orig", error), "sqlstate", None) or ""
     return sqlstate.startswith(_TRANSIENT_SQLSTATE_CLASSES) or getattr(error, "connection_invalidated", False)

@@ -21,9 +21,10 @@ _STATUS: dict[type, int] = {
     errors.Tombstoned: 410,
     errors.TooLarge: 413,
     errors.UnsupportedEncoding: 415,
+    errors.Throttled: 429,
     errors.Unavailable: 503,
 }
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
 def status_of(refusal: errors.Refusal) -> int:

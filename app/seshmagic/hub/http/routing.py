@@ -87,6 +87,8 @@ class Route:
     async def answer(self, hub: Hub, scope: Scope, receive: Receive) -> ASGIApp:
         call = Call(hub, self, scope, receive)
         token = await hub.authenticator.token_of(bearer_secret(call.headers))
+        scope["state"]["tenant_id"] = token.tenant_id
+        hub.admission.enter(token.tenant_id)
         try:
             call.caller = token.acting_as(self.scopes)
             result = await self.endpoint(call, **self._arguments(scope))
@@ -95,6 +97,7 @@ class Route:
                 hub.activity.refused(token, call.source, self.name, status_of(refusal), refusal, call.subject)
             raise
         finally:
+            hub.admission.leave(token.tenant_id)
             hub.body_budget.release(call)
             if self._from_producer:
                 hub.activity.contacted(token, call.source)

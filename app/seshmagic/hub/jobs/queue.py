@@ -42,6 +42,7 @@ class Kind(StrEnum):
     RETIME_RUNS = "retime_runs"  # a session
     INDEX = "index"  # a session
     ERASE = "erase"  # a session
+    REMOVE_OBJECT = "remove_object"  # an object in the bucket
     RESANITISE = "resanitise"  # a session
     SCRUB = "scrub"  # a session
     EXPIRE = "expire"  # a session

@@ -8,6 +8,7 @@ from uuid import UUID
 
 from sqlalchemy import ColumnElement, delete, func, select, text, update
 
+from seshmagic.hub.bucket.errors import BucketDown
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx, is_any, is_transient
 from seshmagic.hub.jobs.queue import Kind, jobs
@@ -61,13 +62,25 @@ async def run_forever(hub: Hub, known: Sequence[Job]) -> None:
 async def run_round(hub: Hub, known: Sequence[Job]) -> bool:
     """One batch from each tenant's queue of each kind, so that no backlog starves another."""
     by_kind = {job.kind: job for job in known}
-    async with hub.db.read() as tx:
-        queues = (await tx.execute(_DUE_QUEUES)).all()
     worked = False
-    for tenant_id, kind in queues:
+    for tenant_id, kind in await due_queues(hub):
         if job := by_kind.get(kind):
-            worked |= await _run_batch(hub, job, tenant_id, jobs.c.due_at <= func.now(), skip_locked=True)
+            worked |= await run_due_batch(hub, job, tenant_id)
     return worked
+
+
+async def due_queues(hub: Hub) -> list[tuple[int, str]]:
+    """Each tenant and kind that has a job due."""
+    async with hub.db.read() as tx:
+        return [(tenant_id, kind) for tenant_id, kind in await tx.execute(_DUE_QUEUES)]
+
+
+async def run_due_batch(hub: Hub, job: Job, tenant_id: int) -> bool:
+    """Whether there was one. While the bucket is down, only the jobs that need it wait."""
+    try:
+        return await _run_batch(hub, job, tenant_id, jobs.c.due_at <= func.now(), skip_locked=True)
+    except BucketDown:
+        return False
 
 
 async def catch_up(hub: Hub, tenant_id: int, *needed: Job) -> None:

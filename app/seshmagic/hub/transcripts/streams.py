@@ -1,6 +1,6 @@
 """A copy's append-only streams of compressed, encrypted chunks. Writers hold the session's lock."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 from uuid import UUID, uuid4
@@ -8,6 +8,8 @@ from uuid import UUID, uuid4
 from sqlalchemy import ARRAY, BigInteger, Row, Uuid, bindparam, delete, func, insert, select, true, update
 
 from seshmagic.hub.access.keys import Key
+from seshmagic.hub.bucket.errors import LostObject
+from seshmagic.hub.bucket.objects import move_to_bucket, required_bucket
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.transcripts.blocks import BLOCK_BYTES, Body, compress, decompress
 from seshmagic.hub.transcripts.tables import chunks, streams, versions
@@ -55,11 +57,11 @@ _RESIZE = update(streams).where(streams.c.id == bindparam("stream_id")).values(e
 class Excerpt:
     """Bytes `low` to `high` of a stream: fetched and authenticated, and decompressed as they are iterated."""
 
-    def __init__(self, key: Key, rows: Sequence[Row[Any]], low: int, high: int) -> None:
+    def __init__(
+        self, key: Key, rows: Sequence[Row[Any]], objects: Mapping[UUID, bytes], low: int, high: int
+    ) -> None:
         self._low, self._high = low, high
-        self._chunks = [
-            (row.start, key.open(row.sealed, _identity(row.stream_id, row.start, row.stop))) for row in rows
-        ]
+        self._chunks = [(row.start, _open(key, row, objects)) for row in rows]
         reached = low
         for row in rows:
             if row.start <= reached:
@@ -73,7 +75,7 @@ class Excerpt:
 
 
 async def read(tx: Tx, key: Key, stream_id: UUID, low: int, high: int) -> Excerpt:
-    return Excerpt(key, await _fetch(tx, stream_id, low, high), low, high)
+    return await _excerpt(tx, key, await _fetch(tx, stream_id, low, high), low, high)
 
 
 async def read_many(tx: Tx, key: Key, ranges: Sequence[tuple[UUID, int, int]]) -> list[Excerpt]:
@@ -83,8 +85,9 @@ async def read_many(tx: Tx, key: Key, ranges: Sequence[tuple[UUID, int, int]]) -
         columns = dict(zip(("stream_ids", "lows", "highs"), zip(*ranges, strict=True), strict=True))
         for row in await tx.execute(_CHUNKS_OF_RANGES, columns):
             fetched[row.position - 1].append(row)
+    objects = await _objects(tx, (row for rows in fetched for row in rows))
     return [
-        Excerpt(key, sorted(rows, key=lambda row: row.start), low, high)
+        Excerpt(key, sorted(rows, key=lambda row: row.start), objects, low, high)
         for rows, (_, low, high) in zip(fetched, ranges, strict=True)
     ]
 
@@ -92,15 +95,15 @@ async def read_many(tx: Tx, key: Key, ranges: Sequence[tuple[UUID, int, int]]) -
 async def place(tx: Tx, key: Key, copy_key: UUID, body: Body, *, is_first: bool = False) -> UUID:
     """The stream that begins with `body`, after storing only the bytes that no stream had."""
     for stream_id, length in () if is_first else await tx.execute(_RECENT, {"copy_key": copy_key}):
-        with suppress(Corrupt):
+        with suppress(Corrupt, LostObject):
             if await _agrees(tx, key, stream_id, body, min(length, body.length)):
                 if body.length > length:
                     await tx.execute(_RESIZE, {"stream_id": stream_id, "length": body.length})
-                    await _append(tx, key, stream_id, body, length)
+                    await _append(tx, key, copy_key, stream_id, body, length)
                 return stream_id  # type: ignore[no-any-return]
     stream_id = uuid4()
     await tx.execute(_NEW_STREAM, {"id": stream_id, "copy_key": copy_key, "length": body.length})
-    await _append(tx, key, stream_id, body, 0)
+    await _append(tx, key, copy_key, stream_id, body, 0)
     return stream_id
 
 
@@ -112,17 +115,17 @@ async def trim(tx: Tx, key: Key, copy_key: UUID) -> None:
         if needed_length is None:
             await tx.execute(delete(streams).where(streams.c.id == stream_id))
         elif needed_length < length:
-            await _truncate(tx, key, stream_id, needed_length)
+            await _truncate(tx, key, copy_key, stream_id, needed_length)
 
 
-async def _truncate(tx: Tx, key: Key, stream_id: UUID, length: int) -> None:
+async def _truncate(tx: Tx, key: Key, copy_key: UUID, stream_id: UUID, length: int) -> None:
     straddling = [row for row in await _fetch(tx, stream_id, length, length + 1) if row.start < length]
     await tx.execute(delete(chunks).where(chunks.c.stream_id == stream_id, chunks.c.stop > length))
     for row in straddling:
         # A damaged chunk cannot be shortened, and must not keep deleted text alive.
         with suppress(Corrupt):
-            kept = compress(b"".join(Excerpt(key, [row], row.start, length)))
-            await tx.execute(_NEW_CHUNKS, _chunk(key, stream_id, row.start, length, None, kept))
+            kept = compress(b"".join(await _excerpt(tx, key, [row], row.start, length)))
+            await _store(tx, copy_key, [_chunk(key, stream_id, row.start, length, None, kept)])
     await tx.execute(_RESIZE, {"stream_id": stream_id, "length": length})
 
 
@@ -136,11 +139,11 @@ async def _agrees(tx: Tx, key: Key, stream_id: UUID, body: Body, shared: int) ->
             return False
         rows = rows[1:]
     return not rest or decompress(body.blocks[index].compressed)[:rest] == b"".join(
-        Excerpt(key, rows, boundary, shared)
+        await _excerpt(tx, key, rows, boundary, shared)
     )
 
 
-async def _append(tx: Tx, key: Key, stream_id: UUID, body: Body, start: int) -> None:
+async def _append(tx: Tx, key: Key, copy_key: UUID, stream_id: UUID, body: Body, start: int) -> None:
     rows = []
     while start < body.length:
         index, held = divmod(start, BLOCK_BYTES)
@@ -150,8 +153,32 @@ async def _append(tx: Tx, key: Key, stream_id: UUID, body: Body, start: int) -> 
         rows.append(_chunk(key, stream_id, start, stop, block.mark, compressed))
         start = stop
         if len(rows) == _CHUNKS_PER_WRITE or start == body.length:
-            await tx.execute(_NEW_CHUNKS, rows)
+            await _store(tx, copy_key, rows)
             rows = []
+
+
+async def _store(tx: Tx, copy_key: UUID, rows: list[dict[str, Any]]) -> None:
+    await move_to_bucket(tx, copy_key, rows)
+    await tx.execute(_NEW_CHUNKS, rows)
+
+
+async def _excerpt(tx: Tx, key: Key, rows: Sequence[Row[Any]], low: int, high: int) -> Excerpt:
+    return Excerpt(key, rows, await _objects(tx, rows), low, high)
+
+
+async def _objects(tx: Tx, rows: Iterable[Row[Any]]) -> dict[UUID, bytes]:
+    names = list({row.object for row in rows if row.object})
+    return await required_bucket(tx).get(names) if names else {}
+
+
+def _open(key: Key, row: Row[Any], objects: Mapping[UUID, bytes]) -> bytes:
+    identity = _identity(row.stream_id, row.start, row.stop)
+    if row.object is None:
+        return key.open(row.sealed, identity)
+    try:
+        return key.open(objects[row.object], identity)
+    except Corrupt:
+        raise LostObject("part of a stored transcript is damaged in the bucket") from None
 
 
 async def _fetch(tx: Tx, stream_id: UUID, low: int, high: int) -> Sequence[Row[Any]]:

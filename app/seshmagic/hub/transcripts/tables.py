@@ -39,6 +39,7 @@ chunks = Table(
     Column("stop", BigInteger),
     Column("mark", LargeBinary),
     Column("sealed", LargeBinary),
+    Column("object", Uuid),
 )
 
 versions = Table(

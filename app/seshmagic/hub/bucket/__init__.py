@@ -1,0 +1,1 @@
+"""Transcript bodies in S3-compatible storage. Rows in PostgreSQL say which objects count."""

@@ -1,0 +1,56 @@
+"""Removes the objects of deleted chunks, and those of uploads that never committed."""
+
+from datetime import UTC, datetime, timedelta
+from uuid import UUID
+
+from sqlalchemy import ARRAY, BigInteger, func, literal, select
+
+from seshmagic.hub.bucket.objects import required_bucket, write_of
+from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import Tx, is_any
+from seshmagic.hub.db.keys import lock_number
+from seshmagic.hub.jobs.periodic import Periodic
+from seshmagic.hub.jobs.queue import Kind
+from seshmagic.hub.jobs.runner import Job
+from seshmagic.hub.log import log
+from seshmagic.hub.transcripts.tables import chunks
+
+_SPARED = timedelta(days=1)
+"""Not for uploads in flight, which hold a lock: time to notice that a hub runs on an outdated database."""
+
+
+async def sweep_orphans(hub: Hub, spared: timedelta = _SPARED) -> int:
+    """Remove the objects that no chunk names or ever will, and say how many."""
+    if hub.bucket is None:
+        return 0
+    removed = 0
+    async for names in hub.bucket.written_before(datetime.now(UTC) - spared):
+        async with hub.db.read() as tx:
+            # Ask again after the locks: a write may have committed in between.
+            orphans = await _unnamed(tx, await _of_ended_writes(tx, await _unnamed(tx, names)))
+        if orphans:
+            await hub.bucket.remove(orphans)
+            removed += len(orphans)
+    if removed:
+        log.info("orphans removed", objects=removed)
+    return removed
+
+
+async def _unnamed(tx: Tx, names: list[UUID]) -> list[UUID]:
+    named = set(await tx.scalars(select(chunks.c.object).where(is_any(chunks.c.object, names))))
+    return [name for name in names if name not in named]
+
+
+async def _of_ended_writes(tx: Tx, names: list[UUID]) -> list[UUID]:
+    locks = {name: lock_number(write_of(name)) for name in names}
+    number = func.unnest(literal(list(set(locks.values())), ARRAY(BigInteger))).column_valued()
+    free = set(await tx.scalars(select(number).where(func.pg_try_advisory_xact_lock_shared(number))))
+    return [name for name in names if locks[name] in free]
+
+
+async def _remove(hub: Hub, tx: Tx, tenant_id: int, names: list[UUID]) -> None:
+    await required_bucket(tx).remove(names)
+
+
+JOBS = (Job(Kind.REMOVE_OBJECT, _remove, batch_size=1000),)
+PERIODIC = (Periodic("orphan sweep", sweep_orphans, every_seconds=12 * 3600),)

@@ -1,0 +1,98 @@
+"""The bucket itself. An object is written once, under a name that is never used again."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+from typing import TypeVar
+from uuid import UUID
+
+from obstore.exceptions import BaseError
+from obstore.store import S3Store
+
+from seshmagic.hub.bucket.errors import BucketDown, LostObject
+from seshmagic.hub.log import log
+
+T = TypeVar("T")
+
+_PARALLEL_REQUESTS = 16
+
+
+class Bucket:
+    def __init__(self, url: str, hub_id: UUID) -> None:
+        """The endpoint, region and credentials come from the usual `AWS_*` variables."""
+        # A request waits with a database connection in hand, so the default three minutes of retries
+        # would let an outage take them all. Senders retry.
+        self._store = S3Store.from_url(
+            f"{url.rstrip('/')}/{hub_id.hex}",
+            client_options={"connect_timeout": timedelta(seconds=3), "timeout": timedelta(seconds=10)},
+            retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
+        )
+
+    async def put(self, objects: Mapping[UUID, bytes]) -> None:
+        with _outages():
+            await _for_each(list(objects), lambda name: self._store.put_async(name.hex, objects[name]))
+
+    async def get(self, names: Sequence[UUID]) -> dict[UUID, bytes]:
+        with _outages():
+            return await _for_each(names, self._get)
+
+    async def remove(self, names: Sequence[UUID]) -> None:
+        """Removing an object that is gone already succeeds."""
+        with _outages():
+            await self._store.delete_async([name.hex for name in names])
+
+    async def written_before(self, moment: datetime) -> AsyncIterator[list[UUID]]:
+        """Our objects, a page at a time. Anything named otherwise is somebody else's."""
+        with _outages():
+            async for page in self._store.list_async(chunk_size=1000):
+                names = []
+                for entry in page:
+                    with suppress(ValueError):
+                        name = UUID(entry["path"])
+                        if name.hex == entry["path"] and entry["last_modified"] < moment:
+                            names.append(name)
+                yield names
+
+    async def probe(self) -> None:
+        """Raise `BucketDown` unless objects can be written, read and removed."""
+        with _outages():
+            await self._store.put_async("probe", b"")
+            with suppress(FileNotFoundError):  # Another node's probe removed it.
+                await self._store.get_async("probe")
+            await self._store.delete_async(["probe"])
+
+    async def _get(self, name: UUID) -> bytes:
+        try:
+            reply = await self._store.get_async(name.hex)
+        except FileNotFoundError:
+            log.error("object is missing", object=name.hex)
+            raise LostObject("part of a stored transcript is missing from the bucket") from None
+        return (await reply.bytes_async()).to_bytes()
+
+
+async def _for_each(names: Sequence[UUID], request: Callable[[UUID], Awaitable[T]]) -> dict[UUID, T]:
+    results: dict[UUID, T] = {}
+    remaining = iter(names)
+
+    async def work() -> None:
+        for name in remaining:
+            results[name] = await request(name)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(len(names), _PARALLEL_REQUESTS)):
+                group.create_task(work())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return results
+
+
+@contextmanager
+def _outages() -> Iterator[None]:
+    try:
+        yield
+    except (BaseError, OSError) as error:
+        # The cause names the bucket and an object, which is for the operator and not for the caller.
+        log.warning("bucket unavailable", error=type(error).__name__, cause=str(error).partition("\n")[0])
+        raise BucketDown("the storage for transcripts is unavailable; try again") from None

@@ -1,0 +1,54 @@
+"""Keeps part of each scarce thing in a process out of any one tenant's reach."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+
+from seshmagic.protocol.errors import Throttled
+
+current_tenant: ContextVar[int | None] = ContextVar("current_tenant", default=None)
+"""Whose request is being answered. None in background work and operator commands."""
+
+
+class Admission:
+    """Counts each tenant's requests in progress. Every `enter` that returns needs its `leave`."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._in_progress: Counter[int] = Counter()
+
+    def enter(self, tenant_id: int) -> None:
+        if self._in_progress[tenant_id] >= self._most:
+            raise Throttled(f"this tenant has {self._most} requests in progress; try again")
+        self._in_progress[tenant_id] += 1
+        current_tenant.set(tenant_id)
+
+    def leave(self, tenant_id: int) -> None:
+        self._in_progress[tenant_id] -= 1
+        current_tenant.set(None)
+
+
+class Share:
+    """A tenant may use `most` of something at once. Its further requests queue behind its own."""
+
+    def __init__(self, most: int, patience_seconds: float | None = None) -> None:
+        self._patience_seconds = patience_seconds
+        self._turns: dict[int | None, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(most))
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        turns = self._turns[current_tenant.get()]
+        if not turns.locked():
+            await turns.acquire()
+        else:
+            try:
+                async with asyncio.timeout(self._patience_seconds):
+                    await turns.acquire()
+            except TimeoutError:
+                raise Throttled("this tenant is using its whole share of the hub; try again") from None
+        try:
+            yield
+        finally:
+            turns.release()
