@@ -19,10 +19,18 @@ COMMANDS = {
     "run": ("run", "Run a command and record every agent that it starts"),
     "runs": ("runs", "Workflow runs on the hub"),
     "sessions": ("sessions", "Sessions on the hub"),
+    "search": ("search", "Find sessions by what was said and done in them"),
+    "events": ("session_pages:events_app", "The timeline of one session on the hub"),
+    "usage": ("usage", "Tokens spent, by model, source, repository, harness, run or day"),
     "sources": ("sources", "Installations that replicate to the hub"),
     "audit": ("audit", "Findings, the tamper-evident log, and proof checking"),
+    "erase": ("erase", "Erase a session everywhere"),
+    "erasures": ("erase:receipts_app", "Receipts of erasures"),
+    "redact": ("redact", "Scrub a secret that the built-in rules missed"),
+    "policy": ("policy", "How long the hub keeps transcripts"),
+    "check": ("check", "Verify everything that the hub stores (for its operator)"),
     "tenant": ("operator_tenants", "Tenants of the hub (for its operator)"),
-    "token": ("operator_tokens", "Tokens of the hub (for its operator)"),
+    "token": ("operator_tokens", "Tokens of the hub (for an admin, or its operator)"),
 }
 """Name -> (`module[:attribute]` in `seshmagic.cli`, help). The attribute, `app` by default, is a Typer."""
 

@@ -3,16 +3,20 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
+from seshmagic.client.administration import Administration
 from seshmagic.client.connection import Connection
+from seshmagic.client.erasures import Erasures
 from seshmagic.client.inventory import Inventory
 from seshmagic.client.login import Login, resolve_login
 from seshmagic.client.runs import Runs
+from seshmagic.client.search import Search
 from seshmagic.client.sessions import Sessions
 from seshmagic.client.transcripts import Transcripts
 from seshmagic.protocol.envelope import Capabilities
 from seshmagic.protocol.replies import HubStatus, SourceHealth, TokenInfo
 
 if TYPE_CHECKING:
+    from seshmagic.client.audit import Audit
     from seshmagic.client.contents import Contents
     from seshmagic.client.usage import Spending
 
@@ -26,8 +30,11 @@ class HubClient:
         self.connection = Connection(
             login or resolve_login(), attempts=attempts, timeout_seconds=timeout_seconds
         )
+        self.admin = Administration(self.connection)
+        self.erasures = Erasures(self.connection)
         self.inventory = Inventory(self.connection)
         self.runs = Runs(self.connection)
+        self.search = Search(self.connection)
         self.sessions = Sessions(self.connection)
         self.transcripts = Transcripts(self.connection)
 
@@ -43,6 +50,12 @@ class HubClient:
         from seshmagic.client.usage import Spending
 
         return Spending(self.connection)
+
+    @cached_property
+    def audit(self) -> "Audit":
+        from seshmagic.client.audit import Audit
+
+        return Audit(self.connection)
 
     def __enter__(self) -> Self:
         return self

@@ -1,14 +1,52 @@
-"""The audit log on the wire."""
+"""The audit log on the wire, and the digests that tie its entries to stored data."""
 
-from datetime import datetime
-from typing import Annotated, Literal
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct
 
+from seshmagic.protocol.canonical import canonical_json
 from seshmagic.protocol.ids import Count, ShortId
+from seshmagic.protocol.inventory import Revision
+
+REVISION_PUBLISHED = "revision_published"
+TEXT_READ = "text_read"
 
 Fault = Literal["bad_signature", "key_changed", "new_epoch", "shortened", "forked", "rewritten", "withheld"]
 """What a witness can find wrong with a log."""
+
+
+class Statement(Struct, kw_only=True):
+    """What a leaf says. `actor` is a token id, `operator` or `hub`; `digest` is salted, in hex."""
+
+    at: datetime
+    action: str
+    actor: str
+    subject: dict[str, Any]
+    digest: str | None
+
+
+class Entry(Statement, kw_only=True):
+    """`leaf` holds the hashed bytes; the fields of the statement repeat them readably."""
+
+    index: Count
+    leaf: bytes
+
+
+class Hashes(Struct):
+    hashes: list[bytes]
+
+
+class Proof(Struct):
+    """That a revision or a version is in the log. `salt` lets the leaf's digest be computed again."""
+
+    index: Count
+    leaf: bytes
+    salt: bytes
+    hashes: list[bytes]
+    checkpoint: str
 
 
 class Reader(Struct):
@@ -38,3 +76,29 @@ class Witness(Struct):
     size: int
     fault: Fault | None
     checked_at: datetime
+
+
+def leaf_of(statement: Statement) -> bytes:
+    """Part of the stored format: every signed root depends on these exact bytes."""
+    at = statement.at.astimezone(UTC).isoformat(timespec="microseconds").removesuffix("+00:00") + "Z"
+    return canonical_json(
+        {
+            "action": statement.action,
+            "actor": statement.actor,
+            "at": at,
+            "digest": statement.digest,
+            "subject": statement.subject,
+        }
+    )
+
+
+def salted_digest(salt: bytes, attested: bytes) -> bytes:
+    return sha256(salt + attested).digest()
+
+
+def attested_revision(header: Revision, records_digest: bytes) -> bytes:
+    return sha256(msgspec.json.encode(header)).digest() + records_digest
+
+
+def attested_version(content_hash: bytes, stored_hash: bytes) -> bytes:
+    return content_hash + stored_hash

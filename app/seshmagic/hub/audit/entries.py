@@ -5,13 +5,13 @@ They hold ids and salted digests. Content, or a bare hash of it, must never be p
 
 import os
 from collections.abc import Mapping, Sequence
-from hashlib import sha256
 from uuid import UUID
 
 from sqlalchemy import BigInteger, Column, DateTime, Integer, LargeBinary, Table, Text, Uuid, insert, update
 from sqlalchemy.dialects.postgresql import JSONB
 
 from seshmagic.hub.db.database import Tx, is_any, metadata
+from seshmagic.protocol.audit import salted_digest
 
 OPERATOR = "operator"
 HUB = "hub"
@@ -29,6 +29,9 @@ audit_entries = Table(
     Column("version_id", BigInteger),
     Column("salt", LargeBinary),
     Column("digest", LargeBinary),
+    Column("revision_key", Uuid),
+    Column("position", BigInteger),
+    Column("subtrees", LargeBinary),
 )
 
 _INSERT = insert(audit_entries).inline()
@@ -44,12 +47,13 @@ async def record(
     attests: bytes | None = None,
     session_key: UUID | None = None,
     version_id: int | None = None,
+    revision_key: UUID | None = None,
 ) -> None:
     """`attests` is kept only as SHA-256(salt + attests), which proves nothing once the salt is gone."""
     salt = digest = None
     if attests is not None:
         salt = os.urandom(16)
-        digest = sha256(salt + attests).digest()
+        digest = salted_digest(salt, attests)
     await tx.execute(
         _INSERT,
         {
@@ -59,6 +63,7 @@ async def record(
             "subject": subject,
             "session_key": session_key,
             "version_id": version_id,
+            "revision_key": revision_key,
             "salt": salt,
             "digest": digest,
         },

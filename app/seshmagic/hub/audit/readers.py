@@ -7,9 +7,8 @@ from sqlalchemy import func, select
 
 from seshmagic.hub.access.tables import tokens
 from seshmagic.hub.audit.entries import audit_entries
-from seshmagic.hub.audit.reads import TEXT_READ
 from seshmagic.hub.db.database import Tx, is_any
-from seshmagic.protocol.audit import Reader
+from seshmagic.protocol.audit import TEXT_READ, Reader
 
 
 async def readers_of(tx: Tx, session_keys: Iterable[UUID]) -> list[Reader]:

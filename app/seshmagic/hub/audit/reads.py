@@ -10,8 +10,8 @@ import msgspec
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.db.database import Database
 from seshmagic.hub.transcripts.keys import session_key
+from seshmagic.protocol.audit import TEXT_READ
 
-TEXT_READ = "text_read"
 WINDOW_SECONDS = 60
 
 _INSERT = f"""

@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Sequence
-from hashlib import sha256
 from typing import NamedTuple, cast
 from uuid import UUID
 
@@ -24,6 +23,7 @@ from seshmagic.hub.runs.draft import (
 )
 from seshmagic.hub.runs.keys import record_name, revision_key, source_key, writer_keys
 from seshmagic.hub.runs.records import DUPLICATE, NEW, PUT_RECORDS, RecordRow, arguments_of, verdicts_of
+from seshmagic.protocol.audit import REVISION_PUBLISHED, attested_revision
 from seshmagic.protocol.errors import Conflict, Refusal
 from seshmagic.protocol.inventory import (
     Acknowledgement,
@@ -250,8 +250,9 @@ class _Publisher:
             self._tx,
             self._tenant_id,
             actor,
-            "revision_published",
+            REVISION_PUBLISHED,
             msgspec.structs.asdict(header.run) | {"revision_id": header.revision_id},
-            attests=sha256(msgspec.json.encode(header)).digest() + records_digest,
+            attests=attested_revision(header, records_digest),
+            revision_key=draft.key,
         )
         await enqueue(self._tx, self._tenant_id, draft.keys.run, [Kind.SUMMARISE_RUN])

@@ -19,6 +19,7 @@ from seshmagic.hub.transcripts.keys import copy_key, session_key
 from seshmagic.hub.transcripts.preparation import Prepared
 from seshmagic.hub.transcripts.sanitising import sanitise_again
 from seshmagic.hub.transcripts.tables import copies, versions
+from seshmagic.protocol.audit import attested_version
 from seshmagic.protocol.envelope import EnvelopeHeader
 from seshmagic.protocol.errors import Tombstoned
 
@@ -154,7 +155,7 @@ async def _add_version(
         caller.actor,
         "version_stored",
         address._asdict(),
-        attests=prepared.content_hash + content["stored_hash"],
+        attests=attested_version(prepared.content_hash, content["stored_hash"]),
         session_key=session,
         version_id=version_id,
     )
