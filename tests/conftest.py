@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.hub import Tenant, running_server
 from tests.support.postgres import create_database, temporary_postgres
+from tests.support.reading import connect
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +22,17 @@ def hub(server):
     """A fresh tenant of the shared hub."""
     yield Tenant(server)
     server.close_clients()
+
+
+@pytest.fixture
+def client(hub):
+    """The Python client, with that tenant's admin token."""
+    with connect(hub) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def quiet_server(postgres_url):
+    """A hub that runs no jobs unasked, for tests that compare whole tables."""
+    with running_server(create_database(postgres_url), run_jobs=False) as running:
+        yield running

@@ -66,6 +66,20 @@ Since = Annotated[
 Until = Annotated[
     datetime | None, typer.Option("--until", parser=parse_moment, metavar="WHEN", help="Up to then.")
 ]
+HarnessFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this harness.")]
+RepoFilter = Annotated[str | None, typer.Option(metavar="OWNER/NAME", help="Only this repository.")]
+ModelFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this model.")]
+WorkflowFilter = Annotated[str | None, typer.Option(metavar="ID", help="Only this workflow.")]
+TagFilter = Annotated[
+    list[str] | None, typer.Option("--tag", metavar="TAG", help="Only with all these tags.")
+]
+Harness = Annotated[
+    str, typer.Argument(metavar="HARNESS", help="claude, codex, cursor, grok, gemini, opencode.")
+]
+SessionId = Annotated[str, typer.Argument(metavar="ID", help="The harness's own id of the session.")]
+Version = Annotated[
+    str | None, typer.Option(metavar="HASH", help="A version's content hash. Default: the latest.")
+]
 
 
 def connect(url: str | None, token: str | None, allow_http: bool, *, reading: bool = True) -> "HubClient":

@@ -5,8 +5,27 @@ from typing import Annotated
 import msgspec
 import typer
 
-from seshmagic.cli import text
-from seshmagic.cli.options import AllowHttp, Json, Limit, Since, Source, Token, Until, Url, connect, new_app
+from seshmagic.cli import session_facts, session_pages, text
+from seshmagic.cli.options import (
+    AllowHttp,
+    Harness,
+    HarnessFilter,
+    Json,
+    Limit,
+    ModelFilter,
+    RepoFilter,
+    SessionId,
+    Since,
+    Source,
+    TagFilter,
+    Token,
+    Until,
+    Url,
+    Version,
+    WorkflowFilter,
+    connect,
+    new_app,
+)
 from seshmagic.cli.output import (
     print_bytes,
     print_fields,
@@ -21,27 +40,17 @@ from seshmagic.protocol.replies import VersionInfo
 
 app = new_app("Sessions on the hub.")
 
-Harness = Annotated[
-    str, typer.Argument(metavar="HARNESS", help="claude, codex, cursor, grok, gemini, opencode.")
-]
-SessionId = Annotated[str, typer.Argument(metavar="ID", help="The harness's own id of the session.")]
-Version = Annotated[
-    str | None, typer.Option(metavar="HASH", help="A version's content hash. Default: the latest.")
-]
-
 
 @app.command("list")
 def list_sessions(
     source: Source = None,
-    harness: Annotated[str | None, typer.Option(metavar="NAME", help="Only this harness.")] = None,
+    harness: HarnessFilter = None,
     project: Annotated[str | None, typer.Option(metavar="NAME", help="Only this project.")] = None,
-    repo: Annotated[str | None, typer.Option(metavar="OWNER/NAME", help="Only this repository.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Only this model.")] = None,
-    workflow: Annotated[str | None, typer.Option(metavar="ID", help="Only this workflow.")] = None,
+    repo: RepoFilter = None,
+    model: ModelFilter = None,
+    workflow: WorkflowFilter = None,
     host: Annotated[str | None, typer.Option(metavar="NAME", help="Only from this machine.")] = None,
-    tag: Annotated[
-        list[str] | None, typer.Option("--tag", metavar="TAG", help="Only with all these tags.")
-    ] = None,
+    tag: TagFilter = None,
     since: Since = None,
     until: Until = None,
     limit: Limit = 50,
@@ -97,6 +106,10 @@ def show(
         print_json({**msgspec.structs.asdict(header), "versions": versions})
     else:
         _print_session(header, versions)
+
+
+session_pages.add_commands(app)
+session_facts.add_commands(app)
 
 
 def _print_sessions(sessions: list[StoredHeader]) -> None:

@@ -21,6 +21,7 @@ class UsageFilters(TypedDict, total=False):
     model: str | None
     since: datetime | None
     until: datetime | None
+    timezone: str | None
 
 
 class Spending:

@@ -10,14 +10,15 @@ from seshmagic.harnesses.model import Accounting, Request, Usage
 MAX_COUNT = 2**53 - 1
 NON_INTEGER = "USAGE_NON_INTEGER_COUNTER"
 CACHE_EXCEEDS_INPUT = "USAGE_CACHE_EXCEEDS_INPUT"
+NOT_REPRESENTABLE = "count-not-representable"
 
 Counter = Any
 """A counter as the harness wrote it: `measure` checks it."""
 Measured = Usage | str | None
 """Usage, the code of what was wrong with it, or nothing recorded."""
 
-_SUMMED = ("input_tokens", "output_tokens", "reasoning_tokens", "cache_read_tokens", "cache_write_tokens")
-_ALL_OR_NOTHING = {
+SUMMED = ("input_tokens", "output_tokens", "reasoning_tokens", "cache_read_tokens", "cache_write_tokens")
+ALL_OR_NOTHING = {
     "cache_write_5m_tokens": "partial-cache-write-split",
     "cache_write_1h_tokens": "partial-cache-write-split",
     "provider_total_tokens": None,
@@ -111,26 +112,33 @@ def merge_requests(pieces: Iterable[Request]) -> list[Request]:
     return list(merged.values())
 
 
+def add_up(usages: Iterable[Usage | None]) -> tuple[Usage | None, set[str]]:
+    """The sum of what was spent, and the diagnostics of that sum. A context size was not spent."""
+    spent = [usage for usage in usages if usage and usage.accounting != "context-proxy"]
+    diagnostics: set[str] = set()
+    totals: dict[str, Any] = {}
+    for name in (*SUMMED, *ALL_OR_NOTHING):
+        counts = [count for usage in spent if (count := getattr(usage, name)) is not None]
+        if counts and (name in SUMMED or len(counts) == len(spent)):
+            totals[name] = sum(counts)
+        elif counts and (note := ALL_OR_NOTHING[name]):
+            diagnostics.add(note)
+    representable = {name: total for name, total in totals.items() if total <= MAX_COUNT}
+    if representable != totals:
+        diagnostics.add(NOT_REPRESENTABLE)
+    if kinds := {each.accounting for each in spent}:
+        return Usage(kinds.pop() if len(kinds) == 1 else "mixed", **representable), diagnostics
+    return None, diagnostics
+
+
 def roll_up(pieces: Iterable[Request]) -> UsageRollup:
     """Total the requests of one session or many, counting each key once."""
     requests = merge_requests(pieces)
     recorded = [request.usage for request in requests if request.usage]
-    spent = [usage for usage in recorded if usage.accounting != "context-proxy"]
-    diagnostics = {note for request in requests for note in request.diagnostics}
+    usage, diagnostics = add_up(recorded)
+    usage = usage or (recorded[-1] if recorded else None)
+    diagnostics |= {note for request in requests for note in request.diagnostics}
     diagnostics |= {"unnormalizable-usage" for request in requests if request.usage_error}
-    totals: dict[str, Any] = {}
-    for name in (*_SUMMED, *_ALL_OR_NOTHING):
-        counts = [count for usage in spent if (count := getattr(usage, name)) is not None]
-        if counts and (name in _SUMMED or len(counts) == len(spent)):
-            totals[name] = sum(counts)
-        elif counts and (note := _ALL_OR_NOTHING[name]):
-            diagnostics.add(note)
-    representable = {name: total for name, total in totals.items() if total <= MAX_COUNT}
-    if representable != totals:
-        diagnostics.add("count-not-representable")
-    usage = recorded[-1] if recorded else None
-    if kinds := {each.accounting for each in spent}:
-        usage = Usage(kinds.pop() if len(kinds) == 1 else "mixed", **representable)
     times = [ts for request in requests for ts in (request.first_ts_ms, request.last_ts_ms) if ts]
     return UsageRollup(
         usage=usage,
@@ -141,5 +149,5 @@ def roll_up(pieces: Iterable[Request]) -> UsageRollup:
         first_ts_ms=min(times, default=None),
         last_ts_ms=max(times, default=None),
         diagnostics=sorted(diagnostics),
-        overflowed=representable != totals,
+        overflowed=NOT_REPRESENTABLE in diagnostics,
     )

@@ -5,7 +5,7 @@ HTML to the page, nor pass for another speaker's turn.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from heapq import merge
 from operator import attrgetter
@@ -43,6 +43,13 @@ def speaker(event: Event) -> str:
     if event.role == "user":
         return {None: "User", "task": "Task"}.get(event.control_kind, "Context")
     return {"thinking": "Thinking", "tool_use": "Tool call"}.get(event.kind, "Assistant")
+
+
+def title(event: Event, time: str | None, quote: Callable[[str], str] = str) -> str:
+    """`quote` is applied to the names that come from the transcript."""
+    tool = event.tool_name and quote(event.tool_name)
+    child = event.subagent_session_id and f"from {quote(event.subagent_session_id)}"
+    return " ".join(filter(None, (f"{event.id}.", speaker(event), tool, child, time and f"({time})")))
 
 
 def arguments_text(call: ToolCall) -> str:
@@ -87,12 +94,7 @@ def _facts(harness: str, transcript: Transcript) -> list[tuple[str, object]]:
 
 
 def _heading(row: Event | Marker) -> str:
-    if isinstance(row, Marker):
-        words = [f"Marker {span(row.kind)}"]
-    else:
-        words = [f"{row.id}. {speaker(row)}", row.tool_name and span(row.tool_name)]
-        words += [row.subagent_session_id and f"from {span(row.subagent_session_id)}"]
-    return " ".join(filter(None, [*words, row.ts_ms and f"({_time(row.ts_ms)})"]))
+    return f"Marker {span(row.kind)}" if isinstance(row, Marker) else title(row, _time(row.ts_ms), span)
 
 
 def _time(ts_ms: int | None) -> str | None:

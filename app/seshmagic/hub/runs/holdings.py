@@ -19,6 +19,18 @@ from seshmagic.protocol.runs import Body
 Session = tuple[UUID, str]
 """A session's key, and its harness."""
 
+# Versions that were sent under a parent's id, each described as a copy of its own. The latest comes last.
+_FORKS = (
+    select(
+        versions.c.fork_key.label("session_key"),
+        *copies.c["source", "harness", "workflow_id"],
+        *versions.c["started_at", "last_activity_at", "content_hash", "size_bytes"],
+    )
+    .join_from(versions, copies, copies.c.key == versions.c.copy_key)
+    .where(~versions.c.deleted)
+    .order_by(versions.c.last_activity_at, versions.c.id)
+)
+
 
 class RunTimes(TypedDict):
     workflow_id: str | None
@@ -54,6 +66,12 @@ class Holdings:
             times_from="activity",
         )
 
+    async def count_absent(self, tx: Tx, sessions: Collection[Session]) -> int:
+        """How many bodies never arrived. One that was deleted or has expired is not among them."""
+        if not (unheld := set(sessions).difference(self.own, self.batch)):
+            return 0
+        return len(unheld.difference(*await _count_tombstones(tx, self.source, unheld)))
+
     async def bodies(self, tx: Tx, sessions: dict[Session, Ref], *, with_batch: bool) -> list[Body]:
         deleted, expired = await _count_tombstones(tx, self.source, sessions)
         bodies = []
@@ -77,14 +95,16 @@ class Holdings:
 async def holdings_of(tx: Tx, source: str, sessions: Collection[Session]) -> Holdings:
     holdings = Holdings(source, {}, {})
     if sessions:
+        keys = {key for key, _ in sessions}
+        reachable = or_(copies.c.source == source, copies.c.source.is_(None))
         held = (
             select(copies, versions.c.content_hash, versions.c.size_bytes)
             .join_from(copies, versions, versions.c.id == copies.c.latest_version)
-            .where(is_any(copies.c.session_key, {key for key, _ in sessions}))
-            .where(or_(copies.c.source == source, copies.c.source.is_(None)))
+            .where(is_any(copies.c.session_key, keys), reachable, versions.c.fork_key.is_(None))
             .order_by(copies.c.started_at, copies.c.key)
         )
-        for copy in await tx.execute(held):
+        forks = await tx.execute(_FORKS.where(is_any(versions.c.fork_key, keys), reachable))
+        for copy in (*forks, *await tx.execute(held)):
             if (session := (copy.session_key, copy.harness)) in sessions:
                 (holdings.own if copy.source else holdings.batch)[session] = copy
     return holdings

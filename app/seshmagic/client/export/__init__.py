@@ -1,0 +1,1 @@
+"""Saves one revision of a run as a folder that can be reviewed without the hub."""

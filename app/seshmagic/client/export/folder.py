@@ -1,0 +1,128 @@
+"""Writes an export. It is built beside its place and moved there whole, so a folder is never half of one."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from seshmagic.client.export.manifest import (
+    EXPLANATIONS,
+    AbsentTranscript,
+    Manifest,
+    Reason,
+    SavedTranscript,
+)
+from seshmagic.client.export.overview import overview
+from seshmagic.client.hub import HubClient
+from seshmagic.client.sessions import Narrowing
+from seshmagic.harnesses.transcript import read_transcript
+from seshmagic.harnesses.views.markdown import render
+from seshmagic.protocol.errors import Corrupt, Forbidden, NotFound, Problem, Tombstoned
+from seshmagic.protocol.hashes import stored_content_hash
+from seshmagic.protocol.inventory import Run
+from seshmagic.protocol.runs import Body, RunSummary
+
+_PLAIN_CHARACTERS = 48
+
+
+def export_run(hub: HubClient, run: Run, folder: Path, revision_id: str | None = None) -> Manifest:
+    """`folder` must be new or empty. Only its owner may enter it."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise Problem(f"{folder} is not empty; name a new folder with --out")
+    summary = hub.runs.summary(run, revision_id)
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=folder.parent) as scratch:
+        (draft := Path(scratch, "draft")).mkdir(mode=0o700)
+        manifest = _fill(hub, run, summary, draft)
+        if folder.exists():  # Kept, since it may be a mount point or somebody's working directory.
+            folder.chmod(0o700)
+            for part in draft.iterdir():
+                shutil.move(part, folder)
+        else:
+            draft.rename(folder)
+    return manifest
+
+
+def file_stem(*names: str) -> str:
+    """A name that is safe on any file system, and differs whenever the ids do, even only by case."""
+    plain = re.sub(r"[^a-z0-9]+", "-", "-".join(names).lower())[:_PLAIN_CHARACTERS].strip("-")
+    return f"{plain}-{sha256(msgspec.json.encode(names)).hexdigest()[:12]}".lstrip("-")
+
+
+def _fill(hub: HubClient, run: Run, summary: RunSummary, folder: Path) -> Manifest:
+    pinned = summary.revision_id
+    failures, tree = hub.usage.failures(run, pinned), hub.runs.tree(run, pinned)
+    spent = hub.usage.of_run(run, pinned)
+    (folder / "transcripts").mkdir()
+    outcomes = [_save(hub, run, body, folder) for body in summary.bodies]
+    absent = [each for each in outcomes if isinstance(each, AbsentTranscript)]
+    manifest = Manifest(
+        run=run,
+        revision_id=pinned,
+        coverage=summary.coverage,
+        complete=summary.coverage == "reconciled" and not absent,
+        exported_at=datetime.now(UTC),
+        transcripts=[each for each in outcomes if isinstance(each, SavedTranscript)],
+        unavailable=absent,
+    )
+    documents = {
+        "inventory": {"revision": summary.revision, "records": list(hub.runs.records(run, pinned))},
+        "summary": summary,
+        "gaps": summary.gaps,
+        "tree": tree,
+        "failures": failures,
+        "usage": spent,
+        "unavailable": absent,
+        "manifest": manifest,
+    }
+    for name, document in documents.items():
+        (folder / f"{name}.json").write_bytes(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+    _write_text(folder / "README.md", overview(manifest, tree, failures, spent))
+    return manifest
+
+
+def _save(hub: HubClient, run: Run, body: Body, folder: Path) -> SavedTranscript | AbsentTranscript:
+    harness, session_id = body.harness, body.native_session_id
+
+    def absent(reason: Reason) -> AbsentTranscript:
+        return AbsentTranscript(harness, session_id, reason, EXPLANATIONS[reason])
+
+    if body.state != "present":
+        return absent(body.state)
+    source = run.source_instance_id if body.held_as == "source" else None
+    version = Narrowing(harness=harness, source_instance_id=source, content_hash=body.content_hash)
+    try:
+        header, raw = hub.sessions.header(session_id, **version), hub.sessions.raw(session_id, **version)
+    except (NotFound, Tombstoned):
+        return absent("deleted")
+    except Forbidden:
+        return absent("forbidden")
+    except Corrupt:
+        return absent("corrupt")
+    stem = f"transcripts/{file_stem(harness, session_id)}"
+    saved = SavedTranscript(
+        harness=harness,
+        native_session_id=session_id,
+        source_instance_id=source,
+        source_format=header.source_format,
+        content_hash=body.content_hash or "",
+        stored_content_hash=stored_content_hash(raw),
+        size_bytes=len(raw),
+        raw=f"{stem}.raw",
+        markdown=f"{stem}.md",
+    )
+    (folder / saved.raw).write_bytes(raw)
+    transcript = read_transcript(header.source_format, raw, session_id, header.parent_session_id)
+    _write_text(folder / saved.markdown, render(harness, session_id, transcript))
+    return saved
+
+
+def _write_text(path: Path, pieces: Iterable[str]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(pieces)

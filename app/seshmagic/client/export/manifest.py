@@ -1,0 +1,51 @@
+"""`manifest.json`: what an export holds, and what it could not get."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from seshmagic.protocol.inventory import Coverage, Run
+
+Reason = Literal["not_received", "deleted", "expired", "forbidden", "corrupt"]
+
+EXPLANATIONS: dict[Reason, str] = {
+    "not_received": "the hub has not received it",
+    "deleted": "it was deleted from the hub",
+    "expired": "the hub's retention period has passed",
+    "forbidden": "this token may not read it",
+    "corrupt": "its stored bytes do not match their hash",
+}
+
+
+class SavedTranscript(Struct):
+    """`raw` and `markdown` are paths inside the folder. `raw` hashes to `stored_content_hash`."""
+
+    harness: str
+    native_session_id: str
+    source_instance_id: str | None
+    source_format: str
+    content_hash: str
+    stored_content_hash: str
+    size_bytes: int
+    raw: str
+    markdown: str
+
+
+class AbsentTranscript(Struct):
+    harness: str
+    native_session_id: str
+    reason: Reason
+    detail: str
+
+
+class Manifest(Struct):
+    """An export is `complete` when the run's coverage is `reconciled` and every transcript is in it."""
+
+    run: Run
+    revision_id: str
+    coverage: Coverage
+    complete: bool
+    exported_at: datetime
+    transcripts: list[SavedTranscript]
+    unavailable: list[AbsentTranscript]

@@ -1,0 +1,78 @@
+"""Consecutive events together with their tool calls, edits and markers: what a reader scrolls through."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from operator import attrgetter
+
+from msgspec import Struct
+
+from seshmagic.harnesses.model import Event, FileEdit, Marker, Rows, ToolCall
+from seshmagic.harnesses.views.paging import clip
+
+MAX_MARKERS = 300
+_STRETCH_CHARACTERS = 400_000
+
+
+class Wanted(Struct, frozen=True):
+    """Events `after + 1` on. Unless `exact`, a stretch may end early, to keep calls with their results."""
+
+    after: int
+    limit: int
+    max_characters: int
+    exact: bool = False
+
+
+class Stretch(Struct):
+    """`markers` pairs each with the id of the event that it follows, or 0."""
+
+    events: list[Event]
+    calls: list[ToolCall]
+    edits: list[FileEdit]
+    markers: list[tuple[int, Marker]]
+    omitted_markers: int
+
+
+def cut_stretch(parts: Sequence[Rows], wanted: Wanted) -> Stretch:
+    """`parts` are the rows of neighbouring blocks."""
+    held = [event for rows in parts for event in rows.events]
+    skipped = held[0].id - 1 if held else wanted.after
+    events = [clip(event, wanted.max_characters) for event in held[wanted.after - skipped :][: wanted.limit]]
+    if not wanted.exact:
+        events = events[: _natural_length(events, ends=not events or events[-1].id == held[-1].id)]
+    first, last = wanted.after and wanted.after + 1, wanted.after + len(events)
+    numbers = {event.call_index + 1 for event in events if event.call_index is not None}
+    calls = [call for rows in parts for call in rows.tool_calls if call.id in numbers]
+    call_ids = {call.tool_use_id or call.line for call in calls}
+    edits = [
+        edit for rows in parts for edit in rows.file_edits if (edit.tool_use_id or edit.line) in call_ids
+    ]
+    markers = [
+        (follows, marker)
+        for rows in parts
+        for marker in rows.markers
+        if first <= (follows := skipped + bisect_right(held, marker.line, key=attrgetter("line"))) <= last
+    ]
+    return Stretch(
+        events,
+        [clip(call, wanted.max_characters) for call in calls],
+        [clip(edit, wanted.max_characters) for edit in edits],
+        [(follows, clip(marker, wanted.max_characters)) for follows, marker in markers[:MAX_MARKERS]],
+        max(0, len(markers) - MAX_MARKERS),
+    )
+
+
+def _natural_length(events: list[Event], *, ends: bool) -> int:
+    """Up to the last place where no call awaits its result, unless that would lose half of the stretch."""
+    waiting: set[int | None] = set()
+    settled = length = characters = 0
+    for length, event in enumerate(events, 1):
+        if event.kind == "tool_use":
+            waiting.add(event.call_index)
+        elif event.kind == "tool_result":
+            waiting.discard(event.call_index)
+        elif event.role == "user":
+            waiting.clear()
+        settled = settled if waiting else length
+        if (characters := characters + len(event.text)) > _STRETCH_CHARACTERS:
+            break
+    return length if (ends and length == len(events)) or settled * 2 < length else settled

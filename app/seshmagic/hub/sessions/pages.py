@@ -1,0 +1,79 @@
+"""Pages of events, tool calls, file edits and markers: the reads that return transcript text."""
+
+from sqlalchemy import bindparam, select
+
+from seshmagic.harnesses.views.paging import PAGE_BYTES, PageFiller, RowKind
+from seshmagic.harnesses.views.replies import About
+from seshmagic.hub.access.caller import Caller
+from seshmagic.hub.context import Hub
+from seshmagic.hub.indexing import model
+from seshmagic.hub.indexing.books import Book, open_book
+from seshmagic.hub.indexing.passages import Passage
+from seshmagic.hub.indexing.tables import blocks
+from seshmagic.hub.sessions.queries import EventsQuery, RowsQuery
+from seshmagic.hub.sessions.subject import find_subject
+
+_EVENTS, _ERRORS = model.RowKind.EVENTS, model.RowKind.ERRORS
+_BLOCK_OF_NEXT_EVENT = (
+    select(blocks.c.before, blocks.c.through)
+    .where(blocks.c.reading_id == bindparam("reading_id"), blocks.c.through[_EVENTS.value] > bindparam("id"))
+    .order_by(blocks.c.number)
+    .limit(1)
+)
+
+
+async def read_page(hub: Hub, caller: Caller, session_id: str, kind: RowKind, query: RowsQuery) -> bytes:
+    """An `EventPage`, `ToolCallPage`, `FileEditPage` or `MarkerPage`, as JSON."""
+    narrowing, after = query.position()
+    subject = await find_subject(hub, caller, session_id, narrowing)
+    version = subject.version
+    await hub.read_log.record(caller, version)
+    wanted = _ERRORS if isinstance(query, EventsQuery) and query.errors else model.RowKind[kind.upper()]
+    # The version was looked up just now, so a page of a deleted or re-sanitised one cannot be found.
+    name = version.id, version.stored_hash, wanted, after, query.limit, query.max_characters
+    if page := hub.row_pages.get(name):
+        return page
+    async with open_book(hub, version) as book:
+        total = wanted.count(book.overview.totals)
+        if wanted is _ERRORS:
+            passed, passage = await _errors_after(book, after, query.limit)
+        else:
+            passed, passage = after, await book.passage(wanted, after, query.limit)
+    filler = PageFiller(query.limit, query.max_characters)
+    page = await hub.offload(
+        passage.size_bytes, _fill, filler, passage, subject.about(), kind, after, total, passed
+    )
+    if book.version.stored_hash == version.stored_hash and len(page) <= 2 * PAGE_BYTES:
+        hub.row_pages[name] = page
+    return page
+
+
+async def _errors_after(book: Book, event_id: int, limit: int) -> tuple[int, Passage]:
+    """A passage with the next errors, and how many come before it. It may begin with some already seen."""
+    if event_id >= book.overview.totals.events:
+        passed = book.overview.totals.error_events
+        return passed, await book.passage(_ERRORS, passed, limit)
+    found = await book.tx.execute(
+        _BLOCK_OF_NEXT_EVENT, {"reading_id": book.version.reading_id, "id": event_id}
+    )
+    before, through = found.one()
+    passed, in_block = before[_ERRORS], through[_ERRORS] - before[_ERRORS]
+    passage = await book.passage(_ERRORS, passed, in_block + limit)
+    if passage.length == in_block and through[_ERRORS] < book.overview.totals.error_events:
+        # One huge block filled the passage, and all of its errors may have been seen.
+        following = await book.passage(_ERRORS, through[_ERRORS], limit)
+        passage = passage._replace(
+            runs=passage.runs + following.runs,
+            length=in_block + following.length,
+            size_bytes=passage.size_bytes + following.size_bytes,
+        )
+    return passed, passage
+
+
+def _fill(
+    filler: PageFiller, passage: Passage, about: About, kind: RowKind, after: int, total: int, passed: int
+) -> bytes:
+    rows = passage.rows()
+    unseen = [row for row in rows if row.id > after]
+    filler.add(unseen)
+    return filler.page(about, kind, total, more=passed + len(rows) - len(unseen) + len(filler.rows) < total)

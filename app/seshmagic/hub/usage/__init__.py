@@ -1,0 +1,1 @@
+"""What sessions, runs and whole fleets spent, with each request counted once."""

@@ -1,0 +1,163 @@
+"""Totals over all the sessions that a token may see."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from msgspec.structs import asdict
+from sqlalchemy import BigInteger, ColumnElement, and_, func, literal, or_, select, text
+
+from seshmagic.hub.access.caller import Caller
+from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import Tx, is_any
+from seshmagic.hub.http.queries import Paged, Time, read_cursor, write_cursor
+from seshmagic.hub.indexing.tables import readings, requests
+from seshmagic.hub.runs.jobs import refresh_run_list
+from seshmagic.hub.runs.tables import run_sessions, runs
+from seshmagic.hub.sessions.backlog import index_backlog
+from seshmagic.hub.transcripts.listing import SessionFilter, session_conditions
+from seshmagic.hub.usage.ledger import Cell, Holder, cells_of, holders, total_of
+from seshmagic.inventory.spending import Grouping, Total, UsageGroup, UsageReport
+from seshmagic.protocol.errors import Malformed
+from seshmagic.protocol.ids import Id, ShortId, Text
+
+GroupKey = tuple[str | None, str | None]
+"""A group's name, and for a run its source."""
+
+_SLACK = timedelta(days=1)
+"""No request lasts this long, so all the pieces of one in a period lie within this much of it."""
+_KNOWN_TIMEZONE = text("SELECT count(*) FROM pg_timezone_names WHERE name = :name")
+_moment_ms = func.coalesce(requests.c.last_ts_ms, requests.c.first_ts_ms)
+
+
+class UsageFilter(Paged, kw_only=True):
+    """`model`, `since` and `until` select requests; the others select sessions. `timezone` cuts the days."""
+
+    group_by: Grouping = "model"
+    source_instance_id: ShortId | None = None
+    harness: Id | None = None
+    repo: Text | None = None
+    workflow_id: Text | None = None
+    tags: Text | None = None
+    model: Text | None = None
+    since: Time | None = None
+    until: Time | None = None
+    timezone: ShortId = "UTC"
+
+    def is_within(self, holder: Holder) -> bool:
+        return (self.since is None or holder.last_activity_at >= self.since) and (
+            self.until is None or holder.started_at < self.until
+        )
+
+
+async def totals(hub: Hub, caller: Caller, wanted: UsageFilter) -> UsageReport:
+    """Groups in the order of their keys, with the one that has none last."""
+    first = wanted.cursor and read_cursor(wanted.cursor, tuple[bool, str, str])
+    sessions = SessionFilter(
+        source_instance_id=wanted.source_instance_id,
+        harness=wanted.harness,
+        repo=wanted.repo,
+        workflow_id=wanted.workflow_id,
+        tags=wanted.tags,
+    )
+    conditions = session_conditions(caller, sessions)
+    unindexed = await index_backlog(hub, caller)
+    if wanted.group_by == "run":
+        await refresh_run_list(hub, caller.tenant_id)
+    async with hub.db.snapshot() as tx:
+        held = await holders(tx, readings.c.is_latest, readings.c.tenant_id == caller.tenant_id, *conditions)
+        charged_runs = await _runs_of(tx, caller, held) if wanted.group_by == "run" else {}
+        held.sort(key=lambda holder: holder.reading_id not in charged_runs)
+        cells = await cells_of(tx, held, await _label(tx, wanted), **_request_conditions(wanted, held))
+    groups, total = await asyncio.to_thread(_group, wanted, held, cells, charged_runs)
+    listed = [group for group in sorted(groups, key=_position) if not first or _position(group) >= first]
+    next_cursor = write_cursor(_position(listed[wanted.limit])) if len(listed) > wanted.limit else None
+    return UsageReport(wanted.group_by, listed[: wanted.limit], next_cursor, total, unindexed)
+
+
+def _position(group: UsageGroup) -> tuple[bool, str, str]:
+    return group.key is None, group.key or "", group.source_instance_id or ""
+
+
+async def _label(tx: Tx, wanted: UsageFilter) -> ColumnElement[Any] | None:
+    if wanted.timezone != "UTC" and not await tx.scalar(_KNOWN_TIMEZONE, {"name": wanted.timezone}):
+        raise Malformed("`timezone` must be a name such as Europe/Paris")
+    if wanted.group_by == "day":
+        local = func.timezone(wanted.timezone, func.to_timestamp(_moment_ms // 1000))
+        return func.to_char(local, "YYYY-MM-DD")
+    return requests.c.model if wanted.group_by == "model" else None
+
+
+def _request_conditions(wanted: UsageFilter, held: list[Holder]) -> dict[str, Any]:
+    considered, kept = [], []
+    if wanted.since or wanted.until:
+        # A request with no time of its own belongs to a period in which its session was active.
+        active = is_any(requests.c.reading_id, (each.reading_id for each in held if wanted.is_within(each)))
+        undated = and_(_moment_ms.is_(None), active)
+        considered.append(or_(undated, _between(wanted.since, wanted.until, _SLACK)))
+        kept.append(or_(_moment_ms.is_(None), _between(wanted.since, wanted.until, timedelta())))
+    if wanted.model is not None:
+        kept.append(requests.c.model == wanted.model)
+    return {"considered": considered, "kept": and_(*kept) if kept else None}
+
+
+def _between(since: datetime | None, until: datetime | None, slack: timedelta) -> ColumnElement[bool]:
+    def in_ms(moment: datetime) -> ColumnElement[int]:
+        return literal(round(moment.timestamp() * 1000), BigInteger)
+
+    bounds = [_moment_ms >= in_ms(since - slack)] if since else []
+    return and_(*bounds, *([_moment_ms < in_ms(until + slack)] if until else []))
+
+
+async def _runs_of(tx: Tx, caller: Caller, held: list[Holder]) -> dict[int, GroupKey]:
+    """The first run that names each reading. A source's copy belongs only to that source's runs."""
+    named = (
+        select(*run_sessions.c["session_key", "harness"], *runs.c["execution_id", "source_instance_id"])
+        .join_from(runs, run_sessions, run_sessions.c.run_key == runs.c.key)
+        .where(runs.c.tenant_id == caller.tenant_id)
+        .order_by(runs.c.first_published_at, runs.c.key)
+    )
+    first: dict[tuple[UUID, str, str | None], GroupKey] = {}
+    for key, harness, execution_id, source in await tx.execute(named):
+        for holding_source in (source, None):
+            first.setdefault((key, harness, holding_source), (execution_id, source))
+    return {each.reading_id: run for each in held if (run := first.get((*each.session, each.source)))}
+
+
+def _group(
+    wanted: UsageFilter, held: list[Holder], cells: list[Cell], charged_runs: dict[int, GroupKey]
+) -> tuple[list[UsageGroup], Total]:
+    # A batch upload and a source's copy are one session, which the source's copy describes.
+    of_sources = {holder.session: holder for holder in reversed(held) if holder.source is not None}
+    described = {
+        holder.reading_id: holder if holder.source else of_sources.get(holder.session, holder)
+        for holder in held
+    }
+    keys: dict[Grouping, Callable[[Holder], GroupKey]] = {
+        "source": lambda holder: (holder.source, None),
+        "repo": lambda holder: (holder.repo, None),
+        "harness": lambda holder: (holder.harness, None),
+        "run": lambda holder: charged_runs.get(holder.reading_id, (None, None)),
+    }
+    key_of = keys.get(wanted.group_by)
+    charges: dict[GroupKey, list[Cell]] = defaultdict(list)
+    members: dict[GroupKey, list[Holder]] = defaultdict(list)
+    for cell in cells:
+        holder = described[cell.reading_id]
+        key = key_of(holder) if key_of else (cell.label, None)
+        charges[key].append(cell)
+        members[key].append(holder)
+    # A session that is charged nothing is still counted. It has no model or day, unless it only has copies.
+    charged = {holder.session for listed in members.values() for holder in listed}
+    idle = [each for each in described.values() if wanted.model is None and wanted.is_within(each)]
+    for holder in idle:
+        if key_of or not (holder.has_usage or holder.session in charged):
+            members[key_of(holder) if key_of else (None, None)].append(holder)
+    groups = [
+        UsageGroup(**asdict(total_of(charges[key], listed)), key=key[0], source_instance_id=key[1])
+        for key, listed in members.items()
+    ]
+    return groups, total_of(cells, [*idle, *(described[cell.reading_id] for cell in cells)])

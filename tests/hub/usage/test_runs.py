@@ -1,0 +1,113 @@
+from seshmagic.protocol.inventory import Run
+from tests.support import wire
+from tests.support.indexed import store
+from tests.support.reading import nightly, own, spend
+
+MONDAY, TUESDAY = Run("lab", "mon"), Run("lab", "tue")
+
+
+def output(usage):
+    return usage and usage.output_tokens
+
+
+def test_a_runs_phases_models_and_sessions_each_add_up_to_its_total(hub, client):
+    nightly(hub, wire.Installation(), "mon", extra=[wire.node(wire.ref("lost"))])
+
+    spent = client.usage.of_run(MONDAY)
+
+    assert (output(spent.usage), spent.session_count, spent.sessions_not_held) == (123, 3, 1)
+    assert [(phase.phase_id, output(phase.usage)) for phase in spent.phases] == [("build", 23), ("plan", 100)]
+    assert [(group.key, output(group.usage)) for group in spent.models] == [("opus", 123)]
+    assert [
+        (a.session_id, a.depth, a.state, output(a.usage), output(a.tree_usage)) for a in spent.sessions
+    ] == [
+        ("mon-plan", 0, "present", 100, 100),
+        ("mon-build", 0, "present", 20, 23),
+        ("mon-delegate", 1, "present", 3, 3),
+        ("lost", 0, "not_received", None, None),
+    ]
+
+
+def test_a_session_in_two_phases_is_charged_to_the_first(hub, client):
+    nightly(hub, wire.Installation(), "mon", extra=[wire.membership(wire.ref("mon-plan"), "mon", "review")])
+
+    phases = client.usage.of_run(MONDAY).phases
+
+    assert [(p.phase_id, output(p.usage)) for p in phases] == [("build", 23), ("plan", 100), ("review", None)]
+
+
+def test_a_run_is_not_charged_for_the_history_that_it_resumes(hub, client):
+    lab = wire.Installation()
+    history = nightly(hub, lab, "mon")["mon-plan"]["raw"].encode()
+    store(hub, "resumed", history + own("resumed", spend("more", 5000)), at=-5)
+    store(hub, "mon-plan", history, source="backup")
+    store(hub, "stray", own("stray", spend("stray", 7)))
+    lab.publish(hub.admin, "tue", [wire.node(wire.ref("resumed"))])
+
+    monday, tuesday = client.usage.of_run(MONDAY), client.usage.of_run(TUESDAY)
+
+    assert (output(monday.usage), monday.diagnostics) == (123, [])
+    assert (output(tuesday.usage), tuesday.diagnostics) == (5000, ["inherited-requests"])
+    assert [(g.key, g.source_instance_id, output(g.usage)) for g in client.usage.totals("run").items] == [
+        ("mon", "lab", 123),
+        ("tue", "lab", 5000),
+        (None, None, 7),
+    ]
+
+
+def test_a_run_counts_batch_uploads_but_not_another_sources_session_of_the_same_id(hub, client):
+    first = wire.Installation()
+    old = first.publish(hub.admin, "mon", [wire.node(wire.ref("s1"))])
+    first.publish(hub.admin, "mon", [wire.node(wire.ref("s1")), wire.node(wire.ref("s2"))])
+    store(hub, "s1", own("s1", spend("theirs", 900)), source="desk")
+    wire.upload_batch(hub.admin, wire.envelope("s2", own("s2", spend("ours", 4)).decode()))
+
+    assert output(client.usage.of_run(MONDAY).usage) == 4
+    assert client.usage.of_run(MONDAY, old.id).usage is None
+
+
+def test_a_failed_agent_comes_with_its_last_error_until_that_is_deleted(hub, client):
+    never = wire.ref("never", "invocation")
+    bodies = nightly(
+        hub, wire.Installation(), "mon", extra=[wire.node(never), wire.gap("invocation_launch_failed", never)]
+    )
+
+    failed, unlaunched = client.usage.failures(MONDAY).items
+
+    assert (failed.last_error.session_id, failed.last_error.text) == ("mon-build", "disk \x1b[2J full")
+    assert (unlaunched.reason, unlaunched.last_error) == ("invocation_launch_failed", None)
+    logged = hub.sql(
+        "SELECT subject FROM audit_entries WHERE tenant_id = :id AND action = 'text_read'", id=hub.id
+    )
+    assert [row.subject["session_id"] for row in logged] == ["mon-build"]
+    wire.delete(hub.admin, bodies["mon-build"])
+    assert client.usage.failures(MONDAY).items[0].last_error is None
+
+
+def test_two_runs_compare_by_phases_delegates_gaps_and_tokens(hub, client):
+    lab, reviewer, helper = wire.Installation(), wire.ref("reviewer"), wire.ref("helper", harness="codex")
+    more = [
+        wire.membership(reviewer, "tue", "review"),
+        wire.edge(wire.ref("tue-build"), helper),
+        wire.gap("still_running"),
+    ]
+    nightly(hub, lab, "mon")
+    nightly(hub, lab, "tue", outputs=(50, 60, 7), coverage="open", extra=more)
+
+    compared = client.usage.compare(MONDAY, TUESDAY)
+
+    before, after = compared.before.outline, compared.after.outline
+    assert (before.delegates, after.delegates) == ({"claude": 1}, {"claude": 1, "codex": 1})
+    assert (before.gaps, after.gaps) == (
+        {"invocation_failed": 1},
+        {"invocation_failed": 1, "still_running": 1},
+    )
+    assert (output(before.usage), output(after.usage), compared.after.sessions_not_held) == (123, 117, 2)
+    build, plan, review = compared.phases
+    assert (build.before.failed, output(build.before.usage), output(build.after.usage)) == (1, 23, 67)
+    assert (plan.after.delegates, review.phase_id, review.before, review.after.sessions) == (
+        {},
+        "review",
+        None,
+        1,
+    )
