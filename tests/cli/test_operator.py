@@ -1,5 +1,6 @@
 """`tenant`, `token` and `sources enrol`, against an embedded database."""
 
+import io
 import json
 import os
 import shlex
@@ -185,3 +186,16 @@ def test_the_syntropic_block_is_complete_and_each_token_has_only_what_it_needs(s
         "STORE_URL": "https://hub.example",
         "STORE_AUTH_TOKEN": ["write"],
     }
+
+
+def test_the_operator_retires_a_source_and_removes_a_tenant_once_agreed(seshmagic, monkeypatch):
+    seshmagic("tenant create leaving")
+    seshmagic("sources enrol box --tenant leaving")
+    assert len(json.loads(seshmagic("sources retire box --tenant leaving --yes --json"))["revoked"]) == 1
+
+    monkeypatch.setattr("sys.stdin", io.StringIO("n\ny\n"))
+    assert "0 sessions and 0 runs" in seshmagic("tenant remove leaving", 1)
+    assert "leaving" in seshmagic("tenant list")
+    seshmagic("tenant remove leaving")
+
+    assert "leaving" not in seshmagic("tenant list") + seshmagic("token list")

@@ -16,11 +16,11 @@ from sqlalchemy import text
 from seshmagic.hub.access import service as access
 from seshmagic.hub.db.migrations import migrate
 from seshmagic.hub.features import JOBS
-from seshmagic.hub.http.routing import route_by_raw_path
 from seshmagic.hub.jobs.runner import catch_up
+from seshmagic.hub.log import configure_logging
 from seshmagic.hub.settings import HubSettings
 from seshmagic.protocol.replies import Grant
-from seshmagic.servers.hub import create_litestar
+from seshmagic.servers.hub import create_litestar, exposed
 
 
 class Server:
@@ -86,9 +86,10 @@ class Tenant:
 @contextmanager
 def running_server(database_url, *, master_key=None, port=0, **options):
     settings = HubSettings(database_url, master_key or os.urandom(32), **options)
+    configure_logging()
     app = create_litestar(settings)
     listener = socket.create_server(("127.0.0.1", port))
-    server = uvicorn.Server(uvicorn.Config(route_by_raw_path(app), log_config=None, lifespan="on"))
+    server = uvicorn.Server(uvicorn.Config(exposed(app, settings), log_config=None, lifespan="on"))
     loop = uvloop.new_event_loop()
 
     async def serve():

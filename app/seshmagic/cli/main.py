@@ -3,9 +3,15 @@
 import os
 import sys
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from seshmagic.cli.text import one_line
 from seshmagic.protocol.errors import Ambiguous, Problem, Refusal
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from typer import Typer
 
 COMMANDS = {
     "evidence": ("evidence", "Append evidence about runs to this machine's journal"),
@@ -30,6 +36,8 @@ COMMANDS = {
     "policy": ("policy", "How long the hub keeps transcripts"),
     "check": ("check", "Verify everything that the hub stores (for its operator)"),
     "tenant": ("operator_tenants", "Tenants of the hub (for its operator)"),
+    "jobs": ("operator_jobs", "Background work of the hub (for its operator)"),
+    "key": ("operator_key", "The master key of the hub (for its operator)"),
     "token": ("operator_tokens", "Tokens of the hub (for an admin, or its operator)"),
 }
 """Name -> (`module[:attribute]` in `seshmagic.cli`, help). The attribute, `app` by default, is a Typer."""
@@ -60,8 +68,18 @@ def run(arguments: list[str]) -> int:
     if name not in COMMANDS:
         print(_unknown(name), file=sys.stderr)
         return _WRONG_USAGE
+    module, _, attribute = COMMANDS[name][0].partition(":")
+    return guarded(
+        lambda: getattr(import_module(f"seshmagic.cli.{module}"), attribute or "app"),
+        rest,
+        f"seshmagic {name}",
+    )
+
+
+def guarded(load: "Callable[[], Typer]", arguments: list[str], program: str) -> int:
+    """Run the application that `load` gives. Any failure becomes one line and an exit status."""
     try:
-        return _invoke(name, rest)
+        return _invoke(load(), arguments, program)
     except BrokenPipeError:
         # The reader has left, as `head` does. Keep the flush at exit from failing too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -77,14 +95,12 @@ def run(arguments: list[str]) -> int:
         return _FAILURE
 
 
-def _invoke(name: str, arguments: list[str]) -> int:
+def _invoke(app: "Typer", arguments: list[str], program: str) -> int:
     from typer.main import get_command
 
-    module, _, attribute = COMMANDS[name][0].partition(":")
-    app = getattr(import_module(f"seshmagic.cli.{module}"), attribute or "app")
     status = 0
     try:
-        get_command(app).main(arguments, prog_name=f"seshmagic {name}")
+        get_command(app).main(arguments, prog_name=program)
     except SystemExit as leaving:
         if isinstance(leaving.code, str):
             raise Problem(leaving.code) from None

@@ -1,22 +1,21 @@
-"""`seshmagic sources enrol`. The other `sources` commands import this, so the hub is imported late."""
+"""`seshmagic sources enrol`."""
 
 import os
 import shlex
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from seshmagic.cli.operator import Expires, Tenant, chosen_tenant, operate
-from seshmagic.cli.options import Json
+from seshmagic.cli.administrator import administrator
+from seshmagic.cli.operator import Expires, Tenant
+from seshmagic.cli.options import AllowHttp, Json, Token
 from seshmagic.cli.output import print_json, remark
 from seshmagic.cli.serve import DEFAULT_HOST, DEFAULT_PORT
 from seshmagic.cli.text import one_line
 from seshmagic.client.login import is_loopback, normal_url, saved_login
+from seshmagic.protocol.administration import NewToken
 from seshmagic.protocol.limits import MAX_SHORT_ID_CHARACTERS
 from seshmagic.protocol.replies import Grant
-
-if TYPE_CHECKING:
-    from seshmagic.hub.context import Hub
 
 _INVENTORY = "SYN_SESSION_INVENTORY_"
 
@@ -32,10 +31,12 @@ def enrol(
     tenant: Tenant = None,
     expires: Expires = None,
     as_json: Json = False,
+    token: Token = None,
+    allow_http: AllowHttp = False,
 ) -> None:
     """Mint a token that writes one source and cannot read, and print the settings to connect with it.
 
-    Needs the hub's environment, not a token.
+    Uses the hub's environment if it is at hand, else an admin token.
     """
     # Shells and .env readers disagree on how to escape these, and the id must arrive unchanged.
     if name != one_line(name).strip() or not 0 < len(name) <= MAX_SHORT_ID_CHARACTERS or {*name} & {*"'\\$"}:
@@ -48,17 +49,12 @@ def enrol(
         wanted["workspaces"] = [Grant("write", name)]
     if read:
         wanted["read"] = [Grant("read", name)]
-
-    async def mint(hub: "Hub") -> dict[str, str]:
-        from seshmagic.hub.access.service import create_token
-
-        owner = await chosen_tenant(hub, tenant)
-        return {
-            use: (await create_token(hub, owner, grants, use, expires)).secret
-            for use, grants in wanted.items()
+    # The admin may reach the hub by another address than the installation does.
+    with administrator(tenant, url if token else None, token, allow_http) as admin:
+        secrets = {
+            use: admin.issue_token(NewToken(grants, use, expires)).secret for use, grants in wanted.items()
         }
-
-    settings = (_syntropic_settings if syntropic else _seshmagic_settings)(name, url, operate(mint))
+    settings = (_syntropic_settings if syntropic else _seshmagic_settings)(name, url, secrets)
     if as_json:
         print_json(settings)
     else:
@@ -107,6 +103,8 @@ def _advise(source: str, url: str, *, syntropic: bool, read: bool) -> None:
             remark(
                 "To price delegated sessions or confirm archives, it must also read: enrol it with --read."
             )
+    else:
+        remark(f"Or run one command there, and give it the token: seshmagic login {shlex.quote(url)}")
     if is_loopback(url):
         remark(f"{url} works only on this machine, outside containers: name the hub's address with --url.")
     elif url.startswith("http:"):

@@ -7,19 +7,21 @@ from typing import Annotated
 import msgspec
 import typer
 
+from seshmagic.cli.administrator import administrator
 from seshmagic.cli.operator import Expires, Tenant, chosen_tenant, operate
 from seshmagic.cli.operator_import import grants_by_token, read_env_file
-from seshmagic.cli.options import Json, new_app
+from seshmagic.cli.options import AllowHttp, Json, Token, Url, new_app
 from seshmagic.cli.output import print_json, print_table, remark
 from seshmagic.cli.text import cell
 from seshmagic.hub.access import service
 from seshmagic.hub.access.caller import SCOPES
 from seshmagic.hub.context import Hub
+from seshmagic.protocol.administration import NewToken
 from seshmagic.protocol.decoding import convert
 from seshmagic.protocol.errors import Conflict, Problem
 from seshmagic.protocol.replies import Grant, TokenInfo
 
-app = new_app("Tokens of the hub. Needs the hub's environment, not a token.")
+app = new_app("Tokens of the hub. Uses the hub's environment if it is at hand, else an admin token.")
 
 _NARROWS = {"producer_id": "inventory", "harness": "capture"}
 """The one scope that each of these bindings limits."""
@@ -37,14 +39,14 @@ def create(
     name: Annotated[str | None, typer.Option(help="What the token is for.")] = None,
     expires: Expires = None,
     as_json: Json = False,
+    url: Url = None,
+    token: Token = None,
+    allow_http: AllowHttp = False,
 ) -> None:
     """Mint a token and print it. The hub keeps only its hash, so it is shown this once."""
     grants = _grants(scopes, source, producer_id=producer, harness=harness)
-
-    async def mint(hub: Hub) -> service.IssuedToken:
-        return await service.create_token(hub, await chosen_tenant(hub, tenant), grants, name, expires)
-
-    issued = operate(mint)
+    with administrator(tenant, url, token, allow_http) as admin:
+        issued = admin.issue_token(NewToken(grants, name, expires))
     if as_json:
         print_json({"token": issued.secret, **msgspec.structs.asdict(issued.info)})
     else:
@@ -72,17 +74,28 @@ def _grants(scopes: list[str], source: str | None, **bindings: str | None) -> li
 
 @app.command("list")
 def list_tokens(
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Default: every tenant.")] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Default: all in reach.")] = None,
     as_json: Json = False,
+    url: Url = None,
+    token: Token = None,
+    allow_http: AllowHttp = False,
 ) -> None:
     """List tokens, revoked and expired ones too."""
-    _print_tokens(operate(lambda hub: service.list_tokens(hub, tenant)), as_json=as_json)
+    with administrator(tenant, url, token, allow_http) as admin:
+        _print_tokens(admin.list_tokens(), as_json=as_json)
 
 
 @app.command()
-def revoke(token: Annotated[str, typer.Argument(metavar="ID_OR_TOKEN")], as_json: Json = False) -> None:
+def revoke(
+    revoked: Annotated[str, typer.Argument(metavar="ID_OR_TOKEN")],
+    as_json: Json = False,
+    url: Url = None,
+    token: Token = None,
+    allow_http: AllowHttp = False,
+) -> None:
     """Revoke a token. Every hub process refuses it within a second."""
-    info = operate(lambda hub: service.revoke_token(hub, token.strip()))
+    with administrator(None, url, token, allow_http) as admin:
+        info = admin.revoke_token(revoked.strip())
     if as_json:
         print_json(info)
     else:
@@ -101,7 +114,7 @@ def import_tokens(
     """Keep the tokens of the store that this hub replaces. Safe to repeat.
 
     Reads SESSIONS_WRITE_TOKEN, SESSIONS_READ_TOKEN, SESSIONS_RAW_READ_TOKEN, INVENTORY_WRITE_GRANTS and
-    CAPTURE_WRITE_GRANTS from FILE, or else from the environment.
+    CAPTURE_WRITE_GRANTS from FILE, or else from the environment. Needs the hub's environment.
     """
     wanted = grants_by_token(read_env_file(file) if file else os.environ)
     imported, refused = [], []

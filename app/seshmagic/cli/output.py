@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
 from seshmagic.cli.text import cell, one_line, safe
 from seshmagic.protocol.errors import Problem
@@ -42,18 +42,24 @@ def remark(text: str) -> None:
     print(one_line(text), file=sys.stderr)
 
 
-def confirm(question: str) -> None:
+def confirm(question: str, answers: TextIO | None = None) -> None:
     """Ask on stderr, and raise `Problem` unless the answer is yes."""
+    if not (agreed := agrees(question, answers)):
+        raise Problem("no answer; pass --yes to agree in advance" if agreed is None else "cancelled")
+
+
+def agrees(question: str, answers: TextIO | None = None) -> bool | None:
+    """Ask on stderr, and read `answers` or else stdin. None means that no answer came."""
+    answers = answers or sys.stdin
     print(f"{one_line(question)} [y/N] ", end="", file=sys.stderr, flush=True)
-    answer = sys.stdin.readline()
-    if not (answer and sys.stdin.isatty()):
+    answer = answers.readline()
+    if not (answer and answers.isatty()):
         print(file=sys.stderr)
-    if answer.strip().lower() not in ("y", "yes"):
-        raise Problem("cancelled" if answer else "no answer; pass --yes to agree in advance")
+    return answer.strip().lower() in ("y", "yes") if answer else None
 
 
 def print_heading(text: str) -> None:
-    print("\n" + _bold(one_line(text)))
+    print("\n" + bold(one_line(text)))
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
@@ -65,7 +71,7 @@ def print_fields(fields: Mapping[str, object]) -> None:
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print one line per row. Nothing is cut or wrapped, so that ids can be copied and piped."""
     header, *lines = table_lines(headers, rows)
-    print(_bold(header), *lines, sep="\n")
+    print(bold(header), *lines, sep="\n")
 
 
 def print_listing(
@@ -113,5 +119,5 @@ def _aligned(rows: list[list[str]]) -> list[str]:
     ]
 
 
-def _bold(text: str) -> str:
+def bold(text: str) -> str:
     return f"\x1b[1m{text}\x1b[0m" if sys.stdout.isatty() else text

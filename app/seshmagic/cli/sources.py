@@ -1,8 +1,24 @@
 """`seshmagic sources`: the installations that replicate to the hub."""
 
+import sys
+from typing import Annotated
+
+import typer
+
+from seshmagic.cli.administrator import administrator
+from seshmagic.cli.operator import Tenant
 from seshmagic.cli.operator_enrol import enrol
-from seshmagic.cli.options import AllowHttp, Json, Token, Url, connect, new_app
-from seshmagic.cli.output import print_heading, print_listing, print_table
+from seshmagic.cli.options import AllowHttp, Json, Token, Url, Yes, connect, new_app
+from seshmagic.cli.output import (
+    confirm,
+    print_fields,
+    print_heading,
+    print_json,
+    print_listing,
+    print_table,
+    remark,
+)
+from seshmagic.cli.text import cell, count
 from seshmagic.protocol.replies import SourceHealth
 
 app = new_app("Installations that replicate to the hub.")
@@ -21,9 +37,38 @@ def list_sources(
 app.command()(enrol)
 
 
+@app.command()
+def retire(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    tenant: Tenant = None,
+    yes: Yes = False,
+    as_json: Json = False,
+    url: Url = None,
+    token: Token = None,
+    allow_http: AllowHttp = False,
+) -> None:
+    """Revoke a source's tokens, and stop expecting it. Its data stays, and enrolling it again brings it back.
+
+    Uses the hub's environment if it is at hand, else an admin token.
+    """
+    with administrator(tenant, url, token, allow_http) as admin:
+        if not yes and sys.stdin.isatty():
+            confirm(f"Retire {name}, and revoke its tokens?")
+        done = admin.retire_source(name)
+    if as_json:
+        print_json(done)
+    else:
+        print_fields({"Retired": name, "Revoked tokens": done.revoked, "Narrowed tokens": done.narrowed})
+    if done.unbound:
+        remark(f"These tokens can write as any source; revoke those that it has: {cell(done.unbound)}.")
+    if done.unconfirmed_erasures:
+        unconfirmed = count(done.unconfirmed_erasures, "erasure")
+        remark(f"It has not confirmed {unconfirmed}, and now cannot: delete its archive yourself.")
+
+
 def _print_sources(sources: list[SourceHealth]) -> None:
     print_table(
-        ("source", "last contact", "runs", "sessions", "waiting", "refused"),
+        ("source", "last contact", "runs", "sessions", "waiting", "refused", "retired"),
         (
             (
                 _name(s),
@@ -32,6 +77,7 @@ def _print_sources(sources: list[SourceHealth]) -> None:
                 s.sessions,
                 s.waiting_count,
                 sum(r.count for r in s.refusals),
+                s.retired_at,
             )
             for s in sources
         ),

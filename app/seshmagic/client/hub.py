@@ -18,6 +18,7 @@ from seshmagic.protocol.replies import HubStatus, SourceHealth, TokenInfo
 if TYPE_CHECKING:
     from seshmagic.client.audit import Audit
     from seshmagic.client.contents import Contents
+    from seshmagic.client.report import Report
     from seshmagic.client.usage import Spending
 
 
@@ -56,6 +57,12 @@ class HubClient:
         from seshmagic.client.audit import Audit
 
         return Audit(self.connection)
+
+    @cached_property
+    def report(self) -> "Report":
+        from seshmagic.client.report import Report
+
+        return Report(self.connection)
 
     def __enter__(self) -> Self:
         return self

@@ -1,11 +1,7 @@
-from datetime import UTC, datetime
-
-import msgspec
 import pytest
 
 from seshmagic.protocol.errors import NotFound
 from seshmagic.protocol.inventory import Capture
-from seshmagic.protocol.replies import Tombstone, TombstoneFeed
 from tests.source.archive.transcripts import transcript
 from tests.source.replication.evidence import local_facts
 
@@ -121,14 +117,8 @@ def test_a_version_deleted_on_the_hub_is_erased_here_and_then_acknowledged(sourc
 
 def test_an_erased_session_is_erased_here_and_so_are_its_later_captures(source, site):
     early, other = keep(source), keep(source, "t")
-    erasure = Tombstone(1, None, "claude", "s", None, datetime.now(UTC))
-    pages = {
-        "/v1/tombstones": TombstoneFeed([], "first", "first"),
-        "/v1/tombstones?after=first": TombstoneFeed([erasure], None, "last"),
-        "/v1/tombstones?after=last": TombstoneFeed([], None, "last"),
-        "/v1/tombstones/ack": {},
-    }
-    site.intercept = lambda it: (200, msgspec.json.encode(pages[it.target])) if it.target in pages else None
+    source.sync()
+    site.client.erasures.erase("claude", "s")
 
     source.sync()
     late = keep(source, lines=5)

@@ -1,7 +1,6 @@
 """Removing a tenant: its key, and every row that it owns."""
 
 from datetime import timedelta
-from uuid import UUID
 
 from sqlalchemy import column, delete, func, insert, table, update
 
@@ -9,10 +8,9 @@ from seshmagic.hub.access.service import tenant_id_of
 from seshmagic.hub.access.tables import removed_tenants, tenants, tokens
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx
-from seshmagic.hub.db.keys import lock
+from seshmagic.hub.db.keys import key_range, lock
 from seshmagic.hub.jobs.periodic import Periodic
-from seshmagic.hub.jobs.queue import jobs
-from seshmagic.hub.log import log
+from seshmagic.hub.jobs.queue import Kind, jobs
 from seshmagic.hub.policy.rulebook import rules_key
 
 OWNER_COLUMNS = {
@@ -24,11 +22,12 @@ OWNER_COLUMNS = {
     "revisions": "key",
     "runs": "key",
     "copies": "key",
-    "jobs": "tenant_id",
     "audit_entries": "tenant_id",
 }
 """The tables that no cascade reaches, each with `tenant_id` or a key that begins with the tenant's number."""
 
+_NEEDLESS = column("kind") != str(Kind.REMOVE_OBJECT)
+"""Of jobs: a removed tenant's objects must still leave the bucket."""
 _IN_FLIGHT = timedelta(minutes=30)
 
 
@@ -41,11 +40,10 @@ async def remove_tenant(hub: Hub, name: str) -> None:
     hub.authenticator.forget()
     async with hub.db.transaction() as tx:
         # These wait for the jobs and the uploads in progress.
-        await tx.execute(delete(jobs).where(jobs.c.tenant_id == tenant_id))
+        await _drop_jobs(tx, tenant_id)
         await lock(tx, rules_key(tenant_id))
         await _delete_rows(tx, tenant_id)
         await tx.execute(insert(removed_tenants).values(id=tenant_id))
-    log.info("tenant removed", tenant_id=tenant_id)
 
 
 async def sweep_removed_tenants(hub: Hub) -> None:
@@ -56,11 +54,16 @@ async def sweep_removed_tenants(hub: Hub) -> None:
             await _delete_rows(tx, tenant_id)
 
 
+async def _drop_jobs(tx: Tx, tenant_id: int) -> None:
+    """Those that empty the bucket outlive the tenant."""
+    await tx.execute(delete(jobs).where(jobs.c.tenant_id == tenant_id, jobs.c.kind != Kind.REMOVE_OBJECT))
+
+
 async def _delete_rows(tx: Tx, tenant_id: int) -> None:
-    low, high = (UUID(bytes=number.to_bytes(4) + bytes(12)) for number in (tenant_id, tenant_id + 1))
     for name, owner in OWNER_COLUMNS.items():
-        first, beyond = (tenant_id, tenant_id + 1) if owner == "tenant_id" else (low, high)
-        await tx.execute(delete(table(name)).where(column(owner) >= first, column(owner) < beyond))
+        first, last = (tenant_id, tenant_id) if owner == "tenant_id" else key_range(tenant_id)
+        await tx.execute(delete(table(name)).where(column(owner).between(first, last)))
+    await _drop_jobs(tx, tenant_id)
     await tx.execute(delete(tenants).where(tenants.c.id == tenant_id))
 
 

@@ -28,8 +28,10 @@ async def preview_erasure(hub: Hub, caller: Caller, harness: str, session_id: st
     session = session_key(caller.tenant_id, session_id)
     await refresh_run_list(hub, caller.tenant_id)
     related = await relatives_of(hub, caller.tenant_id, harness, session_id)
-    forks = select(versions.c.fork_id.distinct()).where(
-        _live_versions(session, harness), versions.c.fork_key != session
+    forks = (
+        select(versions.c.fork_id)
+        .distinct()
+        .where(_live_versions(session, harness), versions.c.fork_key != session)
     )
     async with hub.db.snapshot() as tx:
         return ErasurePreview(

@@ -6,13 +6,14 @@ from typing import Any, Literal
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import ColumnElement, Row, exists, func, select
+from sqlalchemy import ColumnElement, Row, case, exists, func, select
 
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx, is_any
 from seshmagic.hub.deletion.tables import OF_ERASURE, TOMBSTONE_OF_ERASURE, erasures, holders, tombstones
 from seshmagic.hub.http.queries import Paged, read_cursor, write_cursor
+from seshmagic.hub.jobs.queue import Kind, jobs
 from seshmagic.hub.sources.tables import sources
 from seshmagic.hub.transcripts.keys import session_key
 from seshmagic.protocol.erasure import Archive, ErasureReceipt, HeldCopy, UnreachableCopy
@@ -22,13 +23,26 @@ from seshmagic.protocol.replies import Page
 _OF_HOLDER = (sources.c.tenant_id == holders.c.tenant_id) & (sources.c.name == holders.c.source)
 _IN_REACH = sources.c.acknowledged_at.is_not(None) & sources.c.retired_at.is_(None)
 
-IS_PENDING = erasures.c.erased_at.is_(None) | exists().where(
+# A trigger queues the removal of objects in the transaction that sets `erased_at`.
+_OBJECTS_REMAIN = exists().where(
+    jobs.c.tenant_id == erasures.c.tenant_id,
+    jobs.c.kind == Kind.REMOVE_OBJECT,
+    jobs.c.queued_at <= erasures.c.erased_at,
+)
+_ERASED_AT = case((~_OBJECTS_REMAIN, erasures.c.erased_at))
+
+IS_PENDING = _ERASED_AT.is_(None) | exists().where(
     OF_ERASURE, holders.c.confirmed_at.is_(None), _OF_HOLDER, _IN_REACH
 )
 """A condition for `find_receipts`."""
 
 _ERASURES = (
-    select(tombstones, *erasures.c["requested_by", "sealed_copies", "erased_at"], IS_PENDING.label("pending"))
+    select(
+        tombstones,
+        *erasures.c["requested_by", "sealed_copies"],
+        _ERASED_AT.label("erased_at"),
+        IS_PENDING.label("pending"),
+    )
     .join_from(erasures, tombstones, TOMBSTONE_OF_ERASURE)
     .order_by(erasures.c.number.desc())
 )

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from sqlalchemy import select
 
+from seshmagic.harnesses.model import Relationship
 from seshmagic.harnesses.relations import settle
 from seshmagic.hub.access.keys import Key
 from seshmagic.hub.context import Hub
@@ -30,7 +31,7 @@ async def relatives_of(hub: Hub, tenant_id: int, harness: str, session_id: str) 
     async with hub.db.snapshot() as tx:
         family = _Family(tx, await hub.keyring.of(tx, tenant_id), tenant_id, harness)
         children = await family.below(session_id)
-        related = _walk(children, session_id, await family.started_elsewhere(children.keys(), session_id))
+        related = _walk(children, session_id, await family.started_elsewhere(children.keys()))
         related += await family.namesakes(session_id)
         keys = [session_key(tenant_id, each.session_id) for each in related]
         gone = select(tombstones.c.harness, tombstones.c.session_id).where(
@@ -61,7 +62,7 @@ class _Family:
         generation = {root}
         while generation:
             found = defaultdict(list)
-            for child in [*await self._linked("parent_key", generation), *await self._declared(generation)]:
+            for child in [*await self._linked(generation), *await self._declared(generation)]:
                 found[child.via].append(child)
             children |= {parent: found[parent] for parent in generation}
             generation = {
@@ -69,32 +70,40 @@ class _Family:
             } - children.keys()
         return children
 
-    async def started_elsewhere(self, members: Collection[str], root: str) -> set[str]:
-        """A fork repeats its parent's calls, which does not make the parent's subagents its own."""
-        return {
-            child.session_id
-            for child in await self._linked("child_key", {*members} - {root})
-            if child.relation == "delegated" and child.via not in members
-        }
+    async def started_elsewhere(self, members: Collection[str]) -> set[str]:
+        """A fork repeats its parent's calls, so two sessions can claim a subagent. Its own word decides."""
+        claimed, loyal = set(), {child.session_id for child in await self._declared(members)}
+        for link in await self._links("child_key", members):
+            if link.evidence_kind != "parent_call_result" and link.parent_session_id in members:
+                loyal.add(link.child_session_id or "")
+            elif link.evidence_kind == "parent_call_result" and link.parent_session_id not in members:
+                claimed.add(link.child_session_id or "")
+        return claimed - loyal
 
     async def namesakes(self, session_id: str) -> list[RelatedSession]:
         """Senders may spell one harness in several ways."""
-        others = select(copies.c.harness.distinct()).where(
-            copies.c.session_key == session_key(self._tenant_id, session_id),
-            copies.c.harness != self._harness,
+        others = (
+            select(copies.c.harness)
+            .distinct()
+            .where(
+                copies.c.session_key == session_key(self._tenant_id, session_id),
+                copies.c.harness != self._harness,
+            )
         )
         harnesses = sorted(await self._tx.scalars(others))
         return [RelatedSession(harness, session_id, "same_id", session_id) for harness in harnesses]
 
-    async def _linked(self, end: str, session_ids: Collection[str]) -> list[RelatedSession]:
-        """What transcripts say."""
+    async def _links(self, end: str, session_ids: Collection[str]) -> list[Relationship]:
         keys = [session_key(self._tenant_id, each) for each in session_ids]
-        said = await facts.relationships(
+        return await facts.relationships(
             self._tx, self._key, is_any(links.c[end], keys), copies.c.harness == self._harness
         )
+
+    async def _linked(self, parents: Collection[str]) -> list[RelatedSession]:
+        """What transcripts say."""
         return [
             RelatedSession(self._harness, link.child_session_id, link.relationship, link.parent_session_id)
-            for link in settle(said)
+            for link in settle(await self._links("parent_key", parents))
             if link.child_session_id and link.parent_session_id
         ]
 

@@ -31,6 +31,14 @@ class _Version(NamedTuple):
     header: bytes
 
 
+class _Found(NamedTuple):
+    """`excerpt` is the redacted text around offset `first`."""
+
+    matches: int
+    first: int
+    excerpt: str | None
+
+
 class _Matches(NamedTuple):
     versions: int
     in_text: int
@@ -82,29 +90,28 @@ def _match_stream(
     text: bytes, members: list[_Version], tags: list[str], rules: tuple[CustomRule, ...]
 ) -> _Matches:
     longest = max(members, key=lambda each: (each.length, len(each.tail)))
-    in_text, first, excerpt = _search(text + longest.tail, rules)
+    shown = whole = _search(text + longest.tail, rules)
     matched = in_headers = 0
     for member in members:
         # A version's own end is searched apart: its tail is in no stream, and may cut a match short.
         start = text.rfind(b"\n", 0, max(member.length - _OVERLAP_BYTES, 0)) + 1
-        is_match = bool(in_text) and (member is longest or first < start)
-        if not is_match and member is not longest:
-            at_end, _, at_end_excerpt = _search(text[start : member.length] + member.tail, rules)
-            is_match, in_text, excerpt = bool(at_end), in_text or at_end, excerpt or at_end_excerpt
+        found = whole
+        if member is not longest and whole.first >= start:
+            found = _search(text[start : member.length] + member.tail, rules)
+            shown = shown if shown.matches else found
         header = msgspec.json.decode(member.header)
         header["metadata"] = (header.get("metadata") or {}) | {"tags": tags}
         in_header = apply_rules_to_header(header, rules)[1]
         in_headers = max(in_headers, in_header)
-        matched += is_match or bool(in_header)
-    return _Matches(matched, in_text, in_headers, excerpt)
+        matched += bool(found.matches or in_header)
+    return _Matches(matched, shown.matches, in_headers, shown.excerpt)
 
 
-def _search(text: bytes, rules: tuple[CustomRule, ...]) -> tuple[int, int, str | None]:
-    """The number of matches, the offset of the first change, and the redacted text around it."""
+def _search(text: bytes, rules: tuple[CustomRule, ...]) -> _Found:
     redacted = redact(text, rules)
     if not (count := redacted.counts.get("custom", 0)):
-        return 0, len(text), None
+        return _Found(0, len(text), None)
     before = memoryview(text)
     first = bisect_left(range(len(text)), True, key=lambda at: not redacted.data.startswith(before[: at + 1]))
     around = redacted.data[max(first - _EXCERPT_BYTES, 0) : first + _EXCERPT_BYTES]
-    return count, first, around.decode(errors="ignore")
+    return _Found(count, first, around.decode(errors="ignore"))

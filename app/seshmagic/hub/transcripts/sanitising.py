@@ -53,9 +53,10 @@ def apply_rules_to_header(
     fields: dict[str, Any], rules: tuple[CustomRule, ...], shape: type[msgspec.Struct] = EnvelopeHeader
 ) -> tuple[dict[str, Any], int]:
     """Field by field: a rule may match the name of one that an envelope cannot do without."""
-    if not rules:
+    if not rules or not _redact_value(fields, rules)[1]:
         return fields, 0
-    clean, matches = {}, 0
+    clean: dict[str, Any] = {}
+    matches = 0
     for name, value in fields.items():
         if name not in shape.__struct_fields__:
             field, found = _redact_value({name: value}, rules)

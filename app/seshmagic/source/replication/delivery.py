@@ -5,6 +5,7 @@ import time
 from typing import TYPE_CHECKING, get_args
 
 from seshmagic.client.errors import Unreachable
+from seshmagic.client.witness import LogWitness
 from seshmagic.protocol.errors import Problem, Refusal, Unauthenticated, Unavailable
 from seshmagic.source.replication.backlog import Sent
 from seshmagic.source.replication.destination import Destination, Lane
@@ -43,15 +44,22 @@ class Delivery:
         self._link = Link(math.inf if seconds is None else time.monotonic() + seconds)
         self._transcripts = TranscriptSender(source, destination, self._link, self._sent)
         self._failed: set[tuple[Lane, int]] = set()
+        self.alarm: str | None = None
 
     def run(self) -> Sent:
         try:
             self._reconstruct()
             # Revisions are small and go before transcripts, so that a deadline leaves the hub knowing what
             # it lacks. Uploads bring receipts, and so one more revision; a replayed run queues more of all.
-            self._drain("deletion", "tombstones", "revision", "deletion", "transcript")
+            feed: list[Lane] = ["tombstones"] if self._execution_id is None else []
+            self._drain("deletion", *feed, "revision", "deletion", "transcript")
             self._reconstruct()
             self._drain("revision")
+            # A refusal puts the session's erasure into our feed, and a machine that only runs never syncs.
+            if self._sent.barred or (not feed and self._sent != Sent()):
+                self._drain("tombstones")
+            if self._execution_id is None and self._link.was_used:
+                self._witness()
         except (OutOfTime, _HubDown):
             self._reconstruct()
         finally:
@@ -62,6 +70,11 @@ class Delivery:
                 (self._destination.destination_id, self._source.clock()),
             )
         return self._sent
+
+    def _witness(self) -> None:
+        login, source = self._destination.inventory, self._source
+        witness = LogWitness(self._link.client(login).audit, login, source.home, source.source_id)
+        self.alarm = witness.look_in_passing()
 
     def _reconstruct(self) -> None:
         if self._execution_id is None or self._source.journal.get(self._execution_id):

@@ -66,7 +66,7 @@ class Outbox:
     def items(self, lane: Lane, execution_id: str | None) -> list[Item]:
         """Oldest first."""
         if lane == "tombstones":
-            return [Item(WHOLE_LANE, None, "tombstone feed")] if execution_id is None else []
+            return [Item(WHOLE_LANE, None, "tombstone feed")]
         if lane != "revision" and self._destination.capture is None:
             return []
         sql = _WAITING[lane].format(scope="true" if execution_id is None else "execution_id = :execution")
@@ -74,6 +74,8 @@ class Outbox:
         return [Item(*row) for row in self._database.execute(sql, parameters)]
 
     def waiting(self, lane: Lane, execution_id: str | None) -> list[Waiting]:
+        if lane == "tombstones" and execution_id is not None:
+            return []  # No run's delivery depends on the feed.
         failures, found = self.failures(lane), []
         for item_id, execution, subject in self.items(lane, execution_id):
             if failure := failures.get(WHOLE_LANE) or failures.get(item_id):

@@ -1,0 +1,88 @@
+"""Manages tokens and sources through the hub's own database, or else over HTTP with an admin token."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from seshmagic.cli.operator import chosen_tenant, operate
+from seshmagic.cli.options import connect
+from seshmagic.client.login import find_login, is_loopback
+from seshmagic.protocol.errors import Problem
+
+if TYPE_CHECKING:
+    from seshmagic.hub.access.caller import Caller
+    from seshmagic.hub.context import Hub
+    from seshmagic.protocol.administration import IssuedToken, NewToken, Retirement
+    from seshmagic.protocol.replies import TokenInfo
+
+T = TypeVar("T")
+
+
+class Administrator(Protocol):
+    def issue_token(self, new: "NewToken") -> "IssuedToken": ...
+    def list_tokens(self) -> list["TokenInfo"]: ...
+    def revoke_token(self, id_or_secret: str) -> "TokenInfo": ...
+    def retire_source(self, name: str) -> "Retirement": ...
+
+
+@contextmanager
+def administrator(
+    tenant: str | None, url: str | None, token: str | None, allow_http: bool
+) -> Iterator[Administrator]:
+    if not (url or token) and _is_operator():
+        yield _Operator(tenant)
+        return
+    with connect(url, token, allow_http, reading=False) as hub:
+        if tenant is not None and (own := hub.whoami().tenant) != tenant:
+            raise Problem(f"the token manages tenant {own}, not {tenant}: use a token of that tenant")
+        yield hub.admin
+
+
+def _is_operator() -> bool:
+    from seshmagic.hub.embedded.cluster import cluster_exists
+    from seshmagic.hub.environment import data_directory
+
+    has_cluster = cluster_exists(data_directory())
+    if os.environ.get("SESHMAGIC_DATABASE_URL") or (has_cluster and os.environ.get("SESHMAGIC_DATA_DIR")):
+        return True
+    # A hub that was once tried out here must not take the commands meant for the one that is logged in to.
+    if os.environ.get("SESHMAGIC_URL"):
+        return False
+    login = find_login()
+    return login is None or (has_cluster and is_loopback(login.url))
+
+
+class _Operator:
+    """Without a tenant, listing and revoking cover them all."""
+
+    def __init__(self, tenant: str | None) -> None:
+        self._tenant = tenant
+
+    def issue_token(self, new: "NewToken") -> "IssuedToken":
+        from seshmagic.hub.access.administration import issue_token
+
+        return self._as_admin(lambda hub, caller: issue_token(hub, caller, new))
+
+    def list_tokens(self) -> list["TokenInfo"]:
+        from seshmagic.hub.access.service import list_tokens
+
+        return operate(lambda hub: list_tokens(hub, self._tenant))
+
+    def revoke_token(self, id_or_secret: str) -> "TokenInfo":
+        from seshmagic.hub.access.service import revoke_token
+
+        return operate(lambda hub: revoke_token(hub, id_or_secret, self._tenant))
+
+    def retire_source(self, name: str) -> "Retirement":
+        from seshmagic.hub.sources.retirement import retire_source
+
+        return self._as_admin(lambda hub, caller: retire_source(hub, caller, name))
+
+    def _as_admin(self, action: Callable[["Hub", "Caller"], Awaitable[T]]) -> T:
+        from seshmagic.hub.access.service import operator_of
+
+        async def act(hub: "Hub") -> T:
+            return await action(hub, await operator_of(hub, await chosen_tenant(hub, self._tenant)))
+
+        return operate(act)

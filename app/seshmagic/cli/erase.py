@@ -1,0 +1,181 @@
+"""`seshmagic erase` and `seshmagic erasures`."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated
+
+import typer
+
+from seshmagic.cli import text
+from seshmagic.cli.options import AllowHttp, Json, Limit, Token, Url, Yes, connect, new_app
+from seshmagic.cli.output import (
+    agrees,
+    confirm,
+    print_fields,
+    print_heading,
+    print_json,
+    print_listing,
+    print_table,
+    print_text,
+    remark,
+)
+from seshmagic.protocol.erasure import ErasurePreview, ErasureReceipt, HeldCopy
+from seshmagic.protocol.errors import Problem
+
+app = new_app()
+receipts_app = new_app()
+
+_RELATIONS = {"delegated": "subagent of", "same_id": "has the id of"}
+
+
+@app.command()
+def erase(
+    harness: Annotated[str, typer.Argument(metavar="HARNESS")],
+    session_id: Annotated[str, typer.Argument(metavar="ID")],
+    related: Annotated[
+        bool | None,
+        typer.Option(help="Also erase its subagents, forks and resumes. Default: ask; with --yes, do not."),
+    ] = None,
+    unseen: Annotated[bool, typer.Option("--unseen", help="Bar an id that the hub has never seen.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be erased.")] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+    url: Url = None,
+    token: Token = None,
+    allow_http: AllowHttp = False,
+) -> None:
+    """Erase a session's versions from every source, and refuse it from now on. Needs an admin token."""
+    with connect(url, token, allow_http, reading=False) as hub:
+        preview = hub.erasures.preview(harness, session_id)
+        if dry_run:
+            return print_json(preview) if as_json else _print_preview(preview)
+        if not (preview.copies or preview.sources or preview.already_erased or unseen):
+            raise _unseen(preview)
+        with redirect_stdout(sys.stderr):
+            _print_preview(preview)
+        if not (yes or (preview.already_erased and not related)):
+            confirm(f"Erase {harness} session {session_id}? This cannot be undone.")
+        others = text.count(len(preview.related), "related session")
+        if related is None and preview.related and not yes:
+            related = agrees(f"Erase the {others} too?")
+        # Children go first: once a parent is gone, so is its record of them, and a repeat would miss them.
+        chosen = reversed(preview.related if related else [])
+        related_receipts = [hub.erasures.erase(each.harness, each.session_id) for each in chosen]
+        receipts = [hub.erasures.erase(harness, session_id), *reversed(related_receipts)]
+    kept = [] if related else preview.related
+    if as_json:
+        print_json({"items": receipts, "kept": kept})
+    else:
+        _print_receipt(receipts[0])
+        if related_receipts:
+            print_heading("Erased with it")
+            _print_receipts(receipts[1:])
+            remark("'seshmagic erasures HARNESS ID' shows the receipt of each.")
+    if kept:
+        remark(f"Kept {others}, listed above, which may repeat its text: erase each by its id.")
+    return None
+
+
+@receipts_app.command()
+def erasures(
+    harness: Annotated[str | None, typer.Argument(metavar="[HARNESS]")] = None,
+    session_id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
+    pending: Annotated[bool, typer.Option("--pending", help="Only those that are not finished.")] = False,
+    limit: Limit = 100,
+    as_json: Json = False,
+    url: Url = None,
+    token: Token = None,
+    allow_http: AllowHttp = False,
+) -> None:
+    """List erasures, newest first, or show the current receipt of one. Needs the audit scope."""
+    state = "pending" if pending else None
+    with connect(url, token, allow_http, reading=False) as hub:
+        found = list(hub.erasures.receipts(limit + 1, harness=harness, session_id=session_id, state=state))
+    if session_id is None:
+        print_listing("erasures", found, limit, as_json, _print_receipts)
+    elif not found:
+        raise Problem(f"that session has no {'pending ' if pending else ''}erasure")
+    elif as_json:
+        print_json(found[0])
+    else:
+        _print_receipt(found[0])
+
+
+def _unseen(preview: ErasurePreview) -> Problem:
+    namesakes = [each.harness for each in preview.related if each.relation == "same_id"]
+    check = f"it has that id under {' and '.join(namesakes)}" if namesakes else "check the whole id"
+    return Problem(
+        f"the hub has never seen {preview.harness} session {preview.session_id}: {check}, "
+        "or pass --unseen to bar it all the same"
+    )
+
+
+def _print_preview(preview: ErasurePreview) -> None:
+    print_fields(
+        {
+            "Session": f"{preview.harness} {preview.session_id}",
+            "On the hub": "erased already" if preview.already_erased else _amount(preview.copies),
+            "Sources to tell": preview.sources,
+        }
+    )
+    if preview.copies:
+        print_heading("Copies")
+        print_table(
+            ("source", "versions", "longest", "host"),
+            [
+                (copy.source_instance_id or "(batch)", copy.versions, text.size(copy.size_bytes), copy.host)
+                for copy in preview.copies
+            ],
+        )
+    if preview.forks_within:
+        print_heading("Forks that were sent under its id, and go with it")
+        print_text(text.cell(preview.forks_within))
+    if preview.related:
+        print_heading("Related sessions, which may repeat its text")
+        print_table(
+            ("harness", "session", "relation"),
+            [
+                (r.harness, r.session_id, f"{_RELATIONS.get(r.relation, f'{r.relation} of')} {r.via}")
+                for r in preview.related
+            ],
+        )
+    print()
+
+
+def _print_receipt(receipt: ErasureReceipt) -> None:
+    erased = f"erased at {text.cell(receipt.erased_at)}" if receipt.erased_at else "hidden, and being erased"
+    print_fields(
+        {
+            "Session": f"{receipt.harness} {receipt.session_id}",
+            "Erasure": receipt.state,
+            "Requested": f"{text.cell(receipt.requested_at)} by {receipt.requested_by}",
+            "On the hub": f"{_amount(receipt.copies)} {erased}, with all that was derived from them",
+        }
+    )
+    if receipt.archives:
+        print_heading("Archives of sources (a pending one is erased by its next sync)")
+        print_table(
+            ("source", "state", "confirmed"),
+            [(each.source_instance_id, each.state, each.confirmed_at) for each in receipt.archives],
+        )
+    print_heading("Copies out of the hub's reach")
+    for copy in receipt.unreachable:
+        print_text(f"- {text.one_line(copy.place)}\n    {text.one_line(copy.remedy)}")
+
+
+def _print_receipts(receipts: list[ErasureReceipt]) -> None:
+    print_table(
+        ("harness", "session", "requested", "state", "waiting for", "unreachable archives"),
+        [
+            (r.harness, r.session_id, r.requested_at, r.state, _in(r, "pending"), _in(r, "unreachable"))
+            for r in receipts
+        ],
+    )
+
+
+def _in(receipt: ErasureReceipt, state: str) -> list[str]:
+    return [archive.source_instance_id for archive in receipt.archives if archive.state == state]
+
+
+def _amount(copies: list[HeldCopy]) -> str:
+    return text.count(sum(copy.versions for copy in copies), "version")

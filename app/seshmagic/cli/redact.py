@@ -1,0 +1,189 @@
+"""`seshmagic redact`: rules for secrets that the built-in ones missed."""
+
+import sys
+import time
+from contextlib import ExitStack, redirect_stdout
+from getpass import getpass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seshmagic.cli.options import AllowHttp, Json, Token, Url, Yes, connect, new_app
+from seshmagic.cli.output import confirm, print_heading, print_json, print_listing, print_table, remark
+from seshmagic.cli.text import count
+from seshmagic.client.administration import Administration
+from seshmagic.protocol.administration import MatchedCopy, NewRule, RuleInfo, RulePreview, ScrubReport
+from seshmagic.protocol.errors import Problem
+from seshmagic.protocol.limits import MIB
+
+app = new_app("Scrub a secret that the built-in rules missed. Needs an admin token.")
+
+RuleId = Annotated[str, typer.Argument(metavar="RULE_ID")]
+
+_SHOWN_MATCHES = 50
+_LONGEST_POLL_SECONDS = 2
+
+
+@app.command()
+def add(
+    pattern: Annotated[
+        str | None, typer.Option(metavar="RE2", help="Default: a literal, asked for or read from stdin.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="What the secret is. This is stored readable.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the matches.")] = False,
+    wait: Annotated[bool, typer.Option(help="Wait until everything stored is scrubbed.")] = True,
+    yes: Yes = False,
+    as_json: Json = False,
+    url: Url = None,
+    token: Token = None,
+    allow_http: AllowHttp = False,
+) -> None:
+    """Show where a secret is, scrub it from every version and later upload, and list who read it."""
+    with connect(url, token, allow_http, reading=False) as hub:
+        rule = NewRule(_read_literal() if pattern is None else pattern, pattern is not None, name)
+        preview = _search(hub.admin, rule)
+        if dry_run:
+            return print_json(preview) if as_json else _print_preview(preview)
+        with redirect_stdout(sys.stderr):
+            _print_preview(preview)
+        if not yes:
+            _confirm_scrub(stdin_is_spent=pattern is None and not sys.stdin.isatty())
+        rule_id = hub.admin.add_rule(rule).id
+        remark(f"Added {rule_id}, which covers every upload from now on.")
+        report, pause_seconds = hub.admin.scrub_report(rule_id), 0.05
+        while wait and report.progress.pending > report.progress.failing:
+            if pause_seconds < _LONGEST_POLL_SECONDS <= pause_seconds * 2:
+                remark(f"Scrubbing. It goes on if you stop waiting: 'seshmagic redact show {rule_id}'.")
+            time.sleep(pause_seconds := min(pause_seconds * 2, _LONGEST_POLL_SECONDS))
+            report = hub.admin.scrub_report(rule_id)
+    return _print_report(report, as_json=as_json)
+
+
+@app.command("list")
+def list_rules(
+    as_json: Json = False, url: Url = None, token: Token = None, allow_http: AllowHttp = False
+) -> None:
+    """List the tenant's rules. Their text is never shown."""
+    with connect(url, token, allow_http, reading=False) as hub:
+        rules = hub.admin.rules()
+    print_listing("rules", rules, len(rules), as_json, _print_rules)
+
+
+@app.command()
+def show(
+    rule_id: RuleId,
+    as_json: Json = False,
+    url: Url = None,
+    token: Token = None,
+    allow_http: AllowHttp = False,
+) -> None:
+    """Show what a rule has scrubbed, and who read those sessions."""
+    with connect(url, token, allow_http, reading=False) as hub:
+        _print_report(hub.admin.scrub_report(rule_id), as_json=as_json)
+
+
+@app.command()
+def remove(rule_id: RuleId, url: Url = None, token: Token = None, allow_http: AllowHttp = False) -> None:
+    """Stop applying a rule. Scrubbed text stays scrubbed, but a session that grows brings the secret back."""
+    with connect(url, token, allow_http, reading=False) as hub:
+        hub.admin.remove_rule(rule_id)
+    remark(f"Removed {rule_id}.")
+
+
+def _read_literal() -> str:
+    try:
+        given = getpass("Secret: ") if sys.stdin.isatty() else sys.stdin.read(MIB)
+        literal = given.removeprefix("\ufeff").strip().replace("\r\n", "\n")
+        literal.encode()
+    except UnicodeError:
+        raise Problem("the secret is not UTF-8 text") from None
+    if not literal:
+        raise Problem("no secret given; type it, pipe it in, or pass --pattern")
+    if "\0" in literal:
+        raise Problem("the secret holds NUL bytes, as UTF-16 does: save it as UTF-8")
+    if "\n" in literal:
+        remark("These lines are one secret, which matches only as a whole. Add several secrets one by one.")
+    return literal
+
+
+def _confirm_scrub(*, stdin_is_spent: bool) -> None:
+    with ExitStack() as stack:
+        try:
+            answers = stack.enter_context(Path("/dev/tty").open()) if stdin_is_spent else sys.stdin
+        except OSError:
+            raise Problem("there is no terminal to ask on; pass --yes to agree in advance") from None
+        confirm("Replace every match, now and in later uploads? This cannot be undone.", answers)
+
+
+def _search(admin: Administration, rule: NewRule) -> RulePreview:
+    whole = RulePreview([], scanned=0, unreadable=0, total=0, next_cursor=None)
+    for part in admin.preview_rule(rule):
+        whole.items += part.items
+        whole.scanned += part.scanned
+        whole.unreadable += part.unreadable
+        whole.total = part.total
+        if part.next_cursor and sys.stderr.isatty():
+            print(f"Searched {whole.scanned:,} of {whole.total:,} transcripts", end="\r", file=sys.stderr)
+    return whole
+
+
+def _print_preview(preview: RulePreview) -> None:
+    versions = count(sum(match.versions for match in preview.items), "version")
+    remark(f"Matches in {len(preview.items):,} of {count(preview.scanned, 'transcript')} ({versions}).")
+    if preview.unreadable:
+        remark(f"{count(preview.unreadable, 'transcript')} could not be read: run 'seshmagic check --deep'.")
+    if preview.items:
+        _print_matches(preview.items[:_SHOWN_MATCHES])
+    if len(preview.items) > _SHOWN_MATCHES:
+        remark(f"These are the first {_SHOWN_MATCHES}; --dry-run --json gives all.")
+
+
+def _print_report(report: ScrubReport, *, as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+    else:
+        print_heading(f"Scrubbed {count(len(report.scrubbed), 'transcript')}")
+        if report.scrubbed:
+            _print_matches(report.scrubbed)
+            print_heading("Their text was read by" + ("" if report.readers else " no token"))
+        if report.readers:
+            print_table(
+                ("token", "name", "harness", "session", "first", "last"),
+                [
+                    (r.token_id, r.token_name, r.harness, r.session_id, r.first_at, r.last_at)
+                    for r in report.readers
+                ],
+            )
+    if report.scrubbed:
+        remark("Rotate the secret: sources' own files and archives, and older backups, still hold it.")
+    if report.progress.failing:
+        failing = count(report.progress.failing, "session")
+        raise Problem(f"{failing} could not be scrubbed yet; 'seshmagic check --deep' finds damaged ones")
+    if report.progress.pending:
+        remark(f"{count(report.progress.pending, 'session')} still to be checked.")
+
+
+def _print_matches(matches: list[MatchedCopy]) -> None:
+    columns = 7 if any(match.excerpt for match in matches) else 6
+    rows = [
+        (
+            m.harness,
+            m.session_id,
+            m.source_instance_id,
+            m.versions,
+            m.text_matches,
+            m.metadata_matches,
+            m.excerpt,
+        )
+        for m in matches
+    ]
+    headers = "harness", "session", "source", "versions", "in text", "in metadata", "first match"
+    print_table(headers[:columns], [row[:columns] for row in rows])
+
+
+def _print_rules(rules: list[RuleInfo]) -> None:
+    print_table(
+        ("id", "name", "kind", "added", "by"),
+        [(r.id, r.name, "pattern" if r.is_pattern else "literal", r.created_at, r.created_by) for r in rules],
+    )

@@ -1,0 +1,96 @@
+import pytest
+
+from seshmagic.hub.policy.retention import schedule_expiry
+from tests.support import wire
+from tests.support.remains import stored_text
+from tests.support.wire import envelope, hash_of, read_raw, upload, upload_batch
+
+OLD, NEW = envelope(raw="old\n"), envelope(raw="new\n", at="2026-05-03T09:00:00Z")
+
+
+def pass_days(hub, days):
+    hub.sql(
+        """UPDATE versions SET received_at = received_at - make_interval(days => :days)
+           WHERE copy_key IN (SELECT key FROM copies WHERE tenant_id = :id)""",
+        days=days,
+        id=hub.id,
+    )
+    hub.server.call(schedule_expiry(hub.server.hub))
+    hub.finish_jobs()
+
+
+def keep_for(hub, days):
+    hub.admin.put("/v1/policy", json={"retention_days": days}).raise_for_status()
+    hub.finish_jobs()
+
+
+def test_nothing_expires_by_default_or_by_another_tenants_policy(hub):
+    keep_for(hub.neighbour(), 1)
+    upload(hub.admin, OLD)
+
+    pass_days(hub, 10_000)
+
+    assert hub.admin.get("/v1/policy").json() == {"retention_days": None}
+    assert read_raw(hub.admin).text == "old\n"
+
+
+def test_each_version_expires_by_its_own_arrival_and_stays_in_the_inventory(hub):
+    wire.Installation().publish(hub.admin, "run", [wire.node(wire.ref("s1"))])
+    keep_for(hub, 30)
+    upload(hub.admin, OLD)
+    pass_days(hub, 29)
+    upload(hub.admin, NEW)
+    assert stored_text(hub).split() in (["old", "new"], ["new", "old"])
+
+    pass_days(hub, 2)
+    assert stored_text(hub).split() == ["new"]
+    assert upload(hub.admin, OLD).status_code == 410
+
+    pass_days(hub, 29)
+    assert stored_text(hub) == ""
+    run = hub.admin.get("/v1/workflow-runs/lab/run").json()
+    assert (run["bodies"][0]["state"], run["body_counts"]["expired"]) == ("expired", 1)
+    assert upload(hub.admin, envelope(raw="new\nresumed\n")).status_code == 200
+
+
+def test_an_expiry_reaches_no_feed_and_no_other_copy_but_a_later_deletion_does(hub):
+    upload(hub.admin, OLD)
+    pass_days(hub, 5)
+    assert hub.admin.post("/v1/policy/preview", json={"retention_days": 3}).json() == {
+        "sessions": 1,
+        "versions": 1,
+    }
+    keep_for(hub, 3)
+
+    assert read_raw(hub.admin).status_code == 404
+    for http in (hub.admin, hub.client("capture", source="lab")):
+        assert http.get("/v1/tombstones").json()["items"] == []
+    assert upload_batch(hub.admin, OLD)[0]["status"] == "accepted"
+
+    wire.delete(hub.admin, OLD)
+    assert len(hub.admin.get("/v1/tombstones").json()["items"]) == 1
+    assert hub.admin.get("/v1/sessions/s1").status_code == 404
+
+
+def test_while_retention_is_on_the_hub_does_not_invite_sources_to_drop_their_copies(hub):
+    upload(hub.admin, OLD)
+
+    def invitation():
+        confirmed = hub.admin.head("/v1/transcripts", params=wire.identity(content_hash=hash_of(OLD)))
+        return hub.admin.get("/v1/capabilities").json()["revision_confirm"], confirmed.status_code
+
+    keep_for(hub, 30)
+    assert invitation() == (False, 409)
+    keep_for(hub, None)
+    assert invitation() == (True, 200)
+    changes = (
+        "SELECT subject FROM audit_entries WHERE tenant_id = :id AND action = 'policy_changed' ORDER BY id"
+    )
+    assert [row.subject["retention_days"] for row in hub.sql(changes, id=hub.id)] == [30, None]
+
+
+@pytest.mark.parametrize(
+    "policy", [{}, {"retention_days": 0}, {"retention_days": "9"}, {"retention_days": 10**9}]
+)
+def test_a_bad_policy_is_refused(hub, policy):
+    assert hub.admin.put("/v1/policy", json=policy).status_code == 400
