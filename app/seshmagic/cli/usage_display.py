@@ -19,6 +19,8 @@ USAGE_HEADERS = (*_COUNTERS, "cost")
 _NOTES = {
     "partial-reported-cost": "Only some requests carry a cost, so no total is given.",
     "inherited-requests": "Requests that were copied from sessions outside this run are left out.",
+    "session-in-several-phases": "A session in several phases or attempts is charged to the one that started it.",
+    "session-in-several-runs": "A session is also in another run; all of its requests are counted here.",
     "unnormalizable-usage": "Some requests have unreadable counters, and are left out.",
     "count-not-representable": "A counter is too large to be true, and is left out.",
     "unindexed": "The hub is still indexing, so some delegates may be missing.",
@@ -74,7 +76,7 @@ def print_run_usage(spent: RunUsage) -> None:
     print_heading("By phase")
     phases = [("/".join(filter(None, (p.phase_id, p.attempt_id))) or "(none)", p) for p in spent.phases]
     _print_totals("phase", [*phases, ("total", spent)])
-    if spent.models:
+    if spent.usage:
         print_heading("By model")
         _print_totals("model", [(group.key or "(none)", group) for group in spent.models])
     if spent.sessions:

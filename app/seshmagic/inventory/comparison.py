@@ -14,13 +14,16 @@ UNPLACED = Placement(None, None)
 
 
 def placements_of(shape: RunShape) -> dict[Ref, Placement]:
-    """The one phase and attempt that each node is charged to: its first, else that of the node above it."""
+    """The one phase and attempt that each node is charged to.
+
+    Of several, it is the one in which the node was started. With none, it is its owner's or its parent's.
+    """
     placed: dict[Ref, Placement] = {}
     above = [UNPLACED]
     for node in shape.nodes:
         del above[node.depth + 1 :]
         owners = (placed.get(owner, UNPLACED) for owner in node.represents)
-        options = (*node.placements, *owners, above[-1])
+        options = (*sorted(node.placements, key=lambda place: place != above[-1]), *owners, above[-1])
         placed[node.ref] = next((option for option in options if option != UNPLACED), UNPLACED)
         above.append(placed[node.ref])
     return placed
@@ -34,7 +37,8 @@ def compare(before: tuple[RunShape, RunUsage], after: tuple[RunShape, RunUsage])
 
 
 def _whole(shape: RunShape, spent: RunUsage) -> ComparedRun:
-    outline = _outline(shape.nodes, {place for node in shape.nodes for place in node.placements}, spent.usage)
+    attempts = {place for node in shape.nodes for place in node.placements}
+    outline = _outline(shape.nodes, _delegates(shape), attempts, spent.usage)
     # These also count the gaps that name no node.
     for gap in shape.gaps:
         if nameless := len(gap.unresolved_keys) or not gap.nodes:
@@ -44,7 +48,7 @@ def _whole(shape: RunShape, spent: RunUsage) -> ComparedRun:
 
 
 def _phases(shape: RunShape, spent: RunUsage) -> dict[str | None, Outline]:
-    placed = placements_of(shape)
+    placed, delegates = placements_of(shape), _delegates(shape)
     members: dict[str | None, list[TreeNode]] = {phase.phase_id: [] for phase in shape.phases}
     for node in shape.nodes:
         members.setdefault(placed[node.ref].phase_id, []).append(node)
@@ -55,24 +59,38 @@ def _phases(shape: RunShape, spent: RunUsage) -> dict[str | None, Outline]:
     for charged in spent.phases:
         usages.setdefault(charged.phase_id, []).append(charged.usage)
     return {
-        name: _outline(nodes, attempts.get(name, ()), add_up(usages.get(name, ()))[0])
+        name: _outline(nodes, delegates, attempts.get(name, ()), add_up(usages.get(name, ()))[0])
         for name, nodes in members.items()
     }
 
 
-def _outline(nodes: list[TreeNode], attempts: Collection[Placement], usage: Usage | None) -> Outline:
-    spawned = {node.ref for node in nodes if any(link.relation == "spawn" for link in node.parents)}
-    transcripts = [node for node in nodes if node.ref.kind == "transcript"]
-    # An invocation and the transcript that it is bound to are one agent.
-    delegates = Counter(
-        node.ref.harness or "" for node in transcripts if not spawned.isdisjoint((node.ref, *node.represents))
-    )
-    represented = {owner for node in transcripts for owner in node.represents}
-    delegates.update(ref.kind for ref in spawned - represented if ref.kind != "transcript")
+def _delegates(shape: RunShape) -> set[Ref]:
+    """Agents that another agent started, and not a script. A transcript and its owners are one agent."""
+    owners = {owner for node in shape.nodes for owner in node.represents}
+    agents = owners | {node.ref for node in shape.nodes if node.ref.kind != "invocation"}
+    spawners = {
+        node.ref: {link.parent for link in node.parents if link.relation == "spawn"} & agents
+        for node in shape.nodes
+    }
+    found = set()
+    for node in shape.nodes:
+        names = {node.ref, *node.represents}
+        if node.ref not in owners and any(spawners[name] - names for name in names):
+            found.add(node.ref)
+    return found
+
+
+def _outline(
+    nodes: list[TreeNode], delegates: set[Ref], attempts: Collection[Placement], usage: Usage | None
+) -> Outline:
     return Outline(
         attempts=sum(place != UNPLACED for place in attempts),
-        sessions=len(transcripts),
-        delegates=dict(sorted(delegates.items())),
+        sessions=sum(node.ref.kind == "transcript" for node in nodes),
+        delegates=dict(
+            sorted(
+                Counter(ref.harness or ref.kind for node in nodes if (ref := node.ref) in delegates).items()
+            )
+        ),
         failed=sum(any(map(is_failure, node.gap_reasons)) for node in nodes),
         gaps=dict(sorted(Counter(reason for node in nodes for reason in node.gap_reasons).items())),
         usage=usage,

@@ -31,9 +31,25 @@ def test_a_runs_phases_models_and_sessions_each_add_up_to_its_total(hub, client)
 def test_a_session_in_two_phases_is_charged_to_the_first(hub, client):
     nightly(hub, wire.Installation(), "mon", extra=[wire.membership(wire.ref("mon-plan"), "mon", "review")])
 
-    phases = client.usage.of_run(MONDAY).phases
+    spent = client.usage.of_run(MONDAY)
 
-    assert [(p.phase_id, output(p.usage)) for p in phases] == [("build", 23), ("plan", 100), ("review", None)]
+    assert spent.diagnostics == ["session-in-several-phases"]
+    assert [(p.phase_id, output(p.usage)) for p in spent.phases] == [
+        ("build", 23),
+        ("plan", 100),
+        ("review", None),
+    ]
+
+
+def test_a_session_in_two_runs_is_flagged_in_each_and_counted_once_in_the_fleet(hub, client):
+    lab = wire.Installation()
+    nightly(hub, lab, "mon")
+    lab.publish(hub.admin, "tue", [wire.node(wire.ref("mon-plan"))])
+
+    tuesday = client.usage.of_run(TUESDAY)
+
+    assert (output(tuesday.usage), tuesday.diagnostics) == (100, ["session-in-several-runs"])
+    assert [(group.key, output(group.usage)) for group in client.usage.totals("run").items] == [("mon", 123)]
 
 
 def test_a_run_is_not_charged_for_the_history_that_it_resumes(hub, client):
@@ -111,3 +127,21 @@ def test_two_runs_compare_by_phases_delegates_gaps_and_tokens(hub, client):
         None,
         1,
     )
+
+
+def test_an_agent_that_a_script_started_is_no_delegate_and_stays_in_the_phase_that_started_it(hub, client):
+    script, launch, stillborn = (wire.ref(name, "invocation") for name in ("script", "launch", "stillborn"))
+    lead, helper = wire.ref("lead"), wire.ref("helper")
+    facts = [
+        wire.membership(script, "mon", "plan"),
+        wire.membership(lead, "mon", "build"),
+        wire.membership(lead, "mon", "plan"),
+        *(wire.edge(*ends) for ends in ((script, lead), (lead, launch), (lead, stillborn))),
+        wire.binding(launch, helper),
+    ]
+    wire.Installation().publish(hub.admin, "mon", facts)
+
+    build, plan = client.usage.compare(MONDAY, MONDAY).phases
+
+    assert (build.after.sessions, plan.after.sessions) == (0, 2)
+    assert plan.after.delegates == {"claude": 1, "invocation": 1}

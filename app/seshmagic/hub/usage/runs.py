@@ -13,6 +13,8 @@ from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx, is_any
 from seshmagic.hub.indexing.tables import readings, requests
 from seshmagic.hub.runs import service
+from seshmagic.hub.runs.jobs import refresh_run_list
+from seshmagic.hub.runs.tables import run_sessions, runs
 from seshmagic.hub.sessions.backlog import index_backlog, index_sessions
 from seshmagic.hub.transcripts.lookup import visible_to
 from seshmagic.hub.usage.ledger import Cell, Holder, cells_of, holders, total_of
@@ -22,7 +24,6 @@ from seshmagic.inventory.spending import AgentUsage, PhaseUsage, RunComparison, 
 from seshmagic.protocol.inventory import Run
 from seshmagic.protocol.runs import Body, Placement, RunTree
 
-_CHARGED_ELSEWHERE = "inherited-requests"
 _copied = requests.alias("copied")
 
 
@@ -49,11 +50,21 @@ async def _with_tree(hub: Hub, caller: Caller, run: Run, revision_id: str | None
     bodies = (await service.summary(hub, caller, run, tree.revision_id)).bodies
     if await index_backlog(hub, caller):
         await index_sessions(hub, caller.tenant_id, (body.native_session_id for body in bodies))
+    await refresh_run_list(hub, caller.tenant_id)
     async with hub.db.snapshot() as tx:
         members = await members_of(tx, caller, run.source_instance_id, bodies)
         cells, inherits = await _charges(tx, caller, members.values())
+        shares = await _shares_sessions(tx, run, members.values())
     total = total_of(cells, members.values())
-    total.diagnostics += [_CHARGED_ELSEWHERE] if inherits else []
+    caveats = {
+        "inherited-requests": inherits,
+        "session-in-several-phases": any(
+            len(node.placements) > 1 and (node.ref.harness, node.ref.local_id) in members
+            for node in tree.nodes
+        ),
+        "session-in-several-runs": shares,
+    }
+    total.diagnostics += [code for code, applies in caveats.items() if applies]
     charged: dict[int, list[Cell]] = defaultdict(list)
     for cell in cells:
         charged[cell.reading_id].append(cell)
@@ -86,6 +97,17 @@ async def _charges(tx: Tx, caller: Caller, members: Collection[Holder]) -> tuple
     cells = [cell for cell in await cells_of(tx, ranked, requests.c.model) if cell.reading_id in own]
     alone = await cells_of(tx, list(members)) if len(ranked) > len(members) else cells
     return cells, sum(cell.requests for cell in alone) > sum(cell.requests for cell in cells)
+
+
+async def _shares_sessions(tx: Tx, run: Run, members: Collection[Holder]) -> bool:
+    """A session that was resumed in place does not say which of its requests each run made."""
+    elsewhere = (
+        select(run_sessions.c.session_key, run_sessions.c.harness)
+        .join_from(run_sessions, runs, runs.c.key == run_sessions.c.run_key)
+        .where(is_any(run_sessions.c.session_key, (member.session_key for member in members)))
+        .where(runs.c.source_instance_id == run.source_instance_id, runs.c.execution_id != run.execution_id)
+    )
+    return not {member.session for member in members}.isdisjoint(map(tuple, await tx.execute(elsewhere)))
 
 
 def _agents(tree: RunTree, bodies: list[Body], charged: dict[Native, list[Cell]]) -> list[AgentUsage]:
