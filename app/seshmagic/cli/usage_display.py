@@ -19,7 +19,7 @@ USAGE_HEADERS = (*_COUNTERS, "cost")
 _NOTES = {
     "partial-reported-cost": "Only some requests carry a cost, so no total is given.",
     "inherited-requests": "Requests that were copied from sessions outside this run are left out.",
-    "session-in-several-phases": "A session in several phases or attempts is charged to the one that started it.",
+    "session-in-several-phases": "A session in several phases is charged to the one that started it.",
     "session-in-several-runs": "A session is also in another run; all of its requests are counted here.",
     "unnormalizable-usage": "Some requests have unreadable counters, and are left out.",
     "count-not-representable": "A counter is too large to be true, and is left out.",
