@@ -5,14 +5,16 @@ from typing import Annotated
 import msgspec
 import typer
 
-from seshmagic.cli import session_facts, session_pages, text
+from seshmagic.cli import run_display, session_facts, session_pages, text
 from seshmagic.cli.options import (
     AllowHttp,
     Harness,
     HarnessFilter,
+    HostFilter,
     Json,
     Limit,
     ModelFilter,
+    ProjectFilter,
     RepoFilter,
     SessionId,
     Since,
@@ -45,11 +47,11 @@ app = new_app("Sessions on the hub.")
 def list_sessions(
     source: Source = None,
     harness: HarnessFilter = None,
-    project: Annotated[str | None, typer.Option(metavar="NAME", help="Only this project.")] = None,
+    project: ProjectFilter = None,
     repo: RepoFilter = None,
     model: ModelFilter = None,
     workflow: WorkflowFilter = None,
-    host: Annotated[str | None, typer.Option(metavar="NAME", help="Only from this machine.")] = None,
+    host: HostFilter = None,
     tag: TagFilter = None,
     since: Since = None,
     until: Until = None,
@@ -106,6 +108,25 @@ def show(
         print_json({**msgspec.structs.asdict(header), "versions": versions})
     else:
         _print_session(header, versions)
+
+
+@app.command()
+def runs(
+    harness: Harness,
+    session_id: SessionId,
+    source: Source = None,
+    limit: Limit = 50,
+    as_json: Json = False,
+    url: Url = None,
+    token: Token = None,
+    allow_http: AllowHttp = False,
+) -> None:
+    """List the runs, on any source, that contain a session."""
+    with connect(url, token, allow_http) as hub:
+        found = hub.runs.list(
+            limit=limit + 1, session_id=session_id, harness=harness, source_instance_id=source
+        )
+        print_listing("runs", found, limit, as_json, run_display.print_runs)
 
 
 session_pages.add_commands(app)

@@ -18,6 +18,8 @@ class RunFilters(TypedDict, total=False):
     execution_id: str | None
     execution_prefix: str | None
     workflow_id: str | None
+    session_id: str | None
+    harness: str | None
     coverage: str | None
     gap: str | None
     failed: bool | None

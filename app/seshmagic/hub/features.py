@@ -11,6 +11,8 @@ from seshmagic.hub.indexing import service as indexing
 from seshmagic.hub.jobs.periodic import Periodic
 from seshmagic.hub.policy import retention, scrubbing
 from seshmagic.hub.policy import routes as policy_routes
+from seshmagic.hub.report import comparing
+from seshmagic.hub.report import routes as report_routes
 from seshmagic.hub.runs import jobs as run_jobs
 from seshmagic.hub.runs import read_routes as run_reads
 from seshmagic.hub.runs import write_routes as run_writes
@@ -34,11 +36,13 @@ ROUTES = (
     *policy_routes.routes,
     *search_routes.routes,
     *source_routes.routes,
+    *report_routes.routes,
     *audit_routes.routes,
 )
 
 JOBS = (
     *bucket_cleaning.JOBS,
+    *comparing.JOBS,
     *deletion.JOBS,
     *indexing.JOBS,
     *run_jobs.JOBS,

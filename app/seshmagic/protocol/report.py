@@ -67,7 +67,9 @@ MEANINGS: dict[FindingKind, Meaning] = {
         "warning", "Requests that the hub refused", "Put the cause right on the source, or replace its token."
     ),
     "silent_source": Meaning(
-        "warning", "Sources gone silent", "Check the machine, or run `seshmagic sources retire` if it is gone."
+        "warning",
+        "Sources gone silent",
+        "Check the machine, or run `seshmagic sources retire` if it is gone.",
     ),
     "deletion_burst": Meaning(
         "warning",
@@ -135,7 +137,7 @@ class Tally(Struct):
 
 
 class FleetReport(Struct):
-    """`total` and `tallies` count every finding; `items` is one page of them, gravest kind and newest first."""
+    """`total` and `tallies` count every finding; `items` is a page of them, gravest and newest first."""
 
     tenant: str
     generated_at: datetime

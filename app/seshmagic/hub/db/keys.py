@@ -23,6 +23,12 @@ def scoped_key(tenant_id: int, *names: str | None) -> UUID:
     return pgproto.UUID(tenant_id.to_bytes(4) + sha256(msgspec.json.encode(names)).digest()[:12])
 
 
+def key_range(tenant_id: int) -> tuple[UUID, UUID]:
+    """The lowest and the highest key that a tenant can have."""
+    prefix = tenant_id.to_bytes(4)
+    return UUID(bytes=prefix + bytes(12)), UUID(bytes=prefix + b"\xff" * 12)
+
+
 def lock_number(key: UUID) -> int:
     return int.from_bytes(sha256(key.bytes).digest()[:8], signed=True)
 

@@ -31,6 +31,7 @@ jobs = Table(
     Column("due_at", DateTime(timezone=True)),
     Column("attempts", Integer),
     Column("last_error", Text),
+    Column("queued_at", DateTime(timezone=True)),
 )
 
 
@@ -41,6 +42,7 @@ class Kind(StrEnum):
     SUMMARISE_RUN = "summarise_run"  # a run
     RETIME_RUNS = "retime_runs"  # a session
     INDEX = "index"  # a session
+    COMPARE = "compare"  # a session
     ERASE = "erase"  # a session
     REMOVE_OBJECT = "remove_object"  # an object in the bucket
     RESANITISE = "resanitise"  # a session
@@ -49,7 +51,7 @@ class Kind(StrEnum):
 
 
 # These wait for a burst of changes to end; the reads that need them do not wait.
-_DELAYS = {Kind.SUMMARISE_RUN: timedelta(seconds=2), Kind.RETIME_RUNS: timedelta(seconds=2)}
+_DELAYS = dict.fromkeys([Kind.SUMMARISE_RUN, Kind.RETIME_RUNS, Kind.COMPARE], timedelta(seconds=2))
 _INSERT = insert(jobs).values(due_at=func.now() + bindparam("delay", type_=Interval)).inline()
 
 

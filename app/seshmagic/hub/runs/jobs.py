@@ -39,6 +39,7 @@ async def _summarise(_: Hub, tx: Tx, tenant_id: int, run_keys: list[UUID]) -> No
         sessions = sessions_of(tenant_id, view.transcripts())
         holdings = await holdings_of(tx, published.header.run.source_instance_id, sessions)
         item = msgspec.structs.asdict(list_item(published, view, holdings))
+        item["absent_count"] = await holdings.count_absent(tx, sessions)
         identity = {"key": published.run_key, "tenant_id": tenant_id}
         rows.append(item | identity | {"first_published_at": published.first_published_at})
         members += [(published.run_key, *session) for session in sessions]
@@ -61,7 +62,8 @@ async def _retime(_: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> N
         sessions = {(key, harness) for key, harness in await tx.execute(members)}
         holdings = await holdings_of(tx, run.source_instance_id, sessions)
         times = holdings.times(run.first_published_at, run.published_at)
-        await tx.execute(update(runs).where(runs.c.key == run.key).values(**times))
+        absent = await holdings.count_absent(tx, sessions)
+        await tx.execute(update(runs).where(runs.c.key == run.key).values(absent_count=absent, **times))
 
 
 async def lock_run_list(tx: Tx, tenant_id: int) -> None:

@@ -1,14 +1,15 @@
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import ColumnElement, select, tuple_
+from sqlalchemy import ColumnElement, exists, select, tuple_
 
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import is_any
 from seshmagic.hub.http.queries import Paged, Time, read_cursor, write_cursor
 from seshmagic.hub.runs.jobs import refresh_run_list
-from seshmagic.hub.runs.tables import runs
+from seshmagic.hub.runs.tables import run_sessions, runs
+from seshmagic.hub.transcripts.keys import session_key
 from seshmagic.protocol.ids import Id, ShortId, Text
 from seshmagic.protocol.inventory import Coverage
 from seshmagic.protocol.replies import Page
@@ -16,12 +17,17 @@ from seshmagic.protocol.runs import RunListItem
 
 
 class RunFilter(Paged, kw_only=True):
-    """`since` and `until` keep the runs that were going on at some time between them."""
+    """`since` and `until` keep the runs that were going on at some time between them.
+
+    `session_id` and `harness` keep those that contain such a session.
+    """
 
     source_instance_id: ShortId | None = None
     execution_id: ShortId | None = None
     execution_prefix: Text | None = None
     workflow_id: Id | None = None
+    session_id: Id | None = None
+    harness: Id | None = None
     coverage: Coverage | None = None
     gap: Id | None = None
     failed: bool | None = None
@@ -40,6 +46,13 @@ def run_conditions(caller: Caller, wanted: RunFilter) -> list[ColumnElement[bool
             conditions.append(runs.c[name] == value)
     if prefix := wanted.execution_prefix:
         conditions += runs.c.execution_id >= prefix, runs.c.execution_id <= prefix + "\U0010ffff" * 128
+    contained = []
+    if wanted.session_id is not None:
+        contained.append(run_sessions.c.session_key == session_key(caller.tenant_id, wanted.session_id))
+    if wanted.harness is not None:
+        contained.append(run_sessions.c.harness == wanted.harness)
+    if contained:
+        conditions.append(exists().where(run_sessions.c.run_key == runs.c.key, *contained))
     if wanted.gap is not None:
         conditions.append(runs.c.gap_reasons.op("@>", is_comparison=True)([wanted.gap]))
     if wanted.failed is not None:

@@ -65,6 +65,7 @@ runs = Table(
     Column("times_from", Text),
     Column("session_count", BigInteger),
     Column("failed_count", BigInteger),
+    Column("absent_count", BigInteger),
     Column("gap_reasons", ARRAY(Text)),
 )
 

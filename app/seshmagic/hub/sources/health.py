@@ -46,7 +46,7 @@ async def list_sources(hub: Hub, caller: Caller) -> list[SourceHealth]:
             runs=run_counts.get(source.name, 0),
             sessions=session_counts.get(source.name, 0),
             waiting_count=waiting[source.name][0].total if waiting[source.name] else 0,
-            waiting=[_described(row) for row in waiting[source.name]],
+            waiting=[describe_waiting(row) for row in waiting[source.name]],
             refusals=refused[source.name],
             expiring_tokens=expiring[source.name],
             retired_at=source.retired_at,
@@ -85,7 +85,7 @@ async def _waiting(tx: Tx, tenant_id: int) -> dict[str, list[Row[Any]]]:
     return waiting
 
 
-def _described(row: Row[Any]) -> WaitingRevision:
+def describe_waiting(row: Row[Any]) -> WaitingRevision:
     header = header_of(row)
     listed = f"{row.listed} of {header.expected_record_count} records are listed"
     details = {

@@ -83,7 +83,7 @@ async def refresh(tx: Tx, copy: Row[Any], tags: list[str]) -> None:
 
 async def announce_change(tx: Tx, tenant_id: int, session_key: UUID, *also: Kind) -> None:
     """Have everything that is derived from a session's copies brought up to date."""
-    await enqueue(tx, tenant_id, session_key, [Kind.INDEX, Kind.RETIME_RUNS, *also])
+    await enqueue(tx, tenant_id, session_key, [Kind.INDEX, Kind.RETIME_RUNS, Kind.COMPARE, *also])
 
 
 async def queue_sessions(tx: Tx, kind: Kind, *conditions: ColumnElement[bool]) -> None:

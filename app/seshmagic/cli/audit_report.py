@@ -1,0 +1,188 @@
+"""`seshmagic audit report`: what needs attention across a tenant's installations."""
+
+import csv
+import sys
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, get_args
+
+import typer
+
+from seshmagic.cli.options import AllowHttp, Json, Since, Source, Token, Until, Url, connect, parse_duration
+from seshmagic.cli.output import print_heading, print_json, print_table, print_text, remark
+from seshmagic.cli.text import cell, one_line
+from seshmagic.client.hub import HubClient
+from seshmagic.client.report import ReportFilters
+from seshmagic.protocol.report import MEANINGS, Finding, FleetReport, Severity, Tally
+from seshmagic.protocol.units import count
+
+_SEVERITIES = get_args(Severity)
+_ROWS_OF_A_KIND = 10
+_CAUSES_SHOWN = 12
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+
+
+def _names(metavar: str, summary: str, flag: str) -> object:
+    return typer.Option(flag, metavar=metavar, help=f"{summary} Repeat it, or use commas.")
+
+
+def _duration(summary: str) -> object:
+    return typer.Option(parser=parse_duration, metavar="DURATION", help=summary)
+
+
+def report(
+    source: Source = None,
+    since: Since = None,
+    until: Until = None,
+    kind: Annotated[list[str] | None, _names("KIND", f"Only these: {', '.join(MEANINGS)}.", "--kind")] = None,
+    cause: Annotated[
+        str | None, typer.Option(metavar="CODE", help="Only with this coverage, gap reason or other cause.")
+    ] = None,
+    fail_on: Annotated[
+        list[str] | None,
+        _names(
+            "WHAT", "Exit 1 on a finding of this kind, or of at least: critical, warning, any.", "--fail-on"
+        ),
+    ] = None,
+    silent_after: Annotated[
+        timedelta | None, _duration("When a source counts as silent. Default: 3d.")
+    ] = None,
+    abandoned_after: Annotated[
+        timedelta | None, _duration("When an idle open run counts as abandoned. Default: 1d.")
+    ] = None,
+    burst_size: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Deletions that make a burst. Default: 10.")
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option("--limit", "-n", min=0, metavar="N", help="Findings to list of each kind."),
+    ] = None,
+    as_json: Json = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print one CSV row a finding.")] = False,
+    url: Url = None,
+    token: Token = None,
+    allow_http: AllowHttp = False,
+) -> None:
+    """Show what needs attention on all sources.
+
+    The table lists ten findings of each kind, JSON and CSV all of them. All are always counted.
+    """
+    if as_json and as_csv:
+        raise typer.BadParameter("choose --json or --csv")
+    kinds = _chosen("--kind", kind, list(MEANINGS))
+    gates = _chosen("--fail-on", fail_on, [*_SEVERITIES, "any", *MEANINGS])
+    if kinds and (unseen := [gate for gate in gates if gate in MEANINGS and gate not in kinds]):
+        raise typer.BadParameter(f"--kind leaves out {unseen[0]}", param_hint="--fail-on")
+    filters = ReportFilters(
+        since=since,
+        until=until,
+        source_instance_id=source,
+        kind=kinds or None,
+        cause=cause,
+        silent_seconds=_seconds(silent_after),
+        abandoned_seconds=_seconds(abandoned_after),
+        burst_size=burst_size,
+    )
+    if limit is None and not (as_json or as_csv):
+        limit = _ROWS_OF_A_KIND
+    with connect(url, token, allow_http) as hub:
+        found = hub.report.summary(**filters)
+        found.items = _listed(hub, found, filters, limit)
+        found.next_cursor = None
+    if as_json:
+        print_json(found)
+    elif as_csv:
+        _print_csv(found.items)
+    else:
+        _print_report(found)
+    if (as_json or as_csv) and limit is not None and len(found.items) < found.total:
+        remark(f"Listed {len(found.items):,} of {count(found.total, 'finding')}; drop --limit for all.")
+    if failing := [tally for tally in found.tallies if tally.count and _fails(tally, gates)]:
+        remark("Failing on " + ", ".join(f"{tally.kind} ({tally.count:,})" for tally in failing))
+        raise typer.Exit(1)
+
+
+def _chosen(flag: str, given: list[str] | None, known: list[str]) -> list[str]:
+    """A mistyped name is refused: a gate that knew no such finding would always pass."""
+    names = [name.strip().replace("-", "_") for value in given or () for name in value.split(",")]
+    for name in names:
+        if name not in known:
+            raise typer.BadParameter(f"{name!r} is none of {', '.join(known)}", param_hint=flag)
+    return names
+
+
+def _seconds(duration: timedelta | None) -> int | None:
+    return None if duration is None else int(duration.total_seconds())
+
+
+def _fails(tally: Tally, gates: list[str]) -> bool:
+    return not {"any", tally.kind, *_SEVERITIES[_SEVERITIES.index(tally.severity) :]}.isdisjoint(gates)
+
+
+def _listed(hub: HubClient, found: FleetReport, filters: ReportFilters, limit: int | None) -> list[Finding]:
+    """Up to `limit` findings of each kind. The first page is used wherever it suffices."""
+    listed: list[Finding] = []
+    for tally in found.tallies:
+        wanted = tally.count if limit is None else min(limit, tally.count)
+        held = [finding for finding in found.items if finding.kind == tally.kind][:wanted]
+        of_kind: ReportFilters = {**filters, "kind": [tally.kind]}
+        listed += held if len(held) == wanted else hub.report.findings(limit=limit, **of_kind)
+    return listed
+
+
+def _print_report(found: FleetReport) -> None:
+    bounds = {"since": found.since, "until": found.until}
+    period = "".join(f" {word} {cell(moment)}" for word, moment in bounds.items() if moment)
+    print_text(one_line(f"{count(found.total, 'finding')} in tenant {found.tenant}{period}"))
+    for tally in found.tallies:
+        if tally.count:
+            _print_kind(tally, [finding for finding in found.items if finding.kind == tally.kind])
+    print_heading("Witnesses of the log")
+    if found.witnesses:
+        rows = [(each.name, each.checked_at, each.size, each.fault or "sound") for each in found.witnesses]
+        print_table(["witness", "checked", "log size", "verdict"], rows)
+    else:
+        print_text(
+            "None: nobody would notice a rewritten log. Run `seshmagic audit verify --watch` elsewhere."
+        )
+
+
+def _print_kind(tally: Tally, findings: list[Finding]) -> None:
+    print_heading(f"{tally.severity.upper()}  {tally.title}: {tally.count:,}  [{tally.kind}]")
+    if causes := [f"{cause} {amount:,}" for cause, amount in tally.causes.items()]:
+        rest = f", and {len(causes) - _CAUSES_SHOWN:,} more" if len(causes) > _CAUSES_SHOWN else ""
+        print_text(one_line(f"By cause: {', '.join(causes[:_CAUSES_SHOWN])}{rest}"))
+    if findings:
+        rows = [(each.at, each.source_instance_id, _subject(each), each.detail) for each in findings]
+        print_table(["when", "source", "run or session", "finding"], rows)
+    if len(findings) < tally.count:
+        print_text(f"... {tally.count - len(findings):,} more: raise --limit, or use --csv")
+    print_text(f"-> {tally.advice}")
+
+
+def _subject(finding: Finding) -> str | None:
+    if finding.execution_id is not None:
+        return f"run {finding.execution_id}"
+    return finding.session_id and f"{finding.harness or 'session'} {finding.session_id}"
+
+
+def _print_csv(findings: Iterable[Finding]) -> None:
+    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL)
+    writer.writerow(Finding.__struct_fields__)
+    for finding in findings:
+        writer.writerow(_csv_cell(getattr(finding, name)) for name in Finding.__struct_fields__)
+
+
+def _csv_cell(value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case datetime():
+            return f"{value.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        case dict():
+            return _csv_cell([f"{name}={amount}" for name, amount in value.items()])
+        case list():
+            return _csv_cell(" ".join(value))
+    # A spreadsheet set to split at `;` ignores the quotes of later cells, so each piece could start one.
+    pieces = one_line(str(value)).split(";")
+    return ";".join(f"'{each}" if each.lstrip(' "').startswith(_FORMULA_STARTS) else each for each in pieces)

@@ -1,0 +1,86 @@
+import csv
+import io
+
+import pytest
+
+from tests.support import wire
+
+FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "x;=1"]
+
+
+@pytest.fixture
+def lead(user, hub):
+    user.export(SESHMAGIC_URL=hub.url, SESHMAGIC_TOKEN=hub.token("metadata"))
+    return user
+
+
+def publish_incomplete(hub, names):
+    lab = wire.Installation()
+    operations = [step for name in names for step in lab.snapshot(name, 0, "missing").operations()]
+    wire.send_batch(hub.admin, operations)
+
+
+def test_the_table_counts_all_findings_and_says_how_many_it_leaves_out(lead, hub):
+    publish_incomplete(hub, [f"run-{number}" for number in range(120)])
+    wire.Installation("ci").publish(hub.admin, "\x1b[2Jactive", 0, "open")
+
+    shown = lead.run("audit", "report")
+
+    assert shown.status == 0
+    assert "121 findings" in shown.out
+    assert shown.out.count("coverage is missing") == 10
+    assert "110 more" in shown.out
+    assert "run \\x1b[2Jactive" in shown.out
+    assert "nobody would notice a rewritten log" in shown.out
+
+
+def test_json_and_csv_list_every_finding_beyond_the_first_page(lead, hub):
+    names = {f"run-{number}" for number in range(120)}
+    publish_incomplete(hub, names)
+
+    rows = csv.DictReader(io.StringIO(lead.run("audit", "report", "--csv").out))
+
+    assert sorted(row["execution_id"] for row in rows) == sorted(names)
+    assert {each["execution_id"] for each in lead.run("audit", "report", "--json").json["items"]} == names
+    assert "Listed 2 of 120" in lead.run("audit", "report", "--csv", "--limit", 2).err
+
+
+def test_no_csv_cell_can_become_a_formula(lead, hub):
+    publish_incomplete(hub, FORMULAS)
+
+    rows = csv.DictReader(io.StringIO(lead.run("audit", "report", "--csv").out))
+
+    assert sorted(row["execution_id"] for row in rows) == sorted(
+        ["'=1+1", "'+1", "'-1", "'@SUM(A1)", "' =1", "' =1", "x;'=1"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("gate", "status"),
+    [
+        ("critical", 0),
+        ("silent_source", 0),
+        ("warning", 1),
+        ("info", 1),
+        ("any", 1),
+        ("critical,incomplete-run", 1),
+        ("incomplete", 2),
+    ],
+)
+def test_fail_on_gates_by_kind_or_severity_even_when_nothing_is_listed(lead, hub, gate, status):
+    publish_incomplete(hub, ["run"])
+
+    assert lead.run("audit", "report", "--fail-on", gate, "--limit", 0).status == status
+
+
+def test_a_gate_on_a_kind_that_is_filtered_out_is_refused(lead):
+    assert lead.run("audit", "report", "--kind", "open_run", "--fail-on", "parked_job").status == 2
+
+
+def test_sessions_runs_lists_the_runs_that_contain_a_session(lead, hub):
+    wire.Installation("lab").publish(hub.admin, "both", 2)
+    wire.Installation("ci").publish(hub.admin, "first-only", 1)
+
+    listed = lead.run("sessions", "runs", "claude", "session-1", "--json").json
+
+    assert [run["execution_id"] for run in listed["items"]] == ["both"]

@@ -1,0 +1,13 @@
+def report(http, **query):
+    return http.get("/v1/audit/report", params=query).raise_for_status().json()
+
+
+def findings(http, kind, **query):
+    """All of one kind, after checking that they are as many as were counted."""
+    found = report(http, kind=kind, **query)
+    assert found["total"] == len(found["items"])
+    return found["items"]
+
+
+def counts(http, **query):
+    return {tally["kind"]: tally["count"] for tally in report(http, **query)["tallies"] if tally["count"]}
