@@ -14,6 +14,15 @@ def make_private_directory(path: Path) -> Path:
     return path
 
 
+def sync_directory(path: Path) -> None:
+    """Make its files' names as durable as their contents."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def write_private(path: Path, data: bytes, *, replace: bool = True) -> None:
     """Write a 0600 file, whole or not at all. Without `replace`, the first of racing writers wins."""
     draft = make_private_directory(path.parent) / f".{path.name}.{os.urandom(8).hex()}"

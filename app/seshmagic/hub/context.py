@@ -15,6 +15,7 @@ from seshmagic.hub.http.budget import Budget
 from seshmagic.hub.limits import Admission
 from seshmagic.hub.offload import Offloader
 from seshmagic.hub.policy.rulebook import Rulebook
+from seshmagic.hub.recovery.ledger import Ledger
 from seshmagic.hub.runs.pages import PageReader
 from seshmagic.hub.runs.shared_commit import SharedCommit
 from seshmagic.hub.sessions.recent import recent_pages
@@ -43,6 +44,7 @@ class Hub:
         self.rulebook = Rulebook(db, self.keyring)
         self.row_pages = recent_pages()
         self.read_log = ReadLog(db)
+        self.ledger = Ledger(db, settings, hub_id)
 
 
 def _bucket(url: str, hub_id: UUID) -> "Bucket":

@@ -1,4 +1,5 @@
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from seshmagic.protocol.limits import MIB
 
@@ -12,6 +13,8 @@ class HubSettings:
     run_jobs: bool = True
     """False when arq workers do the background work."""
     blob_url: str | None = None
+    ledger_directory: Path | None = None
+    """Where the ledger's copy is kept; else in the bucket."""
     tenant_requests: int = 1024
     """The most requests that one tenant may have in progress in one process."""
     tenant_connections: int = 10

@@ -4,7 +4,7 @@ from tests.support import wire
 from tests.support.hub import Tenant
 from tests.support.remains import tables
 
-OF_NO_TENANT = {"alembic_version", "hub_identity", "removed_tenants"}
+OF_NO_TENANT = {"alembic_version", "hub_identity", "ledger_state", "removed_tenants"}
 EMPTIED_BY_TRIGGER = {"blocks", "requests", "links", "postings"}
 
 
@@ -28,8 +28,8 @@ def fill(hub):
 def contents(server):
     return {
         table: sorted(server.sql(f"SELECT md5(t::text) FROM {table} AS t"))
-        for table in set(tables(server)) - OF_NO_TENANT
-    }
+        for table in set(tables(server)) - OF_NO_TENANT - {"ledger"}
+    } | {"ledger": server.sql("SELECT id FROM ledger WHERE change->>'kind' <> 'tenant_removed' ORDER BY id")}
 
 
 def test_every_table_is_reached_by_a_removal(server):

@@ -44,6 +44,7 @@ async def remove_tenant(hub: Hub, name: str) -> None:
         await lock(tx, rules_key(tenant_id))
         await _delete_rows(tx, tenant_id)
         await tx.execute(insert(removed_tenants).values(id=tenant_id))
+    await hub.ledger.copy()
 
 
 async def sweep_removed_tenants(hub: Hub) -> None:

@@ -47,6 +47,7 @@ async def create_tenant(hub: Hub, name: str) -> None:
         if tenant_id is None:
             raise Conflict(f"tenant {name} already exists")
         await audit.record(tx, tenant_id, audit.OPERATOR, "tenant_created", {"tenant": name})
+    await hub.ledger.copy()
 
 
 async def list_tenants(hub: Hub) -> list[TenantInfo]:
@@ -121,6 +122,7 @@ async def revoke_token(
     if not found:
         raise NotFound("no such token")
     hub.authenticator.forget()
+    await hub.ledger.copy()
     return found[0].info
 
 

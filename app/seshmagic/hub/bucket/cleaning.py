@@ -5,6 +5,7 @@ from uuid import UUID
 
 from sqlalchemy import ARRAY, BigInteger, func, literal, select
 
+from seshmagic.hub.bucket.errors import BucketDown
 from seshmagic.hub.bucket.objects import required_bucket, write_of
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx, is_any
@@ -17,6 +18,13 @@ from seshmagic.hub.transcripts.tables import chunks
 
 _SPARED = timedelta(days=1)
 """Not for uploads in flight, which hold a lock: time to notice that a hub runs on an outdated database."""
+_BACKUP_LOCK = func.hashtext("seshmagic"), func.hashtext("backup")
+_NO_BACKUP = select(func.pg_try_advisory_xact_lock_shared(*_BACKUP_LOCK))
+
+
+async def hold_off_removals(tx: Tx) -> None:
+    """No object is removed until `tx` ends: a backup's snapshot still names those deleted since."""
+    await tx.execute(select(func.pg_advisory_xact_lock(*_BACKUP_LOCK)))
 
 
 async def sweep_orphans(hub: Hub, spared: timedelta = _SPARED) -> int:
@@ -28,6 +36,8 @@ async def sweep_orphans(hub: Hub, spared: timedelta = _SPARED) -> int:
         async with hub.db.read() as tx:
             # Ask again after the locks: a write may have committed in between.
             orphans = await _unnamed(tx, await _of_ended_writes(tx, await _unnamed(tx, names)))
+            if not await tx.scalar(_NO_BACKUP):
+                break
         if orphans:
             await hub.bucket.remove(orphans)
             removed += len(orphans)
@@ -49,6 +59,8 @@ async def _of_ended_writes(tx: Tx, names: list[UUID]) -> list[UUID]:
 
 
 async def _remove(hub: Hub, tx: Tx, tenant_id: int, names: list[UUID]) -> None:
+    if not await tx.scalar(_NO_BACKUP):
+        raise BucketDown("a backup is reading the bucket")
     await required_bucket(tx).remove(names)
 
 

@@ -12,6 +12,7 @@ from obstore.store import S3Store
 
 from seshmagic.hub.bucket.errors import BucketDown, LostObject
 from seshmagic.hub.log import log
+from seshmagic.protocol.errors import Problem
 
 T = TypeVar("T")
 
@@ -23,11 +24,14 @@ class Bucket:
         """The endpoint, region and credentials come from the usual `AWS_*` variables."""
         # A request waits with a database connection in hand, so the default three minutes of retries
         # would let an outage take them all. Senders retry.
-        self._store = S3Store.from_url(
-            f"{url.rstrip('/')}/{hub_id.hex}",
-            client_options={"connect_timeout": timedelta(seconds=3), "timeout": timedelta(seconds=10)},
-            retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
-        )
+        try:
+            self._store = S3Store.from_url(
+                f"{url.rstrip('/')}/{hub_id.hex}",
+                client_options={"connect_timeout": timedelta(seconds=3), "timeout": timedelta(seconds=10)},
+                retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
+            )
+        except BaseError as error:
+            raise Problem(f"the AWS_* variables are not usable ({_first_line(error)})") from None
 
     async def put(self, objects: Mapping[UUID, bytes]) -> None:
         with _outages():
@@ -36,6 +40,12 @@ class Bucket:
     async def get(self, names: Sequence[UUID]) -> dict[UUID, bytes]:
         with _outages():
             return await _for_each(names, self._get)
+
+    async def find(self, names: Sequence[UUID]) -> dict[UUID, bytes]:
+        """Those of the objects that exist."""
+        with _outages():
+            found = await _for_each(names, self._find)
+        return {name: data for name, data in found.items() if data is not None}
 
     async def remove(self, names: Sequence[UUID]) -> None:
         """Removing an object that is gone already succeeds."""
@@ -63,11 +73,16 @@ class Bucket:
             await self._store.delete_async(["probe"])
 
     async def _get(self, name: UUID) -> bytes:
+        if (data := await self._find(name)) is None:
+            log.error("object is missing", object=name.hex)
+            raise LostObject("part of a stored transcript is missing from the bucket")
+        return data
+
+    async def _find(self, name: UUID) -> bytes | None:
         try:
             reply = await self._store.get_async(name.hex)
         except FileNotFoundError:
-            log.error("object is missing", object=name.hex)
-            raise LostObject("part of a stored transcript is missing from the bucket") from None
+            return None
         return (await reply.bytes_async()).to_bytes()
 
 
@@ -88,11 +103,15 @@ async def _for_each(names: Sequence[UUID], request: Callable[[UUID], Awaitable[T
     return results
 
 
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
+
+
 @contextmanager
 def _outages() -> Iterator[None]:
     try:
         yield
     except (BaseError, OSError) as error:
         # The cause names the bucket and an object, which is for the operator and not for the caller.
-        log.warning("bucket unavailable", error=type(error).__name__, cause=str(error).partition("\n")[0])
+        log.warning("bucket unavailable", error=type(error).__name__, cause=_first_line(error))
         raise BucketDown("the storage for transcripts is unavailable; try again") from None

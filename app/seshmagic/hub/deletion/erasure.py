@@ -61,6 +61,7 @@ async def erase_session(hub: Hub, caller: Caller, harness: str, session_id: str)
             if not await tombstone_rows.is_erased(tx, session, harness):
                 await _bury(hub, tx, caller, harness, session_id, homes)
             break
+    await hub.ledger.copy()
     await catch_up(hub, tenant_id, service.ERASE)
     query = receipts.ReceiptQuery(harness=harness, session_id=session_id)
     return (await receipts.list_receipts(hub, caller, query)).items[0]

@@ -51,6 +51,7 @@ async def set_policy(hub: Hub, caller: Caller, policy: Policy) -> Policy:
     async with hub.db.transaction() as tx:
         if await tx.scalar(tenant.values(settings).returning(tenants.c.id)):
             await audit.record(tx, caller.tenant_id, caller.actor, "policy_changed", settings)
+    await hub.ledger.copy()
     await schedule_expiry(hub, tenants.c.id == caller.tenant_id)
     return policy
 

@@ -100,4 +100,8 @@ def seal_rule(key: Key, rule_id: str, rule: CustomRule) -> bytes:
 
 
 def open_rule(key: Key, row: Row[Any]) -> CustomRule:
-    return msgspec.json.decode(key.open(row.sealed, b"rule" + row.id.encode()), type=CustomRule)
+    return unseal_rule(key, row.id, row.sealed)
+
+
+def unseal_rule(key: Key, rule_id: str, sealed: bytes) -> CustomRule:
+    return msgspec.json.decode(key.open(sealed, b"rule" + rule_id.encode()), type=CustomRule)

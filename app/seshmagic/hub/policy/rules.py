@@ -77,6 +77,7 @@ async def add_rule(hub: Hub, caller: Caller, new: NewRule) -> RuleInfo:
             await scrubbing.schedule(tx, tenant_id)
         info = _described(key, await _rule(tx, tenant_id, rule_id))
     hub.rulebook.forget(tenant_id)
+    await hub.ledger.copy()
     return info
 
 

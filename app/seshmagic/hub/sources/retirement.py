@@ -40,6 +40,7 @@ async def retire_source(hub: Hub, caller: Caller, name: str) -> Retirement:
         for token in await find_tokens(tx, *live):
             await _withdraw(tx, caller, token.info, retirement)
     hub.authenticator.forget()
+    await hub.ledger.copy()
     return retirement
 
 

@@ -18,6 +18,13 @@ _OLDEST_POSTGRESQL = 15
 
 
 async def migrate(url: str, revision: str = "head") -> None:
+    async with migrating(url) as tx:
+        await upgrade(tx, revision)
+
+
+@asynccontextmanager
+async def migrating(url: str) -> AsyncIterator[Tx]:
+    """A transaction in which the schema may be changed."""
     async with _transaction(url) as tx:
         if int(await tx.scalar(text("SHOW server_version_num"))) // 10_000 < _OLDEST_POSTGRESQL:
             raise Problem(f"The hub needs PostgreSQL {_OLDEST_POSTGRESQL} or later.")
@@ -26,7 +33,11 @@ async def migrate(url: str, revision: str = "head") -> None:
         # Nodes that start together take turns; the later ones find nothing to do.
         await tx.execute(text("SELECT pg_advisory_xact_lock(hashtext('seshmagic'), hashtext('migrate'))"))
         await tx.execute(text("SET LOCAL lock_timeout = '30s'"))
-        await tx.run_sync(_upgrade, revision)
+        yield tx
+
+
+async def upgrade(tx: Tx, revision: str = "head") -> None:
+    await tx.run_sync(_upgrade, revision)
 
 
 async def holds_data(url: str) -> bool:
@@ -44,6 +55,10 @@ def _upgrade(connection: Connection, revision: str) -> None:
     if current is not None and current not in known:
         raise Problem(
             f"The database has schema {current}, which is newer than this release: upgrade seshmagic."
+        )
+    if revision not in {*known, "head"}:
+        raise Problem(
+            f"The backup has schema {revision}, which is newer than this release: upgrade seshmagic."
         )
     command.upgrade(config, revision)
 

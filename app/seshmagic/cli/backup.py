@@ -1,0 +1,122 @@
+"""`seshmagic backup`, `restore` and `recover`."""
+
+import os
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from seshmagic.cli.operator import operate
+from seshmagic.cli.options import Json, new_app
+from seshmagic.cli.output import print_fields, print_json, print_text, remark
+from seshmagic.cli.text import count, size
+from seshmagic.protocol.errors import Problem
+
+if TYPE_CHECKING:
+    from seshmagic.hub.context import Hub
+    from seshmagic.hub.recovery.archive import Manifest
+    from seshmagic.hub.recovery.model import Recovery
+
+app = new_app()
+restore_app = new_app()
+recover_app = new_app()
+
+Directory = Annotated[Path, typer.Argument(metavar="DIRECTORY", readable=False)]
+
+
+@app.command()
+def backup(directory: Directory, as_json: Json = False) -> None:
+    """Write the database and every body to a new directory. The hub may keep running."""
+    from seshmagic.hub import environment, master_key
+    from seshmagic.hub.recovery.backup import back_up
+
+    manifest = operate(lambda hub: back_up(hub, directory))
+    _print_backup(directory, manifest, as_json)
+    in_variable = os.environ.get(master_key.VARIABLE)
+    key = master_key.VARIABLE if in_variable else master_key.key_path(environment.data_directory())
+    remark(f"The master key is NOT in it, and a restore needs it: keep a copy of {key} in another place.")
+    if manifest.missing_objects:
+        raise Problem(
+            f"the backup is written, but the bucket lacked {count(manifest.missing_objects, 'object')}: "
+            "'seshmagic check --deep' names the transcripts"
+        )
+
+
+@restore_app.command()
+def restore(
+    directory: Directory,
+    key_file: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="The backup's master key, unless this hub has it already."),
+    ] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Only check the backup's files.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Load a backup into an empty hub, and repeat the deletions and revocations made since."""
+    from seshmagic.hub.recovery import restore as restoring
+
+    if verify:
+        _print_backup(directory, restoring.verified(directory), as_json)
+    else:
+        _print_recovery(restoring.restore(directory, key_file), as_json)
+
+
+@recover_app.command()
+def recover(as_json: Json = False) -> None:
+    """After pg_restore or the like, do what the hub would do at its start; then show the last recovery."""
+    from seshmagic.hub.recovery import service
+
+    async def act(hub: "Hub") -> "Recovery | None":
+        if not await service.recover_at_start(hub):
+            raise Problem(f"the ledger in {hub.ledger.place} cannot be used")
+        return await service.last_recovery(hub)
+
+    _print_recovery(operate(act), as_json)
+
+
+def _print_backup(directory: Path, manifest: "Manifest", as_json: bool) -> None:
+    if as_json:
+        print_json(manifest)
+    else:
+        print_text(
+            f"{directory} holds the hub as of {_moment(manifest.taken_at)}, in {size(manifest.size_bytes)}."
+        )
+
+
+def _print_recovery(recovery: "Recovery | None", as_json: bool) -> None:
+    if as_json:
+        print_json(recovery)
+    elif recovery is None:
+        print_text("There is no sign that this database ever went back in time.")
+    else:
+        _describe(recovery)
+    if recovery and recovery.failures:
+        raise Problem(f"the hub can run, but repeat these by hand: {'; '.join(recovery.failures)}")
+
+
+def _describe(recovery: "Recovery") -> None:
+    until = recovery.ledger_until
+    replayed = (f"{kind.replace('_', ' ')} {amount:,}" for kind, amount in recovery.replayed.items())
+    print_fields(
+        {
+            "Recovered": _moment(recovery.at),
+            "Data as of": _moment(recovery.restored_to),
+            "Ledger": f"{recovery.ledger}: " + (f"complete up to {_moment(until)}" if until else "NOT FOUND"),
+            "Replayed": ", ".join(replayed) or "nothing",
+            "New epoch": ", ".join(f"{tenant} {epoch}" for tenant, epoch in recovery.epochs.items()),
+        }
+    )
+    print_text()
+    for window in recovery.uncovered:
+        print_text(f"Not covered: {_moment(window.since)} to {_moment(window.until)}.")
+    print_text(
+        "If the hub ran during that time, repeat the erasures, revocations and redaction rules made then.\n"
+        "Tokens issued after the backup are unknown: issue them again.\n"
+        "On each source, run 'seshmagic sync --resend' or 'seshmagic push --resend'.\n"
+        "Give each stock installation a new URL, such as HUB_URL/replay/1."
+    )
+
+
+def _moment(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S %Z}"

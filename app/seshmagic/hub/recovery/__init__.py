@@ -1,0 +1,1 @@
+"""Backups, and putting right a database that has gone back in time."""

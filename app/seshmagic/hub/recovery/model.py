@@ -1,0 +1,101 @@
+"""The ledger's entries, and what a recovery reports. Later releases must go on reading these."""
+
+from datetime import datetime
+from uuid import UUID
+
+from msgspec import Raw, Struct
+
+
+class TenantMark(Struct, frozen=True):
+    """A name may be used again after a removal, and a number after a restore; `created_at` is not."""
+
+    id: int
+    name: str
+    created_at: datetime
+
+
+class _Change(Struct, tag_field="kind"):
+    """Bytes are as PostgreSQL writes them: `\\x`, then hex."""
+
+    tenant: TenantMark
+
+
+class TenantCreated(_Change, tag="tenant_created"):
+    wrapped_key: str
+
+
+class TenantRemoved(_Change, tag="tenant_removed"):
+    pass
+
+
+class PolicyChanged(_Change, tag="policy_changed"):
+    retention_days: int | None
+
+
+class VersionDeleted(_Change, tag="version_deleted"):
+    source: str | None
+    harness: str
+    session_id: str
+    content_hash: str
+
+
+class SessionErased(_Change, tag="session_erased"):
+    harness: str
+    session_id: str
+
+
+class TokenRevoked(_Change, tag="token_revoked"):
+    id: str
+    name: str | None
+    secret_hash: str
+
+
+class SourceRetired(_Change, tag="source_retired"):
+    name: str
+
+
+class RuleAdded(_Change, tag="rule_added"):
+    id: str
+    name: str | None
+    sealed: str
+
+
+class Window(Struct, frozen=True):
+    """A time whose deletions and revocations, if there were any, are lost."""
+
+    since: datetime
+    until: datetime
+
+
+class Recovery(Struct, tag_field="kind", tag="recovered"):
+    """`ledger_until` is None when no copy of the ledger was found in `ledger`."""
+
+    at: datetime
+    restored_to: datetime
+    ledger: str | None
+    ledger_until: datetime | None
+    replayed: dict[str, int]
+    failures: list[str]
+    uncovered: list[Window]
+    epochs: dict[str, int]
+
+
+TenantChange = (
+    TenantCreated
+    | TenantRemoved
+    | PolicyChanged
+    | VersionDeleted
+    | SessionErased
+    | TokenRevoked
+    | SourceRetired
+    | RuleAdded
+)
+Change = TenantChange | Recovery
+
+
+class Entry(Struct):
+    """`change` is the JSON of a `Change`."""
+
+    id: UUID
+    at: datetime
+    change: Raw

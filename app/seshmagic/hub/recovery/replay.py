@@ -1,0 +1,109 @@
+"""Makes one change of the ledger again. Each is harmless to repeat."""
+
+from contextlib import suppress
+from typing import assert_never
+
+from sqlalchemy import func, select, text, update
+from sqlalchemy.dialects.postgresql import insert
+
+from seshmagic.hub.access.caller import Caller
+from seshmagic.hub.access.removal import remove_tenant
+from seshmagic.hub.access.service import operator_of, revoke_tokens
+from seshmagic.hub.access.tables import tenants, tokens
+from seshmagic.hub.audit import entries as audit
+from seshmagic.hub.context import Hub
+from seshmagic.hub.deletion.erasure import erase_session
+from seshmagic.hub.deletion.service import delete_version
+from seshmagic.hub.policy.retention import set_policy
+from seshmagic.hub.policy.rulebook import unseal_rule
+from seshmagic.hub.policy.rules import add_rule
+from seshmagic.hub.recovery import model
+from seshmagic.hub.sources.retirement import retire_source
+from seshmagic.hub.transcripts.uploads import Address
+from seshmagic.protocol.administration import NewRule, Policy
+from seshmagic.protocol.errors import NotFound, Unavailable
+
+_SKIP_TENANT_NUMBERS = text("""
+    SELECT setval(name, greatest(pg_sequence_last_value(name), :highest))
+    FROM CAST(pg_get_serial_sequence('tenants', 'id') AS regclass) AS name
+""")
+
+
+async def skip_tenant_numbers(hub: Hub, highest: int) -> None:
+    """A process that ran through the restore may remember a lost tenant's key under its number."""
+    async with hub.db.transaction() as tx:
+        await tx.execute(_SKIP_TENANT_NUMBERS, {"highest": highest})
+
+
+async def replay(hub: Hub, change: model.TenantChange) -> None:
+    if isinstance(change, model.TenantRemoved):
+        return await _remove(hub, change.tenant)
+    if isinstance(change, model.TenantCreated):
+        return await _create(hub, change)
+    operator = await operator_of(hub, change.tenant.name)
+    match change:
+        case model.VersionDeleted():
+            address = Address(change.source, change.harness, change.session_id)
+            await delete_version(hub, operator, address, _bytes(change.content_hash))
+        case model.SessionErased():
+            await erase_session(hub, operator, change.harness, change.session_id)
+        case model.TokenRevoked():
+            await _revoke(hub, operator, change)
+        case model.SourceRetired():
+            with suppress(NotFound):  # It was enrolled after the backup, so it has no token either.
+                await retire_source(hub, operator, change.name)
+        case model.RuleAdded():
+            async with hub.db.read() as tx:
+                key = await hub.keyring.of(tx, operator.tenant_id)
+            rule = unseal_rule(key, change.id, _bytes(change.sealed))
+            await add_rule(hub, operator, NewRule(rule.text, rule.is_pattern, change.name))
+        case model.PolicyChanged():
+            await set_policy(hub, operator, Policy(change.retention_days))
+        case _:
+            assert_never(change)
+    return None
+
+
+async def _remove(hub: Hub, tenant: model.TenantMark) -> None:
+    same = tenants.c.name == tenant.name, tenants.c.created_at == tenant.created_at
+    async with hub.db.read() as tx:
+        is_back = await tx.scalar(select(tenants.c.id).where(*same))
+    if is_back:
+        await remove_tenant(hub, tenant.name)
+
+
+async def _create(hub: Hub, change: model.TenantCreated) -> None:
+    """It comes back empty, to hold its tombstones. With its key, it can read its rules and sign as before."""
+    tenant = change.tenant
+    new = insert(tenants).values(
+        name=tenant.name, created_at=tenant.created_at, wrapped_key=_bytes(change.wrapped_key)
+    )
+    async with hub.db.transaction() as tx:
+        if (tenant_id := await tx.scalar(new.on_conflict_do_nothing().returning(tenants.c.id))) is None:
+            return
+        try:
+            await hub.keyring.of(tx, tenant_id)
+        except Unavailable:  # The master key of that time is not at hand.
+            rekeyed = update(tenants).values(wrapped_key=hub.keyring.new_wrapped_key())
+            await tx.execute(rekeyed.where(tenants.c.id == tenant_id))
+        await audit.record(tx, tenant_id, audit.OPERATOR, "tenant_created", {"tenant": tenant.name})
+
+
+async def _revoke(hub: Hub, operator: Caller, change: model.TokenRevoked) -> None:
+    """A token that the backup lacks is stored too, so that importing it cannot bring it back."""
+    digest = _bytes(change.secret_hash)
+    unknown = insert(tokens).values(
+        id=change.id,
+        tenant_id=operator.tenant_id,
+        secret_hash=digest,
+        name=change.name,
+        grants=func.jsonb_build_array(),
+    )
+    async with hub.db.transaction() as tx:
+        await tx.execute(unknown.on_conflict_do_nothing())
+        await revoke_tokens(tx, operator.actor, tokens.c.secret_hash == digest)
+    hub.authenticator.forget()
+
+
+def _bytes(written: str) -> bytes:
+    return bytes.fromhex(written.removeprefix("\\x"))

@@ -1,0 +1,136 @@
+"""Loads a backup into an empty database, in one transaction. It never overwrites a hub."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from uuid import UUID
+
+import asyncpg
+from sqlalchemy import delete, text
+
+from seshmagic.hub import environment, master_key
+from seshmagic.hub.access.keys import Key, Keyring
+from seshmagic.hub.context import open_hub
+from seshmagic.hub.db.database import Tx, driver_of
+from seshmagic.hub.db.migrations import migrating, upgrade
+from seshmagic.hub.jobs.queue import Kind, jobs
+from seshmagic.hub.recovery import archive, catalogue
+from seshmagic.hub.recovery.archive import Manifest
+from seshmagic.hub.recovery.backup import NO_TIME_LIMITS
+from seshmagic.hub.recovery.ledger import mark_as_restored
+from seshmagic.hub.recovery.model import Recovery
+from seshmagic.hub.recovery.service import last_recovery, recover_at_start
+from seshmagic.hub.settings import HubSettings
+from seshmagic.protocol.errors import Corrupt, Problem
+
+_OBJECTS_AT_ONCE = 64
+_INLINE = "UPDATE chunks SET sealed = $2, object = NULL WHERE object = $1"
+
+
+class _Occupied(Exception):
+    """The database has a hub's tables already."""
+
+
+def restore(directory: Path, key_file: Path | None) -> Recovery | None:
+    """Into the database and the bucket that the environment names.
+
+    A hub that has a master key keeps it, whichever the backup needs. One that has none adopts the backup's.
+    """
+    manifest, options, data = verified(directory), environment.storage_options(), environment.data_directory()
+    own_key = master_key.find_master_key(data)
+    offered = (
+        [master_key.read_master_key(key_file)] if key_file else [own_key, options["previous_master_key"]]
+    )
+    key = _key_of(manifest, offered)
+    with environment.reach_database(create=True) as (url, cluster):
+        settings = HubSettings(url, own_key or key, **options | {"previous_master_key": key})
+        try:
+            asyncio.run(load(settings, directory, manifest))
+        except _Occupied:
+            remedy = f"stop it and move {data / 'postgres'} aside" if cluster else "name an empty database"
+            raise Problem(f"a restore never overwrites a hub, and there is one here: {remedy}") from None
+        if own_key is None:
+            master_key.adopt_master_key(environment.make_data_directory(), key)
+        return asyncio.run(_finish(settings))
+
+
+def verified(directory: Path) -> Manifest:
+    manifest = archive.read_manifest(directory)
+    archive.verify_files(directory, manifest)
+    return manifest
+
+
+def _key_of(manifest: Manifest, offered: list[bytes | None]) -> bytes:
+    for key in filter(None, offered):
+        with suppress(Corrupt):
+            Key(key).open(manifest.key_check, archive.KEY_CHECK)
+            return key
+    raise Problem(
+        f"this backup needs the master key that the hub had on {manifest.taken_at:%Y-%m-%d}"
+        f"{', which is another' if any(offered) else ''}: pass its file with --key-file"
+    )
+
+
+async def _finish(settings: HubSettings) -> Recovery | None:
+    async with open_hub(settings) as hub:
+        await recover_at_start(hub)
+        async with hub.db.transaction() as tx:
+            await hub.keyring.rewrap(tx)  # For the tenants that the ledger brought back.
+        return await last_recovery(hub)
+
+
+async def load(settings: HubSettings, directory: Path, manifest: Manifest) -> None:
+    """Leaves the database marked as restored, so that no node serves it before `recover` has run."""
+    async with migrating(settings.database_url) as tx:
+        if await tx.scalar(text("SELECT to_regclass('alembic_version') IS NOT NULL")):
+            raise _Occupied
+        await tx.execute(NO_TIME_LIMITS)
+        await upgrade(tx, manifest.schema)
+        try:
+            await _load_tables(await driver_of(tx), directory, manifest)
+            await upgrade(tx)
+            await _load_objects(tx, settings, directory, manifest)
+        except asyncpg.PostgresError as error:
+            # The detail would quote a row.
+            raise Problem(f"the database refused the backup ({error.args[0]}); nothing was changed") from None
+        await Keyring(settings.master_key, settings.previous_master_key).rewrap(tx)
+        await mark_as_restored(tx, manifest.taken_at)
+
+
+async def _load_tables(connection: catalogue.Connection, directory: Path, manifest: Manifest) -> None:
+    # Tables that are in the backup but not in its schema belonged to something else in that database.
+    tables = [table for table in await catalogue.tables(connection) if table in manifest.tables]
+    before, after = await catalogue.around_loading(connection, tables)
+    await connection.execute(";".join(before))
+    for table in tables:
+        with archive.open_file(directory, archive.table_file(table)) as file:
+            await connection.copy_to_table(
+                table, columns=manifest.tables[table], source=file, format="binary"
+            )
+    await connection.execute(";".join(after))
+    for name in (await catalogue.sequences(connection)).keys() & manifest.sequences.keys():
+        await connection.execute("SELECT setval(quote_ident($1), $2)", name, manifest.sequences[name])
+
+
+async def _load_objects(tx: Tx, settings: HubSettings, directory: Path, manifest: Manifest) -> None:
+    """To the bucket; or, for a hub that has none, into the rows that name them."""
+    if settings.blob_url:
+        from seshmagic.hub.bucket.store import Bucket
+
+        bucket = Bucket(settings.blob_url, manifest.hub_id)
+        await bucket.probe()
+        for objects in _objects(directory):
+            await bucket.put(objects)
+        return
+    for objects in _objects(directory):
+        await (await driver_of(tx)).executemany(_INLINE, objects.items())
+    await tx.execute(delete(jobs).where(jobs.c.kind == Kind.REMOVE_OBJECT))
+
+
+def _objects(directory: Path) -> Iterator[dict[UUID, bytes]]:
+    with archive.open_file(directory, archive.OBJECTS) as file:
+        objects = archive.read_objects(file)
+        while group := dict(islice(objects, _OBJECTS_AT_ONCE)):
+            yield group

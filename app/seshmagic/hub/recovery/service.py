@@ -1,0 +1,179 @@
+"""Notices that the database has gone back in time, however it was restored, and puts it right."""
+
+import asyncio
+from collections import Counter
+from typing import NamedTuple
+
+import msgspec
+from sqlalchemy import Text, cast, func, literal, select, text
+from sqlalchemy.dialects.postgresql import JSONB, insert
+
+from seshmagic.hub.access.tables import tenants
+from seshmagic.hub.audit.sequencer import start_epochs
+from seshmagic.hub.bucket.errors import BucketDown
+from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import is_transient
+from seshmagic.hub.deletion import service as deletion
+from seshmagic.hub.jobs.runner import catch_up
+from seshmagic.hub.log import log, log_failure
+from seshmagic.hub.policy import scrubbing
+from seshmagic.hub.recovery import model
+from seshmagic.hub.recovery.ledger import Standing, ledger, mark_as_recovered, mark_as_restored
+from seshmagic.hub.recovery.model import Entry, Recovery, Window
+from seshmagic.hub.recovery.replay import replay, skip_tenant_numbers
+from seshmagic.protocol.errors import Problem, Refusal
+from seshmagic.protocol.units import count
+
+COPY_EVERY_SECONDS = 10
+
+_ONE_AT_A_TIME = text("SELECT pg_advisory_xact_lock(hashtext('seshmagic'), hashtext('recover'))")
+_CHANGES = select(cast(ledger.c.change, Text)).where(ledger.c.tenant_id.is_(None)).order_by(ledger.c.at)
+
+
+class _Lost(NamedTuple):
+    entry: Entry
+    change: model.Change
+
+
+async def recover(hub: Hub) -> Recovery | None:
+    """None if all is well. No process may serve before this has returned; one that is cut off is resumed."""
+    async with hub.db.transaction() as turn:
+        await turn.execute(_ONE_AT_A_TIME)
+        standing = await hub.ledger.standing()
+        entries, damaged = await hub.ledger.reconcile(standing.key)
+        lost = await _without_removed_tenants(hub, entries)
+        if not (standing.went_back or lost):
+            return None
+        recovery = await _recover(hub, standing, lost, damaged)
+    await hub.ledger.copy()
+    return recovery
+
+
+async def recover_at_start(hub: Hub) -> bool:
+    """Whether the ledger could be consulted. Without it, only a database that was not moved may be used."""
+    try:
+        recovery = await recover(hub)
+    except (BucketDown, OSError) as error:
+        if await hub.ledger.was_moved():
+            raise Problem(
+                f"the database was restored, and the ledger in {hub.ledger.place} cannot be used ({error}): "
+                "deletions and revocations must be replayed from it first"
+            ) from None
+        return False
+    if recovery:
+        log.warning("the database went back in time; see 'seshmagic recover'", replayed=recovery.replayed)
+    await hub.ledger.copy()
+    return True
+
+
+async def watch_forever(hub: Hub, *, consulted: bool) -> None:
+    """Keep this node's copy fresh, and notice a restore or a lossy failover under a running node."""
+    while True:
+        await asyncio.sleep(COPY_EVERY_SECONDS)
+        try:
+            if not consulted or (await hub.ledger.standing()).went_back:
+                consulted = await recover_at_start(hub)
+        except Exception as error:
+            if not is_transient(error):
+                log_failure("recovery failed", error)
+        await hub.ledger.copy()
+
+
+async def last_recovery(hub: Hub) -> Recovery | None:
+    found = [change for change in await _changes_of_no_tenant(hub) if isinstance(change, Recovery)]
+    return found[-1] if found else None
+
+
+async def _changes_of_no_tenant(hub: Hub) -> list[model.Change]:
+    async with hub.db.read() as tx:
+        return [_decode(change) for change in await tx.scalars(_CHANGES)]
+
+
+def _decode(change: str | msgspec.Raw) -> model.Change:
+    try:
+        return msgspec.json.decode(change, type=model.Change)  # type: ignore[no-any-return]
+    except msgspec.ValidationError:
+        raise Problem("the ledger has an entry from a newer release: upgrade seshmagic") from None
+
+
+async def _without_removed_tenants(hub: Hub, entries: list[Entry]) -> list[_Lost]:
+    """A removal took its tenant's other entries from the database, and now takes them from the copy."""
+    found = [_Lost(entry, _decode(entry.change)) for entry in entries]
+    changes = [*await _changes_of_no_tenant(hub), *(change for _, change in found)]
+    removed = {(c.tenant.name, c.tenant.created_at) for c in changes if isinstance(c, model.TenantRemoved)}
+    obsolete = {
+        entry.id
+        for entry, change in found
+        if not isinstance(change, Recovery | model.TenantRemoved)
+        and (change.tenant.name, change.tenant.created_at) in removed
+    }
+    await hub.ledger.discard(obsolete)
+    return [each for each in found if each.entry.id not in obsolete]
+
+
+async def _recover(hub: Hub, standing: Standing, lost: list[_Lost], damaged: int) -> Recovery:
+    earlier = await last_recovery(hub)
+    # Another node's copy may know more of the loss that was already dealt with.
+    is_sequel = earlier and not standing.went_back and lost[-1].entry.at < earlier.at
+    async with hub.db.transaction() as tx:
+        now = (await tx.execute(select(func.now()))).scalar_one()
+        await mark_as_restored(tx, standing.stamp)
+    recovery = Recovery(now, standing.stamp, hub.ledger.place, standing.head, {}, [], [], {})
+    if damaged:
+        recovery.failures.append(f"{count(damaged, 'file')} of the ledger cannot be read")
+    await _replay_all(hub, lost, recovery)
+    async with hub.db.read() as tx:
+        tenant_ids = (await tx.scalars(select(tenants.c.id))).all()
+    for tenant_id in tenant_ids:
+        # Until it is scrubbed, a secret can be read again.
+        await catch_up(hub, tenant_id, deletion.ERASE, *scrubbing.JOBS)
+    if earlier and is_sequel:
+        _continue(earlier, recovery)
+    else:
+        recovery.uncovered.append(Window(max(standing.stamp, standing.head or standing.stamp), now))
+        recovery.epochs = await start_epochs(hub)
+    async with hub.db.transaction() as tx:
+        await tx.execute(insert(ledger).values(change=msgspec.to_builtins(recovery)))
+        await mark_as_recovered(tx, standing.head)
+    return recovery
+
+
+def _continue(earlier: Recovery, recovery: Recovery) -> None:
+    recovery.restored_to, recovery.epochs = earlier.restored_to, earlier.epochs
+    recovery.replayed = dict(Counter(earlier.replayed) + Counter(recovery.replayed))
+    recovery.failures += earlier.failures
+    recovery.uncovered += earlier.uncovered
+    if recovery.ledger_until and recovery.ledger_until < earlier.at:
+        last = recovery.uncovered.pop()
+        recovery.uncovered.append(Window(max(last.since, recovery.ledger_until), last.until))
+
+
+async def _replay_all(hub: Hub, lost: list[_Lost], recovery: Recovery) -> None:
+    changes = [change for _, change in lost if not isinstance(change, Recovery)]
+    if changes:
+        await skip_tenant_numbers(hub, max(change.tenant.id for change in changes))
+    # A strict policy that was relaxed later must not get the chance to expire anything.
+    policies = {change.tenant.name: change for change in changes if isinstance(change, model.PolicyChanged)}
+    for entry, change in lost:
+        if isinstance(change, Recovery):
+            recovery.uncovered += [window for window in change.uncovered if window not in recovery.uncovered]
+        elif not isinstance(change, model.PolicyChanged) or change is policies[change.tenant.name]:
+            kind = str(change.__struct_config__.tag)
+            try:
+                await replay(hub, change)
+                recovery.replayed[kind] = recovery.replayed.get(kind, 0) + 1
+            except Refusal as refusal:
+                if is_transient(refusal):
+                    raise
+                when = f"{entry.at:%Y-%m-%d %H:%M:%S} UTC"
+                recovery.failures.append(f"{kind} of {when} in tenant {change.tenant.name}: {refusal}")
+        await _keep(hub, entry, change)
+
+
+async def _keep(hub: Hub, entry: Entry, change: model.Change) -> None:
+    owner = None
+    if not isinstance(change, Recovery | model.TenantRemoved):
+        owner = select(tenants.c.id).where(tenants.c.name == change.tenant.name).scalar_subquery()
+    written = cast(literal(bytes(entry.change).decode(), Text), JSONB)
+    async with hub.db.transaction() as tx:
+        await tx.execute(insert(ledger).values(id=entry.id, at=entry.at, tenant_id=owner, change=written))
