@@ -98,9 +98,12 @@ def find_pgbench():
     )
 
 
-def wrk(url, script, *arguments, token, connections, seconds):
-    """Replies per second under a script of `wrk/`, every one of which passed the script's check."""
-    command = [find_wrk(), "--threads=1", f"--connections={connections}", f"--duration={seconds}s"]
+def wrk(url, script, *arguments, token, connections, seconds, inside=()):
+    """Replies per second under a script of `wrk/`, every one of which passed the script's check.
+
+    `inside` is a command that runs wrk in the server's network namespace.
+    """
+    command = [*inside, find_wrk(), "--threads=1", f"--connections={connections}", f"--duration={seconds}s"]
     command += ["--timeout=30s", f"--header=Authorization: Bearer {token}", f"--script={script}.lua"]
     done = subprocess.run(
         [*command, url, "--", *map(str, arguments)],

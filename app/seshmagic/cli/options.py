@@ -66,6 +66,8 @@ Since = Annotated[
 Until = Annotated[
     datetime | None, typer.Option("--until", parser=parse_moment, metavar="WHEN", help="Up to then.")
 ]
+ProjectFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this project.")]
+HostFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only from this machine.")]
 HarnessFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this harness.")]
 RepoFilter = Annotated[str | None, typer.Option(metavar="OWNER/NAME", help="Only this repository.")]
 ModelFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this model.")]

@@ -6,10 +6,13 @@ In scripts that are written without spaces, each character and each pair of neig
 
 import re
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from itertools import pairwise
 
 _MAX_JOINED_PARTS = 8
+_MOST_ACCENTS = 8
 _TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\ufe00-\ufe0f]")
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana, Han and Hangul; then pictographs, which are no letters.
@@ -19,6 +22,7 @@ _UNSPACED = re.compile(
 _PICTOGRAPH = re.compile("[\u2600-\u27bf\U0001f300-\U0001faff]")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _SPLIT_AT_ASCII = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
+_FOLD_ASCII = _SPLIT_AT_ASCII.lower()
 
 # These three read shapes: see `_shape`.
 _WORD = re.compile("[Ul0m]+|c[cm]*")
@@ -64,31 +68,34 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", _TERMINAL_ESCAPE.sub("", text) if "\x1b" in text else text)
 
 
-def fold(tidy_text: str) -> str:
-    """Without case or accents, and with a space for each separator. The length can change."""
-    # Translating is many times faster on text that is all ASCII.
-    narrowed = _NOT_ASCII.sub(lambda run: run[0].translate(_FOLDS), tidy_text)
-    return narrowed.encode().translate(_SPLIT_AT_ASCII).lower().decode()
+class Folded:
+    """A text, and as `plain` the same without case or accents, with a space for each separator."""
 
+    def __init__(self, text: str) -> None:
+        self.text = narrowed = tidy(text)
+        if not narrowed.isascii():
+            narrowed = _NOT_ASCII.sub(lambda run: run[0].translate(_FOLDS), narrowed)
+        self.plain = narrowed.encode().translate(_FOLD_ASCII).decode()
 
-def unfolded_offsets(tidy_text: str, offsets: list[int]) -> list[int]:
-    """Where these ascending offsets into `fold(tidy_text)` are in `tidy_text`."""
-    found: list[int] = []
-    growth = 0
-    for run in _NOT_ASCII.finditer(tidy_text):
-        for index, character in enumerate(run[0], run.start()):
-            while len(found) < len(offsets) and offsets[len(found)] <= index + growth:
-                found.append(offsets[len(found)] - growth)
-            if len(found) == len(offsets):
-                return found
-            growth += len(_FOLDS[ord(character)]) - 1
-    return found + [offset - growth for offset in offsets[len(found) :]]
+    def offset(self, plain_offset: int) -> int:
+        """Where a place in `plain` is in `text`."""
+        ends, growths = self._shifts
+        return plain_offset - growths[bisect_right(ends, plain_offset) - 1]
 
+    def is_edge(self, offset: int) -> bool:
+        """Whether a word, or a part of one, can begin or end at this place in `text`."""
+        before = self.text[max(offset - _MOST_ACCENTS, 0) : offset].translate(_SHAPES).rstrip("m")
+        return bool(_EDGE.match(before + self.text[offset : offset + 2].translate(_SHAPES), len(before)))
 
-def is_edge(tidy_text: str, offset: int) -> bool:
-    """Whether a word, or a part of one, can begin or end here."""
-    low = max(offset - 1, 0)
-    return bool(_EDGE.match(tidy_text[low : offset + 2].translate(_SHAPES), offset - low))
+    @cached_property
+    def _shifts(self) -> tuple[list[int], list[int]]:
+        ends, growths = [0], [0]
+        unusual = () if self.text.isascii() else set("".join(_NOT_ASCII.findall(self.text)))
+        if resized := "".join(character for character in unusual if len(_FOLDS[ord(character)]) != 1):
+            for found in re.finditer(f"[{resized}]", self.text):
+                growths.append(growths[-1] + len(_FOLDS[ord(found[0])]) - 1)
+                ends.append(found.end() + growths[-1])
+        return ends, growths
 
 
 def rough_words(text: bytes) -> set[bytes]:

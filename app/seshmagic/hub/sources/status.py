@@ -5,6 +5,7 @@ from sqlalchemy import ColumnElement, Select, func, select, true
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import is_any
+from seshmagic.hub.indexing.service import count_unindexed
 from seshmagic.hub.jobs.queue import jobs
 from seshmagic.hub.runs.jobs import refresh_run_list
 from seshmagic.hub.runs.listing import RunFilter, run_conditions
@@ -29,6 +30,7 @@ async def hub_status(hub: Hub, caller: Caller) -> HubStatus:
             select(copies.c.session_key, copies.c.harness).where(*live).distinct().subquery()
         ),
         "versions": _count(*live, versions.c.copy_key == copies.c.key, ~versions.c.deleted),
+        "unindexed": count_unindexed(caller),
         "pending_jobs": _count(jobs.c.tenant_id == caller.tenant_id),
     }
     hosts = select(copies.c.host, func.count(), newest).where(*live).group_by(copies.c.host)

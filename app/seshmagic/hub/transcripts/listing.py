@@ -1,6 +1,7 @@
 """Lists sessions by their envelope's fields and tags."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 from uuid import UUID
 
 from sqlalchemy import ColumnElement, FromClause, exists, or_, tuple_
@@ -44,6 +45,9 @@ class SessionFilter(Facets, kw_only=True):
     until: Time | None = None
 
 
+Filter = TypeVar("Filter", bound=SessionFilter)
+Conditions = Callable[[Caller, Filter, FromClause], list[ColumnElement[bool]]]
+
 _FACETS = [name for name in Facets.__struct_fields__ if name not in Paged.__struct_fields__]
 _twins = copies.alias("twins")
 
@@ -68,18 +72,20 @@ def session_conditions(
     return conditions
 
 
-async def list_sessions(hub: Hub, caller: Caller, wanted: SessionFilter) -> Page[dict[str, Any]]:
+async def list_sessions(
+    hub: Hub, caller: Caller, wanted: Filter, conditions: Conditions[Filter] = session_conditions
+) -> Page[dict[str, Any]]:
     """Most recently active first. A batch copy is left out when a source's copy stands for the session."""
     twin = exists().where(
         _twins.c.session_key == copies.c.session_key,
         _twins.c.harness == copies.c.harness,
         _twins.c.source.is_not(None),
-        *session_conditions(caller, wanted, _twins),
+        *conditions(caller, wanted, _twins),
     )
     query = VERSIONS.where(
         versions.c.id == copies.c.latest_version,
         or_(copies.c.source.is_not(None), ~twin),
-        *session_conditions(caller, wanted),
+        *conditions(caller, wanted, copies),
     )
     if wanted.cursor is not None:
         position = read_cursor(wanted.cursor, tuple[Time, UUID])

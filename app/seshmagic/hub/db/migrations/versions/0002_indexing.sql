@@ -113,3 +113,13 @@ BEGIN
 END $$;
 CREATE TRIGGER drop_reading AFTER UPDATE OF deleted, stored_hash, stream_id, header ON versions
     FOR EACH ROW EXECUTE FUNCTION drop_reading_of_version();
+
+-- The readings and blocks that have all of `wanted`, as pairs in one array; null if there are over `most`.
+CREATE FUNCTION rare_postings(wanted integer[], most integer) RETURNS bigint[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN (
+        SELECT CASE WHEN count(*) <= most THEN coalesce(array_agg(ARRAY[reading_id, block]), '{}') END
+        FROM (SELECT reading_id, block FROM postings WHERE keys @> wanted LIMIT most + 1) AS found
+    );
+END $$;

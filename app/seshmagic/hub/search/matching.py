@@ -1,0 +1,75 @@
+"""Finds a term in the decrypted text of one block. No I/O."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from seshmagic.harnesses.model import Event, FileEdit, Marker, Rows
+from seshmagic.harnesses.reading import resume
+from seshmagic.hub.indexing.passages import Run
+from seshmagic.hub.search.terms import Term
+from seshmagic.protocol.search import Match
+
+_CHARACTERS_BEFORE, _CHARACTERS_AFTER, _LONGEST_HIGHLIGHT = 60, 120, 300
+_SPACE = re.compile(r"\s+")
+
+
+def find_terms(run: Run, terms: list[Term]) -> list[Match | None]:
+    if run.content is None:
+        rows = run.rows()
+        return [_find([rows], term) for term in terms]
+    data = b"".join(run.content)
+    return [_find(_likeliest_first(run.saved, data, term), term) for term in terms]
+
+
+def _likeliest_first(state: bytes, data: bytes, term: Term) -> Iterator[Rows]:
+    """All of a block's rows. The raw bytes only give a hint: they are escaped, and hold more than text."""
+    hint = max(term.words, key=len) if term.written.isascii() else term.written
+    first = data.rfind(b"\n", 0, max(data.lower().find(hint.encode().lower()), 0)) + 1
+    reader = resume(state)
+    reader.feed(data[:first])
+    position = first
+    while position < len(data):
+        stop = data.find(b"\n", position + (position - first) // 2) + 1 or len(data)
+        reader.rows = Rows()
+        reader.feed(data[position:stop])
+        yield reader.rows
+        position = stop
+    resume(state, skipped := Rows()).feed(data[:first])
+    yield skipped
+
+
+def _find(batches: Iterator[Rows] | list[Rows], term: Term) -> Match | None:
+    for rows in batches:
+        for row, text in _texts(rows):
+            if text and (found := term.find(text)):
+                folded, low, high = found
+                snippet, highlight = _snippet(folded.text, low, min(high, low + _LONGEST_HIGHLIGHT))
+                place = {"line": row.line, "ts_ms": row.ts_ms, **_origin(row)}
+                return Match(term=term.written, snippet=snippet, highlight=highlight, **place)
+    return None
+
+
+def _texts(rows: Rows) -> Iterator[tuple[Event | Marker | FileEdit, str | None]]:
+    yield from ((event, event.text) for event in rows.events)
+    yield from ((edit, path) for edit in rows.file_edits for path in (edit.file_path, edit.moved_to))
+    yield from ((marker, marker.text) for marker in rows.markers)
+
+
+def _origin(row: Event | Marker | FileEdit) -> dict[str, Any]:
+    if isinstance(row, Marker):
+        return {"kind": "marker", "marker_id": row.id}
+    if isinstance(row, FileEdit):
+        return {"kind": "file_edit", "edit_id": row.id, "tool_name": row.tool_name}
+    identity = {"event_id": row.id, "event_uid": row.event_uid}
+    return {"kind": row.kind, "role": row.role, "tool_name": row.tool_name, **identity}
+
+
+def _snippet(text: str, low: int, high: int) -> tuple[str, tuple[int, int]]:
+    start, stop = max(low - _CHARACTERS_BEFORE, 0), high + _CHARACTERS_AFTER
+    before, found, after = (
+        _SPACE.sub(" ", part) for part in (text[start:low], text[low:high], text[high:stop])
+    )
+    before = ("…" if start else "") + before.lstrip()
+    after = after.rstrip() + ("…" if stop < len(text) else "")
+    return before + found + after, (len(before), len(before) + len(found))

@@ -1,0 +1,139 @@
+"""The statements of a search.
+
+A *clause* is a list of keys that one block must have together. It travels as an array literal, since
+PostgreSQL has no ragged arrays. The blocks of a rare clause come from the index all at once; for a common
+one it is quicker to walk the sessions, newest first, and stop when the page is full.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    ColumnElement,
+    FromClause,
+    Integer,
+    Row,
+    Select,
+    Text,
+    any_,
+    bindparam,
+    cast,
+    exists,
+    func,
+    or_,
+    select,
+    true,
+    tuple_,
+)
+
+from seshmagic.hub.access.caller import Caller
+from seshmagic.hub.db.database import Tx
+from seshmagic.hub.indexing.model import INDEX_VERSION
+from seshmagic.hub.indexing.service import count_unindexed
+from seshmagic.hub.indexing.tables import blocks, postings, readings
+from seshmagic.hub.search.filters import SearchQuery, conditions_of
+from seshmagic.hub.transcripts.lookup import VERSIONS
+from seshmagic.hub.transcripts.tables import copies, versions
+
+MOST_RARE_BLOCKS = 500
+
+_twins, _twin_readings = copies.alias("twins"), readings.alias("twin_readings")
+
+
+def _rows_of(**columns: Any) -> Any:
+    """A table made of one array parameter for each column."""
+    arrays = (bindparam(name, type_=ARRAY(kind)) for name, kind in columns.items())
+    return func.unnest(*arrays).table_valued(*columns, with_ordinality="position").render_derived()
+
+
+def _blocks_with(reading_id: ColumnElement[Any], clause: ColumnElement[Any]) -> Select[Any]:
+    # The function, unlike the operator, keeps the planner from reading a common key's whole posting list.
+    has_keys = func.arraycontains(postings.c["keys"], cast(clause, ARRAY(Integer)))
+    found = select(postings.c.block).where(postings.c.reading_id == reading_id, has_keys)
+    return found.order_by(postings.c.block).correlate_except(postings)
+
+
+def _first_blocks(reading: FromClause, parameter: str) -> ColumnElement[Any]:
+    """The first block that has each clause, or null."""
+    clauses = _rows_of(**{parameter: Text})
+    first = _blocks_with(reading.c.id, clauses.c[parameter]).limit(1).scalar_subquery()
+    return func.array(select(first).select_from(clauses).scalar_subquery(), type_=ARRAY(Integer))
+
+
+def _has_all(first_blocks: ColumnElement[Any]) -> ColumnElement[bool]:
+    return func.array_position(first_blocks, None).is_(None)
+
+
+_wanted = _rows_of(reading_id=BigInteger, number=Integer)
+_block = select(blocks).where(
+    blocks.c.reading_id == _wanted.c.reading_id, blocks.c.number == _wanted.c.number
+)
+_found = _block.with_only_columns(*blocks.c["start", "stop", "sealed"]).limit(1).lateral()
+_BLOCKS = select(_found).join_from(_wanted, _found, true()).order_by(_wanted.c.position)
+
+_asked = _rows_of(reading_id=BigInteger, clause=Text)
+_ALL_BLOCKS = select(
+    func.array(_blocks_with(_asked.c.reading_id, _asked.c.clause).scalar_subquery())
+).select_from(_asked)
+
+
+def probe(caller: Caller) -> Select[Any]:
+    """For each clause its (reading, block) pairs, or null if it is common; and the unindexed count."""
+    clauses = _rows_of(clauses=Text)
+    places = func.rare_postings(cast(clauses.c.clauses, ARRAY(Integer)), bindparam("most", type_=Integer))
+    return select(
+        places.label("places"), count_unindexed(caller).scalar_subquery().label("unindexed")
+    ).select_from(clauses)
+
+
+def candidates(caller: Caller, wanted: SearchQuery, *, among_ids: bool) -> Select[Any]:
+    """Versions that pass the filters and have every `common` clause, newest first.
+
+    A batch copy is left out when a source's copy, no older, stands for the session.
+    """
+    twin = exists().where(
+        _twin_readings.c.session_key == readings.c.session_key,
+        _twin_readings.c.is_latest,
+        _twin_readings.c.last_activity_at >= readings.c.last_activity_at,
+        _twins.c.key == _twin_readings.c.copy_key,
+        _twins.c.harness == copies.c.harness,
+        _twins.c.source.is_not(None),
+        *conditions_of(caller, wanted, _twins, _twin_readings),
+        _has_all(_first_blocks(_twin_readings, "clauses")),
+    )
+    order = readings.c.last_activity_at, readings.c.id
+    before = bindparam("before_at", type_=order[0].type), bindparam("before_id", type_=BigInteger)
+    in_order = (
+        select(readings.c.id, readings.c.version_id, order[0])
+        .join_from(readings, copies, copies.c.key == readings.c.copy_key)
+        .where(readings.c.tenant_id == caller.tenant_id, readings.c.is_latest)
+        .where(readings.c.index_version == INDEX_VERSION, tuple_(*order) < tuple_(*before))
+        .where(*conditions_of(caller, wanted, copies, readings), or_(copies.c.source.is_not(None), ~twin))
+        .where(readings.c.id == any_(bindparam("ids", type_=ARRAY(BigInteger))) if among_ids else true())
+        .order_by(order[0].desc(), order[1].desc())
+    )
+    # An OFFSET keeps each level apart, so that keys are tested once, and only until the page is full.
+    listed = in_order.offset(0).subquery("listed")
+    tested = (
+        select(listed, _first_blocks(listed, "common").label("first_blocks")).offset(0).subquery("tested")
+    )
+    page = select(tested).where(_has_all(tested.c.first_blocks)).limit(bindparam("limit")).subquery("page")
+    return (
+        VERSIONS.add_columns(page.c.id.label("reading_id"), page.c.first_blocks)
+        .join(page, page.c.version_id == versions.c.id)
+        .order_by(page.c.last_activity_at.desc(), page.c.id.desc())
+    )
+
+
+async def fetch_blocks(tx: Tx, places: Sequence[tuple[int, int]]) -> Sequence[Row[Any]]:
+    """For each (reading, block)."""
+    reading_ids, numbers = zip(*places, strict=True)
+    return (await tx.execute(_BLOCKS, {"reading_id": reading_ids, "number": numbers})).all()
+
+
+async def blocks_having(tx: Tx, asked: Sequence[tuple[int, str]]) -> Sequence[list[int]]:
+    """For each (reading, clause)."""
+    reading_ids, clauses = zip(*asked, strict=True)
+    return (await tx.scalars(_ALL_BLOCKS, {"reading_id": reading_ids, "clause": clauses})).all()

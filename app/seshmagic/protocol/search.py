@@ -1,0 +1,41 @@
+"""Replies of `GET /v1/sessions/search`."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from seshmagic.protocol.envelope import StoredHeader
+
+
+class Match(Struct, kw_only=True):
+    """Where a word or phrase of the query occurs. `snippet[highlight[0]:highlight[1]]` is the occurrence.
+
+    One of `event_id`, `marker_id` and `edit_id` is set: the row's `id` in the hit's version.
+    """
+
+    term: str
+    snippet: str
+    highlight: tuple[int, int]
+    kind: Literal["text", "thinking", "tool_use", "tool_result", "marker", "file_edit"]
+    line: int
+    ts_ms: int | None
+    event_id: int | None = None
+    event_uid: str | None = None
+    marker_id: int | None = None
+    edit_id: int | None = None
+    role: str | None = None
+    tool_name: str | None = None
+
+
+class Hit(StoredHeader, kw_only=True):
+    """The version that was searched, and a match for each word or phrase of the query."""
+
+    matches: list[Match] = []
+
+
+class SearchPage(Struct):
+    """`unindexed` counts the sessions whose latest changes a search cannot see yet."""
+
+    items: list[Hit]
+    next_cursor: str | None
+    unindexed: int = 0
