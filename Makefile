@@ -7,10 +7,13 @@ BINDIR ?= $(HOME)/.local/bin
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run install test lint format bench
+.PHONY: run demo install test lint format bench
 
 run: .venv/.runtime  ## Start the hub: make run ARGS="--port 8000"
 	@exec $(BIN)/seshmagic serve $(ARGS)
+
+demo: .venv/.runtime  ## Look around a throwaway hub that holds made-up runs
+	@exec $(BIN)/seshmagic demo $(ARGS)
 
 install: .venv/.runtime  ## Link the seshmagic command into BINDIR
 	@mkdir -p "$(BINDIR)"

@@ -79,6 +79,8 @@ class Recorder(Generic[S]):
 
     def user(self, text: str, control_kind: str | None = None) -> None:
         """A prompt, or with `control_kind` something else that was said in the user's name."""
+        if control_kind in (None, "task") and not self.header.title:
+            self.header.title = text[:1000].strip().partition("\n")[0][:200] or None
         if control_kind is None:
             self.counts.prompts += 1
         elif control_kind == "task":

@@ -1,22 +1,30 @@
 """What changed between two revisions. Facts are compared, since record ids may change with every revision."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from seshmagic.protocol.inventory import Capture, Fact, Gap, Retraction
+from seshmagic.protocol.inventory import Capture, Fact, Gap, Payload, Retraction
+
+T = TypeVar("T")
 
 
 def diff_facts(before: Sequence[Fact], after: Sequence[Fact]) -> tuple[list[Fact], list[Fact]]:
     """The facts added, then the facts removed."""
-    old = {_identity(fact): fact for fact in before}
-    new = {_identity(fact): fact for fact in after}
+    return _diff(*({_identity(fact.payload): fact for fact in facts} for facts in (before, after)))
+
+
+def diff_payloads(before: Sequence[Payload], after: Sequence[Payload]) -> tuple[list[Payload], list[Payload]]:
+    return _diff(*({_identity(payload): payload for payload in payloads} for payloads in (before, after)))
+
+
+def _diff(old: dict[object, T], new: dict[object, T]) -> tuple[list[T], list[T]]:
     return [new[key] for key in new if key not in old], [old[key] for key in old if key not in new]
 
 
-def _identity(fact: Fact) -> object:
+def _identity(payload: Payload) -> object:
     # The lists in a fact are sets: a producer may order them as it likes.
-    payload = fact.payload
     if isinstance(payload, Capture | Retraction):
         return payload
     if isinstance(payload, Gap):

@@ -1,4 +1,4 @@
-"""The source's own server: `/api/v1` behind Basic authentication, on loopback."""
+"""The source's own server: `/api/v1` and the Sessions panel, behind Basic authentication, on loopback."""
 
 import os
 import socket
@@ -9,6 +9,7 @@ import uvicorn
 from litestar import Litestar
 
 from seshmagic.protocol.errors import Problem
+from seshmagic.servers.panel import panel
 from seshmagic.source import Source
 from seshmagic.source.local_api.background import Background
 from seshmagic.source.local_api.errors import HANDLERS
@@ -27,7 +28,7 @@ def local_app(source: Source, credentials: Credentials, background: Background |
             yield
 
     app = Litestar(
-        [api_router(source, background.wake if background else lambda: None)],
+        [api_router(source, background.wake if background else lambda: None), *panel(source)],
         exception_handlers=HANDLERS,
         lifespan=[working],
         logging_config=None,

@@ -7,14 +7,13 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 
 from seshmagic.hub import environment
-from seshmagic.hub.embedded.locks import opened, try_lock
 from seshmagic.hub.log import log
 from seshmagic.protocol.errors import Problem
 from seshmagic.servers.serve_pool import running_workers
+from seshmagic.servers.serve_tls import Tls
 from seshmagic.servers.serve_welcome import welcome_if_first_start
 
 _WATCH_SECONDS = 0.5
@@ -22,23 +21,27 @@ _OPEN_FILES = 10_240
 """The most that macOS grants. Its default of 256 is too few connections."""
 
 
-def serve(host: str, port: int, workers: int) -> None:
+def serve(host: str, port: int, workers: int, tls: Tls | None, drain_seconds: float) -> None:
     """Run until Ctrl-C or SIGTERM."""
-    _interrupt_on_signals()
+    if tls:
+        tls.check()
+    interrupt_on_signals()
     _allow_more_open_files()
     with (
         suppress(KeyboardInterrupt),
-        _sole_use_of_data_directory(),
-        _listen(host, port) as listener,
+        environment.sole_use_of_data_directory("stop it, or set SESHMAGIC_DATA_DIR"),
+        listen(host, port) as listener,
         environment.open_storage(create=True) as storage,
     ):
-        url = _local_url(listener)
+        url = f"{'https' if tls else 'http'}://{_local_address(listener)}"
         asyncio.run(welcome_if_first_start(storage.settings, url))
-        with running_workers(listener, storage.settings, workers) as pool:
+        with running_workers(listener, storage.settings, workers, tls, drain_seconds) as pool:
             data = environment.data_directory() if storage.cluster else "an outside PostgreSQL"
             print(
                 f"SeshMagic is listening on {url}, with its data in {data}. Ctrl-C stops it.", file=sys.stderr
             )
+            if not storage.settings.run_jobs:
+                log.info("background work is left to seshmagic-worker")
             while True:
                 time.sleep(_WATCH_SECONDS)
                 if storage.cluster and storage.cluster.revive():
@@ -46,7 +49,7 @@ def serve(host: str, port: int, workers: int) -> None:
                 pool.replace_dead()
 
 
-def _interrupt_on_signals() -> None:
+def interrupt_on_signals() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
@@ -58,19 +61,7 @@ def _allow_more_open_files() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
 
 
-@contextmanager
-def _sole_use_of_data_directory() -> Iterator[None]:
-    with ExitStack() as stack:
-        if not environment.is_stateless():
-            with environment.explained_file_errors():
-                directory = environment.make_data_directory()
-                descriptor = stack.enter_context(opened(directory))
-            if not try_lock(descriptor):
-                raise Problem(f"another hub is running on {directory}: stop it, or set SESHMAGIC_DATA_DIR")
-        yield
-
-
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=2048, dualstack_ipv6=host == "::")
@@ -83,9 +74,9 @@ def _listen(host: str, port: int) -> socket.socket:
         raise Problem(f"cannot listen on {host} port {port} ({cause}): check --host and --port") from None
 
 
-def _local_url(listener: socket.socket) -> str:
+def _local_address(listener: socket.socket) -> str:
     """How this machine reaches the hub."""
     host, port = listener.getsockname()[:2]
     if host in ("0.0.0.0", "::"):
         host = "127.0.0.1"
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -7,23 +7,27 @@ from pathlib import Path
 
 from seshmagic.client.login import Login, is_loopback, save_login, saved_login
 from seshmagic.hub.access import service as access
+from seshmagic.hub.bucket.readiness import check_bucket
 from seshmagic.hub.context import Hub, open_hub
 from seshmagic.hub.settings import HubSettings
 from seshmagic.protocol.errors import Conflict, Problem
 from seshmagic.protocol.replies import Grant
+from seshmagic.web.hub.sign_in import one_time_link
 
 FIRST_TENANT = "default"
 
 
 async def welcome_if_first_start(settings: HubSettings, url: str) -> None:
-    """Opening the hub also proves the master key, before any worker starts."""
+    """Opening the hub also proves the master key and the bucket, before any worker starts."""
     async with open_hub(settings) as hub:
+        await check_bucket(hub)
         token = await _first_token(hub)
     if token is None:
         return
     program = _program()
     print(f"\nWelcome to SeshMagic. This hub is new, and has one tenant: {FIRST_TENANT}.\n")
-    print(f"  Admin token  {token}\n\nIt is shown only this once.", flush=True)
+    print(f"  Admin token  {token}\n  Dashboard    {_dashboard_link(settings, url, token)}\n")
+    print("The token is shown only this once, and the link signs in only once.", flush=True)
     if obstacle := _log_in(Login(url, token)):
         print(f"{obstacle} To use this hub, type this in another terminal:\n\n  {program} login {url}")
     else:
@@ -39,6 +43,13 @@ async def _first_token(hub: Hub) -> str | None:
     except Conflict:  # Another node is starting on the same database.
         return None
     return (await access.create_token(hub, FIRST_TENANT, [Grant("admin")], "first start")).secret
+
+
+def _dashboard_link(settings: HubSettings, url: str, token: str) -> str:
+    try:
+        return one_time_link(settings.master_key, url + settings.path_prefix, token)
+    except OSError:  # A container may have nowhere to write. The token signs in too.
+        return f"{url}{settings.path_prefix}/"
 
 
 def _log_in(login: Login) -> str | None:

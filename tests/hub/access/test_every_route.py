@@ -6,6 +6,8 @@ import pytest
 
 from seshmagic.hub.access.caller import SCOPES
 from seshmagic.hub.features import ROUTES
+from seshmagic.servers.dashboard import PAGES
+from seshmagic.web.templating import STATIC_FILES
 from tests.support import wire
 from tests.support.hub import Tenant
 
@@ -43,7 +45,8 @@ def ask(http, route):
 
 
 def test_no_route_is_public_by_accident(server):
-    declared = {route.path for route in ROUTES}
+    """tests/web/test_every_page.py walks the dashboard's pages."""
+    declared = {route.path for route in (*ROUTES, *PAGES)} | {f"/static/{name}" for name in STATIC_FILES}
     assert {route.path_format for route in server.app.routes} - declared == PUBLIC
 
 

@@ -67,6 +67,10 @@ def _holding(kind: RowKind) -> Select[Any]:
 
 
 _HOLDING = {kind: _holding(kind) for kind in RowKind}
+_SPANNING = _BLOCKS.where(
+    blocks.c.through[RowKind.EVENTS.value] >= bindparam("after"),
+    blocks.c.before[RowKind.EVENTS.value] <= bindparam("last"),
+)
 _LAST_NUMBER = 2**31 - 1
 
 
@@ -95,6 +99,19 @@ class Book:
         runs = await self._runs(taken, answered=kind in (RowKind.TOOL_CALLS, RowKind.FILE_EDITS))
         length = min(limit, taken[-1].through[kind] - after)
         return Passage(kind, runs, after - taken[0].before[kind], length, size_bytes)
+
+    async def stretch(self, after: int, limit: int) -> tuple[list[Run], int]:
+        """The blocks of events `after + 1` on, with rows of every kind, and their size in bytes."""
+        # Only the first stretch takes the blocks that come before its first event.
+        found = await self.tx.execute(_SPANNING, self._between(after and after + 1, limit))
+        taken: list[Row[Any]] = []
+        size_bytes, needed = 0, min(after + 1, self.overview.totals.events)
+        for block in found:
+            if size_bytes >= _PASSAGE_BYTES and taken[-1].through[RowKind.EVENTS] >= needed:
+                break
+            taken.append(block)
+            size_bytes += self._size_bytes(block)
+        return await self._runs(taken, answered=True) if taken else [], size_bytes
 
     async def requests(self, after: int, limit: int) -> list[Request]:
         """Requests `after + 1` on, each joined from its pieces."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, Table, func, select, true
+from sqlalchemy import ColumnElement, Row, Select, Table, func, select, true
 
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.access.store import find_tokens
@@ -22,15 +22,18 @@ EXPIRY_WARNING = timedelta(days=14)
 _SHOWN_WAITING = 20
 
 
+async def source_names(hub: Hub, caller: Caller) -> list[str]:
+    await hub.activity.flush()
+    async with hub.db.read() as tx:
+        return [source.name for source in await tx.execute(_known_to(caller)) if source.name]
+
+
 async def list_sources(hub: Hub, caller: Caller) -> list[SourceHealth]:
     await hub.activity.flush()
     await refresh_run_list(hub, caller.tenant_id)
     tenant_id = caller.tenant_id
-    visible = true() if caller.sources is None else is_any(sources.c.name, caller.sources)
     async with hub.db.snapshot() as tx:
-        known = await tx.execute(
-            select(sources).where(sources.c.tenant_id == tenant_id, visible).order_by("name")
-        )
+        known = await tx.execute(_known_to(caller))
         run_counts = await _count(tx, tenant_id, runs, runs.c.source_instance_id)
         session_counts = await _count(
             tx, tenant_id, copies, copies.c.source, copies.c.latest_version.is_not(None)
@@ -53,6 +56,11 @@ async def list_sources(hub: Hub, caller: Caller) -> list[SourceHealth]:
         )
         for source in known
     ]
+
+
+def _known_to(caller: Caller) -> Select[Any]:
+    visible = true() if caller.sources is None else is_any(sources.c.name, caller.sources)
+    return select(sources).where(sources.c.tenant_id == caller.tenant_id, visible).order_by("name")
 
 
 async def _count(

@@ -44,16 +44,19 @@ def read_transcript(
 
 
 def transcript_reply(body: Transcript, harness: str) -> TranscriptReply:
-    said = None if body.content is None else _conversation(body.content, body.content_format, harness)
+    said = None
+    if body.content is not None:
+        said = conversation(*native_text(body.content, body.content_format, harness))
     return TranscriptReply(
         body.status, body.archive_sha256, body.content_format, body.size, "source", body.content, said
     )
 
 
-def _conversation(content: bytes, content_format: ContentFormat | None, harness: str) -> Conversation:
+def native_text(content: bytes, content_format: ContentFormat | None, harness: str) -> tuple[str, bytes]:
+    """The format and the text, as a reader takes them."""
     if content_format == "native":
         native = native_from_bytes(harness, "", content, datetime.now(UTC))
-        return conversation(native.format.name, content)
+        return native.format.name, content
     envelope = decode(content, Envelope)
     raw = envelope.raw.encode() if isinstance(envelope.raw, str) else msgspec.json.encode(envelope.raw)
-    return conversation(envelope.source_format, raw)
+    return envelope.source_format, raw

@@ -1,0 +1,1 @@
+"""A throwaway hub, filled with made-up runs through the real producer."""

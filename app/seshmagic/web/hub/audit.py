@@ -1,0 +1,53 @@
+"""Findings, the log with its checkpoint, and erasure receipts."""
+
+from seshmagic.hub.audit import service as log
+from seshmagic.hub.audit.sequencer import current_checkpoint
+from seshmagic.hub.deletion.receipts import ReceiptQuery, list_receipts
+from seshmagic.hub.report.scope import ReportQuery
+from seshmagic.hub.report.service import fleet_report
+from seshmagic.protocol.report import MEANINGS
+from seshmagic.web.hub.visit import HubVisit
+from seshmagic.web.routing import Pages
+from seshmagic.web.visit import Answer
+
+pages = Pages()
+
+
+@pages.get("/audit", "metadata")
+async def show_findings(visit: HubVisit, query: ReportQuery) -> Answer:
+    report = await fleet_report(visit.hub, visit.caller, query)
+    overall = report
+    if query.kind or query.cause:
+        of_source = ReportQuery(source_instance_id=query.source_instance_id, limit=1)
+        overall = await fleet_report(visit.hub, visit.caller, of_source)
+    return visit.render(
+        "findings.html",
+        query=query,
+        report=report,
+        overall=overall,
+        meanings=MEANINGS,
+        sources=await visit.reads.sources(),
+    )
+
+
+@pages.get("/audit/log", "audit")
+async def show_log(visit: HubVisit, query: log.EntryFilter) -> Answer:
+    query.newest_first = True
+    return visit.render("log.html", query=query, page=await log.list_entries(visit.hub, visit.caller, query))
+
+
+@pages.get("/audit/checkpoint", "audit")
+async def show_checkpoint(visit: HubVisit) -> Answer:
+    return visit.render(
+        "checkpoint.html",
+        checkpoint=await current_checkpoint(visit.hub, visit.caller.tenant_id),
+        key=await log.verifier_key(visit.hub, visit.caller),
+        witnesses=(await fleet_report(visit.hub, visit.caller, ReportQuery(kind="log_fault"))).witnesses,
+    )
+
+
+@pages.get("/audit/erasures", "audit")
+async def show_receipts(visit: HubVisit, query: ReceiptQuery) -> Answer:
+    return visit.render(
+        "erasures.html", query=query, page=await list_receipts(visit.hub, visit.caller, query)
+    )

@@ -1,0 +1,78 @@
+"""Sign-in cookies and one-time links.
+
+A cookie is the token's hash, sealed under the master key. So any node can read it, it cannot be turned
+into the token, and it ends with the token.
+"""
+
+import atexit
+import hmac
+import secrets
+import tempfile
+import time
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+
+from seshmagic.client.private_files import write_private
+from seshmagic.hub.access.keys import Key
+from seshmagic.protocol.errors import Corrupt, Unauthenticated
+
+COOKIE_SECONDS = 7 * 86_400
+_LINK_SECONDS = 86_400
+
+
+class Cookies:
+    def __init__(self, master_key: bytes) -> None:
+        self._key = Key(Key(master_key).derive("dashboard"))
+        # Hubs on different ports of one host share a cookie jar.
+        self.name = f"seshmagic_{self._key.derive('cookie name').hex()[:8]}"
+
+    def issue(self, token_hash: bytes) -> str:
+        return self._seal(token_hash, COOKIE_SECONDS, "cookie").hex()
+
+    def token_hash(self, cookie: str) -> bytes:
+        try:
+            return self._open(bytes.fromhex(cookie), "cookie")
+        except (ValueError, Corrupt):
+            raise Unauthenticated("sign in first") from None
+
+    def form_proof(self, cookie: str) -> str:
+        """What a form must repeat, to show that it comes from a page of this sign-in."""
+        return hmac.digest(self._key.derive("forms"), cookie.encode(), "sha256").hex()
+
+    def issue_ticket(self, token_hash: bytes) -> str:
+        """For a link that signs in once, on this machine, while this process lives.
+
+        Its proof is a file, which only one worker can succeed in removing.
+        """
+        ticket = secrets.token_urlsafe(24)
+        path = _ticket_path(ticket)
+        write_private(path, self._seal(token_hash, _LINK_SECONDS, f"link {ticket}"), replace=False)
+        atexit.register(path.unlink, missing_ok=True)
+        return ticket
+
+    def redeem_ticket(self, ticket: str) -> bytes:
+        path = _ticket_path(ticket)
+        try:
+            token_hash = self._open(path.read_bytes(), f"link {ticket}")
+            path.unlink()
+        except (OSError, Corrupt):
+            raise Unauthenticated("that link has been used or has expired") from None
+        return token_hash
+
+    def _seal(self, token_hash: bytes, seconds: int, purpose: str) -> bytes:
+        return self._key.seal(
+            msgspec.msgpack.encode((token_hash, int(time.time()) + seconds)), purpose.encode()
+        )
+
+    def _open(self, sealed: bytes, purpose: str) -> bytes:
+        opened = self._key.open(sealed, purpose.encode())
+        token_hash, ends = msgspec.msgpack.decode(opened, type=tuple[bytes, int])
+        if ends < time.time():
+            raise Unauthenticated("that sign-in has expired")
+        return token_hash
+
+
+def _ticket_path(ticket: str) -> Path:
+    return Path(tempfile.gettempdir()) / f"seshmagic-sign-in-{sha256(ticket.encode()).hexdigest()[:32]}"

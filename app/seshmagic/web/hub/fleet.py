@@ -1,0 +1,58 @@
+"""The first page: what needs attention, coverage over time, and each source's health."""
+
+from datetime import UTC, date, datetime, timedelta
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from seshmagic.hub.report.scope import ReportQuery
+from seshmagic.hub.report.service import fleet_report, list_findings
+from seshmagic.hub.runs.daily import coverage_by_day
+from seshmagic.hub.sources.health import list_sources
+from seshmagic.hub.sources.status import hub_status
+from seshmagic.inventory.wording import COVERAGE_MEANING
+from seshmagic.web.charts import daily_chart
+from seshmagic.web.hub.visit import HubVisit
+from seshmagic.web.reads import Period, RunsWanted
+from seshmagic.web.routing import Pages
+from seshmagic.web.visit import Answer
+
+pages = Pages()
+
+_LATEST_RUNS = 5
+
+
+class Recent(Struct, kw_only=True):
+    days: Annotated[int, Meta(ge=1, le=366)] = 30
+
+    def bounds(self) -> tuple[date, date]:
+        today = datetime.now(UTC).date()
+        return today - timedelta(days=self.days - 1), today
+
+
+@pages.get("/", "metadata")
+async def show_fleet(visit: HubVisit, query: Recent) -> Answer:
+    hub, caller = visit.hub, visit.caller
+    first, last = query.bounds()
+    report = await fleet_report(hub, caller, ReportQuery(limit=1))
+    attention = [
+        (tally, (await list_findings(hub, caller, ReportQuery(kind=tally.kind, limit=1))).items)
+        for tally in report.tallies
+        if tally.count and tally.severity != "info"
+    ]
+    chart = daily_chart(
+        await coverage_by_day(hub, caller, Period(since=first).start),
+        list(COVERAGE_MEANING),
+        first,
+        last,
+        lambda day: visit.url("/runs", since=day, until=day),
+    )
+    return visit.render(
+        "fleet.html",
+        query=query,
+        attention=attention,
+        chart=chart,
+        latest=(await visit.reads.runs(RunsWanted())).items[:_LATEST_RUNS],
+        status=await hub_status(hub, caller),
+        sources=await list_sources(hub, caller),
+    )

@@ -1,0 +1,77 @@
+"""Listing and searching sessions, and erasing one."""
+
+import msgspec
+from msgspec import Struct
+
+from seshmagic.hub.deletion.erasure import erase_session, preview_erasure
+from seshmagic.hub.search.filters import SearchQuery
+from seshmagic.hub.search.service import search
+from seshmagic.hub.sessions.titles import titles_of
+from seshmagic.protocol.errors import Malformed
+from seshmagic.protocol.ids import Id, ShortId, Text
+from seshmagic.protocol.search import SearchPage
+from seshmagic.web.hub.visit import HubVisit
+from seshmagic.web.reads import PAGE_ROWS, Period
+from seshmagic.web.routing import Pages
+from seshmagic.web.visit import Answer
+
+pages = Pages()
+
+_HITS_PER_PAGE = 20
+
+
+class SessionsWanted(Period, kw_only=True):
+    q: Text = ""
+    source: ShortId | None = None
+    harness: Id | None = None
+    repo: Text | None = None
+    model: Text | None = None
+    tool: Id | None = None
+    file: Id | None = None
+    cursor: Text | None = None
+
+
+class Named(Struct):
+    harness: Id
+    id: Id
+
+
+@pages.get("/sessions", "metadata")
+async def list_sessions(visit: HubVisit, query: SessionsWanted) -> Answer:
+    if query.q or query.tool or query.file:
+        visit.require("read")
+    wanted = SearchQuery(
+        q=query.q,
+        source_instance_id=query.source,
+        harness=query.harness,
+        repo=query.repo,
+        model=query.model,
+        tool=query.tool,
+        file=query.file,
+        since=query.start,
+        until=query.end,
+        cursor=query.cursor,
+        limit=_HITS_PER_PAGE if query.q else PAGE_ROWS,
+    )
+    page = msgspec.json.decode(
+        msgspec.json.encode(await search(visit.hub, visit.caller, wanted)), type=SearchPage
+    )
+    listed = {(hit.source_instance_id, hit.harness, hit.session_id) for hit in page.items}
+    titles = await titles_of(visit.hub, visit.require("read"), listed) if visit.may("read") else {}
+    return visit.render(
+        "sessions.html", query=query, page=page, titles=titles, sources=await visit.reads.sources()
+    )
+
+
+@pages.get("/session/erase", "admin")
+async def show_erasure(visit: HubVisit, query: Named) -> Answer:
+    preview = await preview_erasure(visit.hub, visit.caller, query.harness, query.id)
+    return visit.render("erase.html", preview=preview)
+
+
+@pages.post("/session/erase", "admin")
+async def erase(visit: HubVisit, form: Named) -> Answer:
+    if visit.form.get("confirmed") != "yes":
+        raise Malformed("tick the box to confirm that the session is to be erased")
+    await erase_session(visit.hub, visit.caller, form.harness, form.id)
+    return visit.redirect(visit.url("/audit/erasures", harness=form.harness, session_id=form.id))

@@ -1,0 +1,88 @@
+"""What an admin changes: tokens, retention and redaction rules."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from seshmagic.hub.access import administration
+from seshmagic.hub.policy import retention, rules
+from seshmagic.protocol.administration import IssuedToken, NewToken, Policy
+from seshmagic.protocol.decoding import convert
+from seshmagic.protocol.ids import ShortId
+from seshmagic.protocol.replies import Grant
+from seshmagic.web.hub.visit import HubVisit
+from seshmagic.web.routing import Pages
+from seshmagic.web.visit import Answer
+
+pages = Pages()
+
+Days = Annotated[int, Meta(ge=1, le=365_000)]
+
+_PURPOSES = {
+    "read": "Read runs and transcripts",
+    "metadata": "Read runs and totals, but no text",
+    "inventory capture": "Replicate from a source",
+    "write": "Upload in batches, as the exporter does",
+    "audit": "Audit the log",
+    "admin": "Administer this tenant",
+}
+
+
+class TokenForm(Struct):
+    scopes: ShortId
+    name: ShortId | None = None
+    source: ShortId | None = None
+    days: Days | None = None
+
+
+class Chosen(Struct):
+    id: ShortId
+
+
+class PolicyForm(Struct):
+    retention_days: Days | None = None
+    confirmed: bool = False
+
+
+@pages.get("/settings", "admin")
+async def show_settings(visit: HubVisit) -> Answer:
+    return await _settings(visit)
+
+
+@pages.post("/settings/tokens", "admin")
+async def issue_token(visit: HubVisit, form: TokenForm) -> Answer:
+    """Answers with the page itself: a redirect would have to carry the secret."""
+    grants = [{"scope": scope, "source_instance_id": form.source} for scope in form.scopes.split()]
+    expires_at = datetime.now(UTC) + timedelta(days=form.days) if form.days else None
+    new = NewToken(convert(grants, list[Grant]), form.name, expires_at)
+    return await _settings(visit, await administration.issue_token(visit.hub, visit.caller, new))
+
+
+@pages.post("/settings/revoke", "admin")
+async def revoke_token(visit: HubVisit, form: Chosen) -> Answer:
+    await administration.revoke_token(visit.hub, visit.caller, form.id)
+    return visit.redirect(visit.url("/settings"))
+
+
+@pages.post("/settings/policy", "admin")
+async def set_policy(visit: HubVisit, form: PolicyForm) -> Answer:
+    policy = Policy(form.retention_days)
+    preview = await retention.preview_policy(visit.hub, visit.caller, policy)
+    if preview.versions and not form.confirmed:
+        return visit.render("expiry.html", policy=policy, preview=preview)
+    await retention.set_policy(visit.hub, visit.caller, policy)
+    return visit.redirect(visit.url("/settings"))
+
+
+async def _settings(visit: HubVisit, issued: IssuedToken | None = None) -> Answer:
+    tokens = await administration.list_tokens(visit.hub, visit.caller)
+    return visit.render(
+        "settings.html",
+        issued=issued,
+        purposes=_PURPOSES,
+        now=datetime.now(UTC),
+        tokens=sorted(reversed(tokens), key=lambda token: token.revoked_at is not None),
+        policy=await retention.get_policy(visit.hub, visit.caller),
+        rules=await rules.list_rules(visit.hub, visit.caller),
+    )

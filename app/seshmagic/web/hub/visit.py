@@ -1,0 +1,82 @@
+"""A visit to the hub, under the rights of the token that signed in."""
+
+import hmac
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from litestar import Request
+from litestar.types import Scope
+
+from seshmagic.hub.access.caller import Caller, Token
+from seshmagic.hub.context import Hub
+from seshmagic.protocol.errors import Forbidden, Refusal, Unauthenticated
+from seshmagic.web.hub.cookies import Cookies
+from seshmagic.web.reads import Reads
+from seshmagic.web.visit import Answer, Section, Visit
+
+
+class HubVisit(Visit):
+    """Once `admitted`, `caller` holds the grants that allow this page."""
+
+    is_hub = True
+    sections = (
+        Section("Fleet", "/", "metadata"),
+        Section("Runs", "/runs", "metadata"),
+        Section("Sessions", "/sessions", "metadata"),
+        Section("Usage", "/usage", "metadata"),
+        Section("Audit", "/audit", "metadata"),
+        Section("Settings", "/settings", "admin"),
+    )
+    caller: Caller
+
+    def __init__(
+        self, cookies: Cookies, reads_of: Callable[[Hub, Token], Reads], scope: Scope, path: str
+    ) -> None:
+        self.hub: Hub = scope["app"].state.hub
+        super().__init__(scope, path, self.hub.settings.path_prefix)
+        self.cookies, self._reads_of = cookies, reads_of
+        self.token: Token | None = None
+        request: Request[Any, Any, Any] = Request(scope)
+        self._cookie, self._is_form = request.cookies.get(cookies.name, ""), request.method == "POST"
+
+    @asynccontextmanager
+    async def admitted(self, scope: str) -> AsyncIterator[None]:
+        token = await self.hub.authenticator.token_by_hash(self.cookies.token_hash(self._cookie))
+        token.acting_as(("metadata",))
+        self.token, self.reads = token, self._reads_of(self.hub, token)
+        offered = self.form.get("proof", "").encode()
+        if self._is_form and not hmac.compare_digest(offered, self.proof.encode()):
+            raise Forbidden("the form belongs to another sign-in; reload its page and send it again")
+        self.caller = self.require(scope)
+        self.scope["state"]["tenant_id"] = token.tenant_id
+        self.hub.admission.enter(token.tenant_id)
+        try:
+            yield
+        finally:
+            self.hub.admission.leave(token.tenant_id)
+
+    def require(self, scope: str) -> Caller:
+        if not (self.token and self.may(scope)):
+            raise Forbidden(f"this needs a token with the {scope} scope")
+        return self.token.acting_as((scope,))
+
+    def may(self, scope: str) -> bool:
+        try:
+            return bool(self.token and self.token.acting_as((scope,)))
+        except Unauthenticated:
+            return False
+
+    @property
+    def place(self) -> str | None:
+        return self.token and self.token.info.tenant
+
+    @property
+    def proof(self) -> str:
+        return self.cookies.form_proof(self._cookie)
+
+    def refuse(self, refusal: Refusal, status: int) -> Answer:
+        if not isinstance(refusal, Unauthenticated):
+            return super().refuse(refusal, status)
+        comes_back = self.target != "/" and not self._is_form
+        return self.redirect(self.url("/sign-in", next=self.target if comes_back else None))

@@ -1,0 +1,149 @@
+"""What the run and transcript pages read. The hub and the local server each provide it."""
+
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, time
+from typing import Protocol
+
+from msgspec import Struct
+
+from seshmagic.harnesses.model import Counts, Header, Relationship, Usage
+from seshmagic.harnesses.views.stretch import Stretch, Wanted
+from seshmagic.inventory.spending import LastError, RunUsage
+from seshmagic.protocol.ids import Id, ShortId, Text
+from seshmagic.protocol.inventory import Coverage, Payload, Ref, Run
+from seshmagic.protocol.replies import Page
+from seshmagic.protocol.runs import RunShape
+
+PAGE_ROWS = 50
+SHOWN_REVISIONS = 200
+
+
+class Period(Struct, kw_only=True):
+    """Whole days in UTC, both included."""
+
+    since: date | None = None
+    until: date | None = None
+
+    @property
+    def start(self) -> datetime | None:
+        return self.since and datetime.combine(self.since, time.min, UTC)
+
+    @property
+    def end(self) -> datetime | None:
+        return self.until and datetime.combine(self.until, time.max, UTC)
+
+    def __post_init__(self) -> None:
+        if any(day and not 1 < day.year < 9999 for day in (self.since, self.until)):
+            raise ValueError("a date is out of range")
+
+
+class RunsWanted(Period, kw_only=True):
+    prefix: Text | None = None
+    source: ShortId | None = None
+    coverage: Coverage | None = None
+    gap: Id | None = None
+    failed: bool | None = None
+    cursor: Text | None = None
+
+
+class RunRow(Struct, kw_only=True):
+    """A run with no revision yet has no counts. Unless `timed`, its times are those of its arrival."""
+
+    source_instance_id: str
+    execution_id: str
+    revision_id: str | None
+    coverage: Coverage
+    workflow_id: str | None = None
+    started_at: datetime
+    ended_at: datetime
+    timed: bool = True
+    session_count: int | None
+    failed_count: int | None
+    gap_reasons: list[str]
+
+
+class RevisionRow(Struct):
+    revision_id: str
+    revision_sequence: int
+    published_at: datetime
+    coverage: Coverage
+
+
+class Address(Struct, kw_only=True):
+    """Names a transcript. The local archive needs `execution`; without `version`, it is the latest."""
+
+    id: Id
+    harness: Id | None = None
+    source: ShortId | None = None
+    execution: ShortId | None = None
+    version: Text | None = None
+
+
+class HeldBody(Struct):
+    """It has an `address` if it can be opened."""
+
+    state: str
+    size_bytes: int | None = None
+    remarks: list[str] = []
+    address: Address | None = None
+
+
+class RunRecord(Struct, kw_only=True):
+    """One revision. `revisions` are the newest ones, head first. `last_errors` are by node key."""
+
+    row: RunRow
+    revision: RevisionRow | None
+    revisions: list[RevisionRow]
+    coverage_text: str
+    counts_text: str
+    caveat: str | None = None
+    shape: RunShape
+    bodies: dict[Ref, HeldBody]
+    usage: RunUsage | None = None
+    last_errors: dict[str, LastError] = {}
+
+
+class Difference(Struct):
+    before: RevisionRow | None
+    after: RevisionRow
+    revisions: list[RevisionRow]
+    added: list[Payload]
+    removed: list[Payload]
+
+
+class VersionRow(Struct):
+    version: str
+    size_bytes: int | None
+    received_at: datetime | None
+    latest: bool
+    redactions: int | None = None
+
+
+class SessionHead(Struct, kw_only=True):
+    """`address` pins the version that was found."""
+
+    address: Address
+    header: Header
+    counts: Counts
+    size_bytes: int
+    usage: Usage | None
+    versions: list[VersionRow]
+    relationships: list[Relationship]
+    runs: list[Run]
+
+
+class Reads(Protocol):
+    async def sources(self) -> list[str]: ...
+
+    async def runs(self, wanted: RunsWanted) -> Page[RunRow]: ...
+
+    async def run(self, run: Run, revision_id: str | None) -> RunRecord: ...
+
+    async def difference(self, run: Run, from_id: str | None, to_id: str | None) -> Difference: ...
+
+    async def session(self, address: Address) -> SessionHead: ...
+
+    async def stretch(self, address: Address, wanted: Wanted) -> tuple[Stretch, int]:
+        """Also how many events the transcript has."""
+
+    async def raw(self, address: Address) -> Iterable[bytes]: ...

@@ -1,0 +1,152 @@
+"""Declares pages as typed functions, and serves them through Litestar.
+
+    @pages.get("/thing", "read")
+    async def show_thing(visit: Visit, query: ThingQuery) -> Answer: ...
+
+A page cannot be declared without a scope, and every answer carries the content-security policy.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from mimetypes import guess_type
+from typing import Any, Literal, TypeVar, get_type_hints
+
+from litestar.handlers import HTTPRouteHandler
+from litestar.types import ASGIApp, Receive, Scope, Send
+
+from seshmagic.protocol import errors
+from seshmagic.web.templating import STATIC_FILES
+from seshmagic.web.visit import Answer, Visit, parse_fields, typed
+
+View = TypeVar("View", bound=Callable[..., Awaitable[Answer]])
+Method = Literal["GET", "POST"]
+
+ANYONE = "anyone"
+"""In place of a scope, for a page that shows no tenant's data."""
+
+_MAX_FORM_BYTES = 65_536
+_HEADERS = {
+    "content-type": "text/html; charset=utf-8",
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "cache-control": "no-store",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "x-dns-prefetch-control": "off",
+}
+_STATUS: dict[type, int] = {
+    errors.Refusal: 400,
+    errors.Unauthenticated: 401,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.Tombstoned: 410,
+    errors.TooLarge: 413,
+    errors.Throttled: 429,
+    errors.Unavailable: 503,
+}
+
+
+@dataclass
+class Page:
+    method: Method
+    path: str
+    scope: str
+    view: Callable[..., Awaitable[Answer]]
+
+    def __post_init__(self) -> None:
+        self.name = f"{self.method} {self.path}"
+        self._shapes = {
+            name: shape for name, shape in get_type_hints(self.view).items() if name in ("query", "form")
+        }
+
+    async def answer(self, visit: Visit, receive: Receive) -> Answer:
+        try:
+            visit.query = parse_fields(visit.scope["query_string"])
+            if self.method == "POST":
+                _refuse_other_sites(visit.headers)
+                visit.form = parse_fields(await _read_form(receive))
+            async with nullcontext() if self.scope == ANYONE else visit.admitted(self.scope):
+                arguments = {name: typed(getattr(visit, name), shape) for name, shape in self._shapes.items()}
+                return await self.view(visit, **arguments)
+        except errors.Refusal as refusal:
+            return visit.refuse(
+                refusal, next(_STATUS[kind] for kind in type(refusal).__mro__ if kind in _STATUS)
+            )
+
+
+class Pages(list[Page]):
+    def __init__(self) -> None:
+        self.get, self.post = partial(self._declare, "GET"), partial(self._declare, "POST")
+
+    def _declare(self, method: Method, path: str, scope: str) -> Callable[[View], View]:
+        def register(view: View) -> View:
+            self.append(Page(method, path, scope, view))
+            return view
+
+        return register
+
+
+def handlers(pages: Iterable[Page], begin: Callable[[Scope, str], Visit]) -> list[HTTPRouteHandler]:
+    """For the pages and the static files. `begin` makes the visit of a request for a path."""
+    return [_handler(page, begin) for page in (*pages, *map(_static_page, STATIC_FILES))]
+
+
+def _static_page(name: str) -> Page:
+    headers = {
+        "content-type": guess_type(name)[0] or "",
+        "cache-control": "public, max-age=31536000, immutable",
+    }
+
+    async def show(visit: Visit) -> Answer:
+        return Answer(STATIC_FILES[name], headers=headers)
+
+    return Page("GET", f"/static/{name}", ANYONE, show)
+
+
+def _handler(page: Page, begin: Callable[[Scope, str], Visit]) -> HTTPRouteHandler:
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        answer = await page.answer(begin(scope, page.path), receive)
+        headers = [(name.encode(), value.encode()) for name, value in (_HEADERS | answer.headers).items()]
+        await send({"type": "http.response.start", "status": answer.status, "headers": headers})
+        for piece in (answer.body,) if isinstance(answer.body, bytes) else answer.body:
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+            await asyncio.sleep(0)
+        await send({"type": "http.response.body", "body": b"", "more_body": False})
+
+    async def handle() -> ASGIApp:
+        return respond
+
+    return HTTPRouteHandler(page.path, http_method=page.method, status_code=200, include_in_schema=False)(
+        handle
+    )
+
+
+def _refuse_other_sites(headers: dict[str, str]) -> None:
+    """Browsers say where a form came from. This also covers signing in, which has no cookie yet."""
+    if site := headers.get("sec-fetch-site"):
+        foreign = site not in ("same-origin", "none")
+    else:
+        foreign = "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")
+    if foreign:
+        raise errors.Forbidden("forms from other sites are refused")
+
+
+async def _read_form(receive: Receive) -> bytes:
+    body = b""
+    while True:
+        message: Any = await receive()
+        body += message.get("body", b"")
+        if len(body) > _MAX_FORM_BYTES:
+            raise errors.TooLarge("the form is too large")
+        if message["type"] != "http.request":
+            raise errors.Malformed("the form was cut off")
+        if not message.get("more_body"):
+            return body

@@ -1,0 +1,113 @@
+"""The list of runs, one run, and the difference between two of its revisions."""
+
+import asyncio
+from collections import Counter
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Struct, field
+
+from seshmagic.inventory.wording import fact_text
+from seshmagic.protocol.ids import Id, ShortId
+from seshmagic.protocol.inventory import Run
+from seshmagic.web.agents import Group, agents_of, grouped, in_tree_order
+from seshmagic.web.lineage import draw
+from seshmagic.web.reads import Difference, RunRecord, RunsWanted
+from seshmagic.web.routing import Pages
+from seshmagic.web.visit import Answer, Visit
+
+pages = Pages()
+
+_AGENTS_PER_PAGE = 300
+_SHOWN_CHANGES = 300
+_FACT_HEADINGS = {
+    "Gap": "Gaps",
+    "Node": "Sessions",
+    "Edge": "Lineage",
+    "Membership": "Phases",
+    "Binding": "Bindings",
+    "Capture": "Captures",
+    "Retraction": "Retractions",
+}
+
+
+class OfRun(Struct, kw_only=True):
+    source: ShortId
+    execution: ShortId
+
+
+class RunQuery(OfRun, kw_only=True):
+    revision: Id | None = None
+    phase: Id | None = None
+    attempt: Id | None = None
+    cursor: Annotated[int, Meta(ge=0)] = 0
+
+
+class DiffQuery(OfRun, kw_only=True):
+    from_id: Id | None = field(name="from", default=None)
+    to: Id | None = None
+
+
+class Changes(NamedTuple):
+    """Of one kind of fact. `restated` ones say the same as before, on other evidence."""
+
+    heading: str
+    lines: list[tuple[str, str]]
+    omitted: int
+    restated: int
+
+
+@pages.get("/runs", "metadata")
+async def list_runs(visit: Visit, query: RunsWanted) -> Answer:
+    page = await visit.reads.runs(query)
+    return visit.render("runs.html", page=page, query=query, sources=await visit.reads.sources())
+
+
+@pages.get("/run", "metadata")
+async def show_run(visit: Visit, query: RunQuery) -> Answer:
+    record = await visit.reads.run(Run(query.source, query.execution), query.revision)
+    if record.revision and not query.revision:
+        return visit.redirect(visit.amended(revision=record.revision.revision_id))
+    return await asyncio.to_thread(_render_run, visit, query, record)
+
+
+@pages.get("/run/diff", "metadata")
+async def show_difference(visit: Visit, query: DiffQuery) -> Answer:
+    difference = await visit.reads.difference(Run(query.source, query.execution), query.from_id, query.to)
+    changes = await asyncio.to_thread(_changes, difference)
+    return visit.render("diff.html", query=query, difference=difference, changes=changes)
+
+
+def _render_run(visit: Visit, query: RunQuery, record: RunRecord) -> Answer:
+    by_node = agents_of(record)
+    agents = in_tree_order(list(dict.fromkeys(by_node.values())))
+    groups = grouped(agents, query.phase, query.attempt)
+    shown, start = [], -query.cursor
+    for group in groups:
+        if members := group.agents[max(0, -start) : max(0, _AGENTS_PER_PAGE - start)]:
+            shown.append(Group(group.placement, members))
+        start += len(group.agents)
+    return visit.render(
+        "run.html",
+        record=record,
+        query=query,
+        by_node=by_node,
+        groups=shown,
+        next_cursor=query.cursor + _AGENTS_PER_PAGE if start > _AGENTS_PER_PAGE else None,
+        picture=draw(agents),
+        body_states=Counter(body.state for body in record.bodies.values()),
+    )
+
+
+def _changes(difference: Difference) -> list[Changes]:
+    changes = []
+    for kind, heading in _FACT_HEADINGS.items():
+        added, removed = (
+            dict.fromkeys(fact_text(fact) for fact in facts if type(fact).__name__ == kind)
+            for facts in (difference.added, difference.removed)
+        )
+        lines = [("-", text) for text in removed if text not in added]
+        lines += [("+", text) for text in added if text not in removed]
+        if added or removed:
+            omitted = max(0, len(lines) - _SHOWN_CHANGES)
+            changes.append(Changes(heading, lines[:_SHOWN_CHANGES], omitted, len(added.keys() & removed)))
+    return changes

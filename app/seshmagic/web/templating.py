@@ -1,0 +1,101 @@
+"""The templates, the static files, and the filters that turn values into text."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from itertools import chain
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from seshmagic.harnesses.model import Usage
+from seshmagic.inventory.wording import COVERAGE_MEANING, gap_meaning
+from seshmagic.protocol import units
+from seshmagic.web.prose import prose, terminal_text
+
+STATIC_FILES = {path.name: path.read_bytes() for path in sorted((Path(__file__).parent / "static").iterdir())}
+STATIC_VERSION = sha256(b"".join(STATIC_FILES.values())).hexdigest()[:10]
+
+UNKNOWN = Markup('<span class="unknown" title="Not recorded">–</span>')
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def number(value: int | None) -> str:
+    return UNKNOWN if value is None else f"{value:,}"
+
+
+def compact(value: float | None) -> str:
+    """At most three digits: `48.2k`."""
+    if value is None:
+        return UNKNOWN
+    for unit in ("", "k", "M", "B"):
+        if value < 999.5:
+            return f"{value:.3g}{unit}"
+        value /= 1000
+    return f"{value:,.0f}T"
+
+
+def size(size_bytes: int | None) -> str:
+    return UNKNOWN if size_bytes is None else units.size(size_bytes)
+
+
+def tokens(usage: Usage | None) -> int | None:
+    """All the tokens that were counted. A context's size is not a count of tokens spent."""
+    if usage is None or usage.accounting == "context-proxy":
+        return None
+    parts = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
+    counted = [part for part in parts if part is not None]
+    return sum(counted) if counted else usage.provider_total_tokens
+
+
+def moment(value: datetime | int | None, style: str = "date") -> str:
+    """In UTC, which the page's script turns into the reader's time. An integer is milliseconds."""
+    if value is None:
+        return UNKNOWN
+    if isinstance(value, int):
+        value = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=value)
+    text = f"{value:%H:%M:%S}" if style == "clock" else f"{value:%Y-%m-%d %H:%M} UTC"
+    return Markup('<time datetime="{}" data-style="{}">{}</time>').format(
+        value.isoformat(), style, _ago(value) if style == "ago" else text
+    )
+
+
+def _ago(value: datetime) -> str:
+    elapsed = datetime.now(UTC) - value
+    if abs(elapsed) < timedelta(minutes=1):
+        return "just now"
+    length = units.span(abs(elapsed)).partition(" ")[0]
+    return f"{length} ago" if elapsed > timedelta() else f"in {length}"
+
+
+def short(identifier: str, length: int = 24) -> str:
+    """Both ends, since time-ordered ids differ only at the back."""
+    if _UUID.fullmatch(identifier):
+        return f"{identifier[:8]}…{identifier[-4:]}"
+    return identifier if len(identifier) <= length else f"{identifier[: length - 7]}…{identifier[-6:]}"
+
+
+def known(value: object) -> object:
+    return UNKNOWN if value is None else value
+
+
+TEMPLATES = Environment(
+    loader=PackageLoader("seshmagic.web"),
+    autoescape=True,
+    auto_reload=False,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters.update(
+    {
+        each.__name__: each
+        for each in (number, compact, size, tokens, moment, short, known, prose, terminal_text)
+    },
+    flattened=lambda lists: list(chain.from_iterable(lists)),
+    gap_meaning=gap_meaning,
+    counted=units.count,
+    span=units.span,
+)
+TEMPLATES.globals["COVERAGE_MEANING"] = COVERAGE_MEANING

@@ -1,0 +1,92 @@
+"""Arranges a stretch of events as the entries that a reader sees."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from seshmagic.harnesses.model import Event, FileEdit, Marker, ToolCall, Usage
+from seshmagic.harnesses.views.markdown import arguments_text, speaker
+from seshmagic.harnesses.views.stretch import Stretch
+
+_COMMAND_KEYS = ("command", "cmd")
+_GIST_CHARACTERS = 200
+
+
+@dataclass
+class Turn:
+    """An event. A tool call also holds its results and edits, and `markers` come after it."""
+
+    event: Event
+    call: ToolCall | None = None
+    results: list[Event] = field(default_factory=list)
+    edits: list[FileEdit] = field(default_factory=list)
+    usage: Usage | None = None
+    markers: list[Marker] = field(default_factory=list)
+
+    @property
+    def speaker(self) -> str:
+        return speaker(self.event)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.call and self.call.is_error) or any(result.is_error for result in self.results)
+
+    @property
+    def gist(self) -> str:
+        """The one line that stands for it while it is folded."""
+        call, text = self.call, self.event.text
+        if paths := [self.relative(edit.file_path) for edit in self.edits if edit.file_path]:
+            text = ", ".join(paths)
+        elif call and call.target and self.event.kind == "tool_use":
+            is_command = isinstance(call.args, dict) and any(key in call.args for key in _COMMAND_KEYS)
+            text = f"$ {call.target}" if is_command else self.relative(call.target)
+        return " ".join(text[: 4 * _GIST_CHARACTERS].split())[:_GIST_CHARACTERS]
+
+    @property
+    def lines_changed(self) -> tuple[int, int] | None:
+        counted = [edit for edit in self.edits if edit.lines_added is not None and not edit.is_error]
+        if not counted:
+            return None
+        return sum(edit.lines_added or 0 for edit in counted), sum(
+            edit.lines_removed or 0 for edit in counted
+        )
+
+    @property
+    def arguments(self) -> str:
+        return arguments_text(self.call) if self.call else self.event.text
+
+    @property
+    def subagents(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (result.subagent_session_id for result in self.results))))
+
+    def relative(self, path: str) -> str:
+        return path.removeprefix(f"{self.event.cwd}/") if self.event.cwd else path
+
+
+def turns_of(stretch: Stretch) -> tuple[list[Marker], list[Turn]]:
+    """The markers before the first event, and the turns."""
+    calls = {call.id - 1: call for call in stretch.calls}
+    edits: dict[str | int, list[FileEdit]] = defaultdict(list)
+    for edit in stretch.edits:
+        edits[edit.tool_use_id or edit.line].append(edit)
+    markers: dict[int, list[Marker]] = defaultdict(list)
+    for follows, marker in stretch.markers:
+        markers[follows].append(marker)
+
+    turns: list[Turn] = []
+    calling: dict[int, Turn] = {}
+    billed: dict[str | int, Turn] = {}
+    for event in stretch.events:
+        index = -1 if event.call_index is None else event.call_index
+        if event.kind == "tool_result" and index in calling:
+            calling[index].results.append(event)
+        else:
+            turns.append(turn := Turn(event, results=[event] if event.kind == "tool_result" else []))
+            if event.kind == "tool_use" and (call := calls.get(index)):
+                turn.call, turn.edits, calling[index] = call, edits[call.tool_use_id or call.line], turn
+            if event.token_usage:
+                # Each piece of a streamed reply repeats its usage, and the last has the final count.
+                billed[event.request_id or event.message_id or event.line] = turn
+        turns[-1].markers += markers[event.id]
+    for turn in billed.values():
+        turn.usage = turn.event.token_usage
+    return markers[0], turns

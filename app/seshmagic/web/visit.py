@@ -1,0 +1,105 @@
+"""One request for a page, and the answers that it can get."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import parse_qsl, urlencode
+
+from litestar.types import Scope
+from msgspec.structs import asdict
+
+from seshmagic.protocol.decoding import convert
+from seshmagic.protocol.errors import Malformed, Refusal
+from seshmagic.web.reads import Address, Reads
+from seshmagic.web.templating import STATIC_VERSION, TEMPLATES
+
+T = TypeVar("T")
+
+
+@dataclass
+class Answer:
+    body: bytes | Iterable[bytes] = b""
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+class Section(NamedTuple):
+    """An entry of the navigation bar."""
+
+    name: str
+    path: str
+    scope: str
+
+
+class Visit(ABC):
+    """Templates know it as `visit`. Ids travel in the query, since they may hold `/` or be `..`."""
+
+    sections: tuple[Section, ...] = ()
+    is_hub = False
+    reads: Reads
+
+    def __init__(self, scope: Scope, path: str, root: str = "") -> None:
+        self.scope, self.path, self.root = scope, path, root
+        self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        self.query: dict[str, str] = {}
+        self.form: dict[str, str] = {}
+
+    @abstractmethod
+    def admitted(self, scope: str) -> AbstractAsyncContextManager[None]:
+        """Raises `Unauthenticated` or `Forbidden` unless the visitor has the scope."""
+
+    @abstractmethod
+    def may(self, scope: str) -> bool: ...
+
+    @property
+    @abstractmethod
+    def place(self) -> str | None:
+        """The tenant or source whose data is shown."""
+
+    def url(self, path: str, /, **parameters: object) -> str:
+        return self.root + _target(path, parameters)
+
+    def amended(self, path: str | None = None, /, **changes: object) -> str:
+        """This page's address, with other parameters. It starts again from the first page."""
+        return self.url(path or self.path, **self.query | {"cursor": None} | changes)
+
+    @property
+    def target(self) -> str:
+        """This page's address without the root."""
+        return _target(self.path, dict(self.query))
+
+    def session_url(self, address: Address) -> str:
+        return self.url("/session", **asdict(address))
+
+    def static(self, name: str) -> str:
+        return self.url(f"/static/{name}", v=STATIC_VERSION)
+
+    def render(self, template: str, /, status: int = 200, **values: Any) -> Answer:
+        return Answer(
+            TEMPLATES.get_template(template).render(values, visit=self).encode(errors="replace"), status
+        )
+
+    def redirect(self, url: str) -> Answer:
+        return Answer(status=303, headers={"location": url})
+
+    def refuse(self, refusal: Refusal, status: int) -> Answer:
+        return self.render("refusal.html", status, refusal=refusal, code=status)
+
+
+def parse_fields(encoded: bytes) -> dict[str, str]:
+    """A query or a form. A field that was left empty is absent."""
+    try:
+        return dict(parse_qsl(encoded.decode(), errors="strict"))
+    except UnicodeDecodeError:
+        raise Malformed("the request is not valid UTF-8") from None
+
+
+def typed(fields: dict[str, str], shape: type[T]) -> T:
+    return convert(fields, shape, strict=False)
+
+
+def _target(path: str, parameters: dict[str, object]) -> str:
+    query = urlencode({name: value for name, value in parameters.items() if value is not None}, safe=":")
+    return f"{path}?{query}" if query else path
