@@ -27,6 +27,9 @@ def export(
             "Run": run.execution_id,
             "Coverage": manifest.coverage,
             "Transcripts": f"{len(manifest.transcripts):,} saved, {len(manifest.unavailable):,} unavailable",
+            "Proofs": f"{manifest.missing_proofs:,} missing; run 'seshmagic audit verify'"
+            if manifest.missing_proofs
+            else "included, for 'seshmagic audit verify FOLDER --key KEY'",
         }
     )
     if manifest.unavailable:

@@ -72,13 +72,13 @@ class LogWitness:
             with suppress(Refusal, BadReply):
                 self._audit.report_as_witness(report)
 
-    def look_in_passing(self) -> Alarm | None:
-        """For a producer, whose store may keep no log, and whose own requests report an outage."""
+    def look_in_passing(self) -> str | None:
+        """The alarm, if any. A producer's store may keep no log, and its own requests report an outage."""
         try:
             self.look()
         except Alarm as alarm:
             self.report(alarm.fault)
-            return alarm
+            return str(alarm)
         except (Refusal, BadReply):
             return None
         self.report()
@@ -101,7 +101,7 @@ class LogWitness:
         raise Alarm(
             "key_changed",
             f"{self._hub} is signed by another key than {key}, so it is another log. If the hub was "
-            "replaced on purpose, get the new key from its operator and run 'seshmagic audit verify --key KEY'",
+            "replaced on purpose, get its key from its operator and run 'seshmagic audit verify --key KEY'",
         )
 
     def _compare(self, earlier: Checkpoint, now: Checkpoint, accept_epoch: int | None, kept: Path) -> bool:
@@ -119,8 +119,9 @@ class LogWitness:
             raise Alarm(
                 "new_epoch",
                 f"{self._hub} has begun epoch {now.epoch}, as after a restore, and "
-                f"{'still has' if continues else 'NO LONGER HAS'} all {earlier.size:,} entries seen before. "
-                f"If its operator confirms this, run 'seshmagic audit verify --accept-epoch {now.epoch}'",
+                f"{'keeps all' if continues else 'HAS LOST some'} of the {earlier.size:,} entries seen "
+                f"before. If its operator confirms this, run 'seshmagic audit verify --accept-epoch "
+                f"{now.epoch}'",
             )
         proof = "" if continues else f"; both signed checkpoints are in {evidence}"
         if now.epoch < earlier.epoch:
@@ -128,7 +129,8 @@ class LogWitness:
         if now.size < earlier.size:
             raise Alarm(
                 "shortened",
-                f"{self._hub} was shortened or rolled back, from {earlier.size:,} entries to {now.size:,}{proof}",
+                f"{self._hub} was shortened or rolled back, from {earlier.size:,} entries "
+                f"to {now.size:,}{proof}",
             )
         raise Alarm(
             "forked",

@@ -13,6 +13,7 @@ from seshmagic.protocol.inventory import Revision
 
 REVISION_PUBLISHED = "revision_published"
 TEXT_READ = "text_read"
+SALT_BYTES = 16
 
 Fault = Literal["bad_signature", "key_changed", "new_epoch", "shortened", "forked", "rewritten", "withheld"]
 """What a witness can find wrong with a log."""

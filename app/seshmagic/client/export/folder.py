@@ -1,8 +1,6 @@
-"""Writes an export. It is built beside its place and moved there whole, so a folder is never half of one."""
+"""Writes the export of a run."""
 
 import re
-import shutil
-import tempfile
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -10,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from seshmagic.client.export.drafts import drafted
 from seshmagic.client.export.manifest import (
     EXPLANATIONS,
     AbsentTranscript,
@@ -18,11 +17,12 @@ from seshmagic.client.export.manifest import (
     SavedTranscript,
 )
 from seshmagic.client.export.overview import overview
+from seshmagic.client.export.proofs import fetch_proofs
 from seshmagic.client.hub import HubClient
 from seshmagic.client.sessions import Narrowing
 from seshmagic.harnesses.transcript import read_transcript
 from seshmagic.harnesses.views.markdown import render
-from seshmagic.protocol.errors import Corrupt, Forbidden, NotFound, Problem, Tombstoned
+from seshmagic.protocol.errors import Corrupt, Forbidden, NotFound, Tombstoned
 from seshmagic.protocol.hashes import stored_content_hash
 from seshmagic.protocol.inventory import Run
 from seshmagic.protocol.runs import Body, RunSummary
@@ -32,21 +32,9 @@ _PLAIN_CHARACTERS = 48
 
 def export_run(hub: HubClient, run: Run, folder: Path, revision_id: str | None = None) -> Manifest:
     """`folder` must be new or empty. Only its owner may enter it."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise Problem(f"{folder} is not empty; name a new folder with --out")
     summary = hub.runs.summary(run, revision_id)
-    folder = folder.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=folder.parent) as scratch:
-        (draft := Path(scratch, "draft")).mkdir(mode=0o700)
-        manifest = _fill(hub, run, summary, draft)
-        if folder.exists():  # Kept, since it may be a mount point or somebody's working directory.
-            folder.chmod(0o700)
-            for part in draft.iterdir():
-                shutil.move(part, folder)
-        else:
-            draft.rename(folder)
-    return manifest
+    with drafted(folder) as draft:
+        return _fill(hub, run, summary, draft)
 
 
 def file_stem(*names: str) -> str:
@@ -71,6 +59,8 @@ def _fill(hub: HubClient, run: Run, summary: RunSummary, folder: Path) -> Manife
         transcripts=[each for each in outcomes if isinstance(each, SavedTranscript)],
         unavailable=absent,
     )
+    proofs = fetch_proofs(hub.audit, manifest)
+    manifest.missing_proofs = proofs.missing
     documents = {
         "inventory": {"revision": summary.revision, "records": list(hub.runs.records(run, pinned))},
         "summary": summary,
@@ -79,6 +69,7 @@ def _fill(hub: HubClient, run: Run, summary: RunSummary, folder: Path) -> Manife
         "failures": failures,
         "usage": spent,
         "unavailable": absent,
+        "proofs": proofs,
         "manifest": manifest,
     }
     for name, document in documents.items():

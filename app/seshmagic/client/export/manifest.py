@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from seshmagic.protocol.ids import ContentHash
 from seshmagic.protocol.inventory import Coverage, Run
 
 Reason = Literal["not_received", "deleted", "expired", "forbidden", "corrupt"]
@@ -25,7 +26,7 @@ class SavedTranscript(Struct):
     native_session_id: str
     source_instance_id: str | None
     source_format: str
-    content_hash: str
+    content_hash: ContentHash
     stored_content_hash: str
     size_bytes: int
     raw: str
@@ -49,3 +50,4 @@ class Manifest(Struct):
     exported_at: datetime
     transcripts: list[SavedTranscript]
     unavailable: list[AbsentTranscript]
+    missing_proofs: int = 0

@@ -1,4 +1,4 @@
-"""Checks an exported folder against the auditor's key. It needs no hub, and believes nothing in the folder."""
+"""Checks an exported folder against the auditor's key. It needs no hub, and trusts no file in it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, Column, DateTime, Integer, LargeBinary, Table
 from sqlalchemy.dialects.postgresql import JSONB
 
 from seshmagic.hub.db.database import Tx, is_any, metadata
-from seshmagic.protocol.audit import salted_digest
+from seshmagic.protocol.audit import SALT_BYTES, salted_digest
 
 OPERATOR = "operator"
 HUB = "hub"
@@ -52,7 +52,7 @@ async def record(
     """`attests` is kept only as SHA-256(salt + attests), which proves nothing once the salt is gone."""
     salt = digest = None
     if attests is not None:
-        salt = os.urandom(16)
+        salt = os.urandom(SALT_BYTES)
         digest = salted_digest(salt, attests)
     await tx.execute(
         _INSERT,

@@ -43,7 +43,7 @@ async def list_entries(hub: Hub, caller: Caller, query: EntryFilter) -> Page[Ent
     if query.cursor is None:
         await current_checkpoint(hub, caller.tenant_id)
     else:
-        start = read_cursor(query.cursor, Count)  # type: ignore[arg-type]
+        start = read_cursor(query.cursor, Count)
     listed = select(audit_entries).where(position.is_not(None), *_conditions(caller.tenant_id, query))
     if start is not None:
         listed = listed.where(position <= start if query.newest_first else position >= start)

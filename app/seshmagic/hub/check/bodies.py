@@ -16,7 +16,8 @@ from seshmagic.protocol.errors import Corrupt
 
 _BYTES_AT_ONCE = 32 * BLOCK_BYTES
 _BY_STREAM = f"""
-    SELECT {VERSION_NAME} AS name, copy_key, content_hash, stored_hash, stream_id, length, sealed_tail, size_bytes
+    SELECT {VERSION_NAME} AS name,
+        copy_key, content_hash, stored_hash, stream_id, length, sealed_tail, size_bytes
     {VERSIONS} AND NOT deleted ORDER BY stream_id, length
 """
 

@@ -35,7 +35,7 @@ async def _check_records(inspection: Inspection) -> None:
         inspection.checked["records"] += 1
         try:
             record = _decode_record(row.body)
-            due = record_row(inspection.tenant_id, record)
+            due = record_row(inspection.tenant_id, record, msgspec.json.encode(record))
         except (Refusal, *DECODE_ERRORS):
             name = row.key[len(row.producer_key.bytes) :].decode(errors="backslashreplace")
             inspection.found("record_altered", f"record {name}", "it is no longer a valid record")

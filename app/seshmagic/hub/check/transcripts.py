@@ -59,6 +59,7 @@ async def _check_copies(inspection: Inspection) -> None:
 _TOMBSTONED = """EXISTS (
     SELECT FROM tombstones AS stone WHERE stone.session_key = copy.session_key AND CASE
         WHEN stone.content_hash IS NULL THEN stone.harness = copy.harness
+        WHEN stone.expired AND stone.source IS DISTINCT FROM copy.source THEN false
         ELSE stone.content_hash = version.content_hash
             AND (copy.source IS NULL OR (stone.source, stone.harness) = (copy.source, copy.harness))
     END
@@ -134,7 +135,8 @@ CHECKS: tuple[Check, ...] = (
         SELECT 'tombstone ' || (subject ->> 'tombstone') FROM audit_entries
         WHERE tenant_id = :tenant AND subject ->> 'tombstone' IS NOT NULL AND NOT EXISTS (
             SELECT FROM tombstones AS stone WHERE stone.tenant_id = :tenant
-                AND to_jsonb(number) = subject -> 'tombstone' AND stone.session_key = audit_entries.session_key
+                AND to_jsonb(number) = subject -> 'tombstone'
+                AND stone.session_key = audit_entries.session_key
         )""",
     ),
 )
