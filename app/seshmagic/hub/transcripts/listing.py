@@ -4,14 +4,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, FromClause, exists, or_, tuple_
+from cachetools import LRUCache
+from msgspec.structs import astuple
+from sqlalchemy import ColumnElement, FromClause, Select, exists, or_, select, tuple_
 
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
 from seshmagic.hub.http.queries import Paged, Time, read_cursor, write_cursor
 from seshmagic.hub.transcripts.envelopes import stored_header
 from seshmagic.hub.transcripts.keys import label
-from seshmagic.hub.transcripts.lookup import VERSIONS, visible_to
+from seshmagic.hub.transcripts.lookup import visible_to
 from seshmagic.hub.transcripts.tables import copies, versions
 from seshmagic.protocol.ids import Id, ShortId, Text
 from seshmagic.protocol.replies import Page
@@ -50,6 +52,13 @@ Conditions = Callable[[Caller, Filter, FromClause], list[ColumnElement[bool]]]
 
 _FACETS = [name for name in Facets.__struct_fields__ if name not in Paged.__struct_fields__]
 _twins = copies.alias("twins")
+# Joined by the version alone: given `copy_key` too, the planner expects one row and sorts every session.
+_HEADERS = select(
+    *versions.c["header", "content_hash", "stored_hash", "size_bytes"],
+    *copies.c["key", "last_activity_at", "tags", "harness", "source"],
+).join_from(copies, versions, versions.c.id == copies.c.latest_version)
+# Building one takes longer than running it.
+_queries: LRUCache[object, Select[Any]] = LRUCache(256)
 
 
 def session_conditions(
@@ -76,27 +85,30 @@ async def list_sessions(
     hub: Hub, caller: Caller, wanted: Filter, conditions: Conditions[Filter] = session_conditions
 ) -> Page[dict[str, Any]]:
     """Most recently active first. A batch copy is left out when a source's copy stands for the session."""
+    request = caller, conditions, astuple(wanted)
+    if (query := _queries.get(request)) is None:
+        query = _queries[request] = _query(caller, wanted, conditions)
+    async with hub.db.read() as tx:
+        rows = (await tx.execute(query)).all()
+    page = rows[: wanted.limit]
+    return Page(
+        [stored_header(row) for row in page],
+        write_cursor((page[-1].last_activity_at, str(page[-1].key))) if len(rows) > wanted.limit else None,
+    )
+
+
+def _query(caller: Caller, wanted: Filter, conditions: Conditions[Filter]) -> Select[Any]:
     twin = exists().where(
         _twins.c.session_key == copies.c.session_key,
         _twins.c.harness == copies.c.harness,
         _twins.c.source.is_not(None),
         *conditions(caller, wanted, _twins),
     )
-    query = VERSIONS.where(
-        versions.c.id == copies.c.latest_version,
+    query = _HEADERS.where(
         or_(copies.c.source.is_not(None), ~twin),
         *conditions(caller, wanted, copies),
     )
     if wanted.cursor is not None:
         position = read_cursor(wanted.cursor, tuple[Time, UUID])
         query = query.where(tuple_(copies.c.last_activity_at, copies.c.key) < position)
-    query = query.order_by(copies.c.last_activity_at.desc(), copies.c.key.desc()).limit(wanted.limit + 1)
-    async with hub.db.read() as tx:
-        rows = (await tx.execute(query)).all()
-    page = rows[: wanted.limit]
-    return Page(
-        [stored_header(row) for row in page],
-        write_cursor((page[-1].last_activity_at, str(page[-1].copy_key)))
-        if len(rows) > wanted.limit
-        else None,
-    )
+    return query.order_by(copies.c.last_activity_at.desc(), copies.c.key.desc()).limit(wanted.limit + 1)
