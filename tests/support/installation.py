@@ -16,6 +16,7 @@ from seshmagic.hub.embedded.binaries import postgres_binaries
 from seshmagic.hub.embedded.cluster import cluster_exists, embedded_cluster
 
 PROGRAM = [sys.executable, "-m", "seshmagic"]
+WORKER = [sys.executable, "-m", "seshmagic_workers"]
 
 
 def wait_for(condition, seconds=120):
@@ -29,7 +30,7 @@ def wait_for(condition, seconds=120):
 
 @dataclass
 class Serving:
-    """A `seshmagic serve` process. `log` gathers both its stdout and its stderr."""
+    """A hub or worker process. `log` gathers both its stdout and its stderr."""
 
     process: subprocess.Popen
     log: Path
@@ -80,10 +81,21 @@ class Installation:
 
     def serve(self, *arguments, **environment):
         """Start a hub, by default on a free port, and wait until it is listening."""
+        serving, listening = self._start(
+            [*PROGRAM, "serve", "--port", "0", *arguments], environment, r"listening on (https?://\S+),"
+        )
+        serving.url = listening[1]
+        return serving
+
+    def worker(self, *arguments, **environment):
+        """Start `seshmagic-worker`, and wait until it is running."""
+        return self._start([*WORKER, *arguments], environment, "worker is running")[0]
+
+    def _start(self, command, environment, ready):
         log = self.directory / f"serve-{len(self._served)}.log"
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [*PROGRAM, "serve", "--port", "0", *arguments],
+                command,
                 env=self.environment | environment,
                 cwd=self.home,
                 stdin=subprocess.DEVNULL,
@@ -94,12 +106,11 @@ class Installation:
         serving = Serving(process, log)
         self._served.append(serving)
 
-        def listening():
+        def is_ready():
             assert process.poll() is None, serving.output
-            return re.search(r"listening on (http://\S+),", serving.output)
+            return re.search(ready, serving.output)
 
-        serving.url = wait_for(listening)[1]
-        return serving
+        return serving, wait_for(is_ready)
 
     @contextmanager
     def database(self):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 import platformdirs
@@ -14,7 +15,10 @@ from seshmagic.hub import master_key
 from seshmagic.hub.db.migrations import holds_data, migrate
 from seshmagic.hub.embedded.account import is_root
 from seshmagic.hub.embedded.cluster import Cluster, cluster_exists, embedded_cluster
+from seshmagic.hub.embedded.locks import opened, try_lock
+from seshmagic.hub.log import configure_logging
 from seshmagic.hub.settings import HubSettings
+from seshmagic.hub.variables import optional_settings
 from seshmagic.protocol.errors import Problem
 
 _DATABASE_VARIABLE = "SESHMAGIC_DATABASE_URL"
@@ -57,22 +61,53 @@ def explained_file_errors() -> Iterator[None]:
 
 
 @contextmanager
+def sole_use_of_data_directory(remedy: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        if not is_stateless():
+            with explained_file_errors():
+                directory = make_data_directory()
+                descriptor = stack.enter_context(opened(directory))
+            if not try_lock(descriptor):
+                raise Problem(f"another hub is running on {directory}: {remedy}")
+        yield
+
+
+@contextmanager
 def open_storage(*, create: bool) -> Iterator[Storage]:
     """Without `create`, a hub must be there already: a mistyped variable should not quietly make another."""
+    options = storage_options()
     with ExitStack() as stack:
         with explained_file_errors():
-            directory = data_directory()
-            key = master_key.find_master_key(directory)
-            cluster = None
-            if not (url := _outside_database_url()):
-                if not create and not cluster_exists(directory):
-                    raise _no_hub(str(directory))
-                cluster = stack.enter_context(embedded_cluster(make_data_directory()))
-                url = cluster.url
+            key = master_key.find_master_key(data_directory())
+            url, cluster = stack.enter_context(reach_database(create=create))
             asyncio.run(migrate(url))
             if key is None:
                 key = _first_key(url, create=create)
-        yield Storage(HubSettings(database_url=url, master_key=key), cluster)
+        yield Storage(HubSettings(database_url=url, master_key=key, **options), cluster)
+
+
+def storage_options() -> dict[str, Any]:
+    """The fields of `HubSettings` beside the database and the master key."""
+    configure_logging()
+    options = optional_settings()
+    if chosen := os.environ.get("SESHMAGIC_LEDGER_DIR"):
+        options["ledger_directory"] = Path(chosen).expanduser().absolute()
+    elif "blob_url" not in options:
+        options["ledger_directory"] = data_directory() / "ledger"
+    with explained_file_errors():
+        return options | {"previous_master_key": master_key.find_previous_key(data_directory())}
+
+
+@contextmanager
+def reach_database(*, create: bool) -> Iterator[tuple[str, Cluster | None]]:
+    """Its URL, and its cluster if it is embedded. It need not be migrated."""
+    if url := _outside_database_url():
+        yield url, None
+    elif create or cluster_exists(data_directory()):
+        with embedded_cluster(make_data_directory()) as cluster:
+            yield cluster.url, cluster
+    else:
+        raise _no_hub(str(data_directory()))
 
 
 def _outside_database_url() -> str | None:

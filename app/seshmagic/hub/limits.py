@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 
 from seshmagic.protocol.errors import Throttled
@@ -28,6 +28,14 @@ class Admission:
     def leave(self, tenant_id: int) -> None:
         self._in_progress[tenant_id] -= 1
         current_tenant.set(None)
+
+    @contextmanager
+    def of(self, tenant_id: int) -> Iterator[None]:
+        self.enter(tenant_id)
+        try:
+            yield
+        finally:
+            self.leave(tenant_id)
 
 
 class Share:

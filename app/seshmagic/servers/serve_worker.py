@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
@@ -20,13 +21,20 @@ def main(listener: socket.socket, supervisor: Connection) -> None:
     import uvicorn
     import uvloop
 
-    from seshmagic.servers.hub import create_app
+    from seshmagic.hub.log import configure_logging
+    from seshmagic.servers.hub import create_litestar, exposed
 
-    settings = supervisor.recv()
-    threading.Thread(target=_die_with, args=(supervisor,), daemon=True).start()
+    settings, tls = supervisor.recv()
+    configure_logging()
+    app = create_litestar(settings)
+    threading.Thread(
+        target=_follow, args=(supervisor, lambda: app.state.update(draining=True)), daemon=True
+    ).start()
     server = uvicorn.Server(
         uvicorn.Config(
-            create_app(settings),
+            exposed(app, settings),
+            ssl_certfile=tls and tls.certificate,
+            ssl_keyfile=tls and tls.key,
             http="httptools",
             ws="none",
             lifespan="on",
@@ -54,10 +62,11 @@ def main(listener: socket.socket, supervisor: Connection) -> None:
     uvloop.run(serve())
 
 
-def _die_with(supervisor: Connection) -> None:
+def _follow(supervisor: Connection, drain: Callable[[], None]) -> None:
     """After `kill -9` of the hub, nothing may keep its port: end this process and all that it started."""
     with suppress(EOFError, OSError):
-        supervisor.recv()
+        while supervisor.recv():
+            drain()
     os.killpg(0, signal.SIGKILL)
 
 

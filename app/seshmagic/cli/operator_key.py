@@ -1,0 +1,18 @@
+"""`seshmagic key`."""
+
+from seshmagic.cli.options import new_app
+from seshmagic.cli.output import remark
+
+app = new_app("The hub's master key. Needs the hub's environment, not a token.")
+
+
+@app.command()
+def rotate() -> None:
+    """Wrap every tenant's key with a new master key. No transcript is rewritten.
+
+    With a key file: stop the hub, and this makes the new key. Otherwise set SESHMAGIC_MASTER_KEY to the
+    new key and SESHMAGIC_PREVIOUS_MASTER_KEY to the old one, on every node and worker first.
+    """
+    from seshmagic.hub.rotation import rotate_master_key
+
+    remark(rotate_master_key())

@@ -1,0 +1,1 @@
+"""What an operator sees from outside: probes, metrics and the request log."""

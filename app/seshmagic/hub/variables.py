@@ -1,0 +1,65 @@
+"""The hub's optional settings, read from the environment and checked before anything starts."""
+
+import os
+import re
+from typing import Any
+
+from seshmagic.protocol.errors import Problem
+
+REDIS = "SESHMAGIC_REDIS_URL"
+BLOB = "SESHMAGIC_BLOB_URL"
+
+_CREDENTIALS = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_METADATA_ENDPOINT",
+)
+
+
+def optional_settings() -> dict[str, Any]:
+    """Fields of `HubSettings`."""
+    given = {
+        "run_jobs": not redis_url(),
+        "blob_url": _blob_url(),
+        "tenant_requests": _count("SESHMAGIC_TENANT_REQUESTS"),
+        "tenant_connections": _count("SESHMAGIC_TENANT_CONNECTIONS"),
+        "path_prefix": _path_prefix(),
+        "metrics_token": _matching("SESHMAGIC_METRICS_TOKEN", r"[!-~]{16,}", "16 or more ASCII characters"),
+    }
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def redis_url() -> str | None:
+    return _matching(REDIS, r"(rediss?|unix)://\S+", "like redis://:PASSWORD@HOST:PORT/0, or rediss://...")
+
+
+def _blob_url() -> str | None:
+    url = _matching(BLOB, r"s3://[\w.-]+(/[\w.-]+)*/?", "like s3://BUCKET or s3://BUCKET/PREFIX")
+    # Left to itself, the client would ask the cloud's metadata address, and hang where there is none.
+    if url and not any(os.environ.get(name) for name in _CREDENTIALS):
+        raise Problem(
+            f"{BLOB} needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
+            "or AWS_METADATA_ENDPOINT to use an instance's role"
+        )
+    return url
+
+
+def _path_prefix() -> str | None:
+    prefix = _matching("SESHMAGIC_PATH_PREFIX", r"(/[\w-][\w.-]*)*/?", "a path, like /seshmagic")
+    return prefix and prefix.rstrip("/")
+
+
+def _count(name: str) -> int | None:
+    text = _matching(name, r"[1-9]\d{0,8}", "a whole number above 0")
+    return int(text) if text else None
+
+
+def _matching(name: str, pattern: str, expected: str) -> str | None:
+    """The message leaves the value out, since it may hold a password."""
+    if not (text := os.environ.get(name, "").strip()):
+        return None
+    if not re.fullmatch(pattern, text, re.ASCII):
+        raise Problem(f"{name} must be {expected}")
+    return text

@@ -1,0 +1,152 @@
+"""Real Valkey and S3 servers on loopback. Each can be killed, and started again on the same port."""
+
+import json
+import os
+import socket
+import subprocess
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import quote
+
+import redis
+from obstore.exceptions import BaseError
+from obstore.store import S3Store
+
+from seshmagic.hub.embedded.conda import find_or_install
+from tests.support.installation import wait_for
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in listeners]
+
+
+class Engine:
+    def __init__(self, directory, command):
+        self.directory, self._command, self.process = directory, command, None
+
+    def start(self):
+        log = self.directory / "log"
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                self._command,
+                cwd=self.directory,
+                env={"HOME": str(self.directory), "PATH": os.defpath},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+
+        def ready():
+            assert self.process.poll() is None, log.read_text()[-2000:]
+            return self.answers()
+
+        wait_for(ready)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    @contextmanager
+    def down(self):
+        self.kill()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @classmethod
+    @contextmanager
+    def running(cls):
+        with TemporaryDirectory(prefix="seshmagic-", dir="/tmp") as directory:
+            engine = cls(Path(directory))
+            try:
+                engine.start()
+                yield engine
+            finally:
+                engine.kill()
+
+
+class Valkey(Engine):
+    """Saves nothing, so a restart loses everything."""
+
+    def __init__(self, directory):
+        [port], password = free_ports(1), "p@ss/word"
+        self.url = f"redis://:{quote(password, safe='')}@127.0.0.1:{port}/0"
+        self.environment = {"SESHMAGIC_REDIS_URL": self.url}
+        self.client = redis.Redis.from_url(self.url)
+        options = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--requirepass", password]
+        super().__init__(directory, [find_or_install("valkey-server", "valkey-server"), *options])
+
+    def answers(self):
+        with suppress(redis.ConnectionError):
+            return self.client.ping()
+
+
+class S3(Engine):
+    """SeaweedFS. `environment` points a hub at its bucket, and `store` is a client of that bucket."""
+
+    def __init__(self, directory):
+        parts = [
+            f"{part}.port{grpc}" for part in ("s3", "master", "volume", "filer") for grpc in ("", ".grpc")
+        ]
+        ports = dict(zip(parts, free_ports(len(parts)), strict=True))
+        self._ports = list(ports.values())
+        endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+        key, secret = "test", "test-secret"
+        self.environment = {
+            "SESHMAGIC_BLOB_URL": "s3://bodies/hubs",
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_ACCESS_KEY_ID": key,
+            "AWS_SECRET_ACCESS_KEY": secret,
+        }
+        self.store = S3Store(
+            "bodies",
+            endpoint=endpoint,
+            access_key_id=key,
+            secret_access_key=secret,
+            client_options={"allow_http": True},
+            retry_config={"max_retries": 0},
+        )
+        identity = {
+            "name": key,
+            "credentials": [{"accessKey": key, "secretKey": secret}],
+            "actions": ["Admin"],
+        }
+        (directory / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        options = {
+            "dir": directory,
+            "ip": "127.0.0.1",
+            "ip.bind": "127.0.0.1",
+            "master.telemetry": "false",
+            "master.raftHashicorp": "true",
+            "master.electionTimeout": "200ms",
+            "master.heartbeatInterval": "50ms",
+            "master.volumeSizeLimitMB": 64,
+            "volume.max": 100,
+            "volume.minFreeSpace": "10MiB",
+            "filer.localSocket": directory / "filer.sock",
+            "s3": "true",
+            "s3.ip.bind": "127.0.0.1",
+            "s3.config": directory / "s3.json",
+            "s3.localSocket": directory / "s3.sock",
+            "s3.port.iceberg": 0,
+        }
+        flags = [f"-{name}={value}" for name, value in (options | ports).items()]
+        super().__init__(directory, [find_or_install("weed", "seaweedfs"), "server", *flags])
+
+    def kill(self):
+        super().kill()
+        for port in self._ports:  # It has no option to put these elsewhere.
+            for leftover in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                leftover.unlink()
+
+    def answers(self):
+        with suppress(BaseError, OSError):
+            return self.store.put("ready", b"yes") and self.store.get("ready").bytes() == b"yes"
+
+    def objects_of(self, hub_id):
+        return {entry["path"] for entry in self.store.list(f"hubs/{hub_id.hex}").collect()}

@@ -1,0 +1,3 @@
+from seshmagic_workers.main import main
+
+main()
