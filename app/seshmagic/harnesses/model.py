@@ -215,7 +215,7 @@ class Counts(Struct):
 
 
 class Header(Struct, omit_defaults=True):
-    """What a transcript says of itself. `title` is transcript text: its own, or its first prompt's first line."""
+    """What a transcript says of itself. `title` is transcript text, by default from the first prompt."""
 
     session_id: str | None = None
     root_session_id: str | None = None

@@ -42,6 +42,7 @@ class Body(Struct):
     content_hash: str | None = None
     size_bytes: int | None = None
     deleted_versions: int = 0
+    started_at: datetime | None = None
 
 
 class BodyCounts(Struct):

@@ -1,5 +1,6 @@
 """Puts the dashboard on the hub: its pages, and their reads from the hub's services."""
 
+from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 
@@ -16,6 +17,7 @@ from seshmagic.hub.sessions.queries import UsageQuery
 from seshmagic.hub.sessions.relatives import direct_links
 from seshmagic.hub.sessions.requests import session_usage
 from seshmagic.hub.sessions.stretches import read_overview, read_stretch
+from seshmagic.hub.sessions.titles import Copy, titles_of
 from seshmagic.hub.sources.health import source_names
 from seshmagic.hub.transcripts.lookup import Narrowing
 from seshmagic.hub.transcripts.reads import VersionsQuery, list_versions, read_transcript
@@ -26,9 +28,9 @@ from seshmagic.inventory.wording import COVERAGE_MEANING
 from seshmagic.protocol.decoding import convert
 from seshmagic.protocol.errors import Unauthenticated
 from seshmagic.protocol.hashes import format_hash
-from seshmagic.protocol.inventory import Ref, Run
+from seshmagic.protocol.inventory import NodeKind, Ref, Run
 from seshmagic.protocol.replies import Page
-from seshmagic.protocol.runs import Body, RunListItem, RunSummary
+from seshmagic.protocol.runs import Body, RunListItem, RunShape, RunSummary
 from seshmagic.protocol.units import count
 from seshmagic.web import reads, routing, transcripts
 from seshmagic.web import runs as run_pages
@@ -41,6 +43,13 @@ PAGES = [
     for module in (sign_in, fleet, run_pages, sessions, transcripts, usage, audit, settings)
     for page in module.pages
 ]
+
+_TITLED_BODIES = 300
+_NOUNS: dict[NodeKind, str] = {
+    "platform": "platform session",
+    "transcript": "transcript",
+    "invocation": "invocation",
+}
 
 
 def dashboard(master_key: bytes) -> list[HTTPRouteHandler]:
@@ -77,36 +86,42 @@ class HubReads:
     async def run(self, run: Run, revision_id: str | None) -> reads.RunRecord:
         hub, caller = self._hub, self._observer
         summary = await runs.summary(hub, caller, run, revision_id)
-        absent = summary.body_counts.not_received
+        reader = self._reader_of(run)
+        titles = await _titles(hub, reader, summary) if reader else {}
+        shape = await runs.tree(hub, caller, run, summary.revision_id)
         return reads.RunRecord(
             row=_run_row(summary),
             revision=_revision_row(summary),
             revisions=await self._revisions(run),
             coverage_text=f"{summary.coverage}: {COVERAGE_MEANING[summary.coverage]}",
-            counts_text=f"{count(summary.session_count, 'session')}, {count(len(summary.gaps), 'gap')}",
-            caveat=f"The source claims that this run is complete, but the hub lacks {count(absent, 'transcript')}."
-            if absent and summary.coverage == "reconciled"
-            else None,
-            shape=await runs.tree(hub, caller, run, summary.revision_id),
+            counts_text=_counts_text(shape),
+            caveat=_caveat(summary),
+            shape=shape,
             bodies={
                 Ref("transcript", run.source_instance_id, body.native_session_id, body.harness): _held(
-                    run, body
+                    run, body, titles
                 )
                 for body in summary.bodies
             },
             usage=await run_usage(hub, caller, run, summary.revision_id),
-            last_errors=await self._last_errors(run, summary) if summary.failed_agents else {},
+            last_errors=await _last_errors(hub, reader, summary) if reader and summary.failed_agents else {},
         )
 
     async def difference(self, run: Run, from_id: str | None, to_id: str | None) -> reads.Difference:
         found = await runs.diff(self._hub, self._observer, run, from_id, to_id)
         before = found.from_revision
+        ends = [revision.revision_id for revision in (before, found.to_revision) if revision]
         return reads.Difference(
             before and (await self._revisions(run, before.revision_id, 1))[0],
             (await self._revisions(run, found.to_revision.revision_id, 1))[0],
             await self._revisions(run),
             [fact.payload for fact in found.added],
             [fact.payload for fact in found.removed],
+            [
+                node.ref
+                for end in ends
+                for node in (await runs.tree(self._hub, self._observer, run, end)).nodes
+            ],
         )
 
     async def session(self, address: reads.Address) -> reads.SessionHead:
@@ -156,16 +171,38 @@ class HubReads:
         history = await runs.history(self._hub, self._observer, run, up_to, Paged(limit=limit))
         return list(map(_revision_row, history.items))
 
-    async def _last_errors(self, run: Run, summary: RunSummary) -> dict[str, LastError]:
-        """They are transcript text, which a token may lack the right to, for this source or for all."""
+    def _reader_of(self, run: Run) -> Caller | None:
+        """Titles and errors are transcript text, which a token may lack the right to, here or everywhere."""
         try:
-            caller = self._reader
+            return self._reader if self._reader.may(run.source_instance_id) else None
         except Unauthenticated:
-            return {}
-        if not caller.may(run.source_instance_id):
-            return {}
-        failures = await run_failures(self._hub, caller, run, summary.revision_id)
-        return {agent.node_key: agent.last_error for agent in failures.items if agent.last_error}
+            return None
+
+
+async def _last_errors(hub: Hub, reader: Caller, summary: RunSummary) -> dict[str, LastError]:
+    failures = await run_failures(hub, reader, summary.revision.run, summary.revision_id)
+    return {agent.node_key: agent.last_error for agent in failures.items if agent.last_error}
+
+
+async def _titles(hub: Hub, reader: Caller, summary: RunSummary) -> dict[Copy, str]:
+    held = [body for body in summary.bodies if body.held_as]
+    return await titles_of(hub, reader, {_copy(summary.revision.run, body) for body in held[:_TITLED_BODIES]})
+
+
+def _copy(run: Run, body: Body) -> Copy:
+    return run.source_instance_id if body.held_as == "source" else None, body.harness, body.native_session_id
+
+
+def _counts_text(shape: RunShape) -> str:
+    kinds = Counter(node.ref.kind for node in shape.nodes)
+    counted = [count(kinds[kind], noun) for kind, noun in _NOUNS.items() if kinds[kind]]
+    return ", ".join([*counted, count(len(shape.gaps), "gap")])
+
+
+def _caveat(summary: RunSummary) -> str | None:
+    if summary.coverage == "reconciled" and (absent := summary.body_counts.not_received):
+        return f"The source calls this run complete, but the hub lacks {count(absent, 'transcript')}."
+    return None
 
 
 def _narrowing(address: reads.Address) -> Narrowing:
@@ -187,14 +224,14 @@ def _revision_row(revision: object) -> reads.RevisionRow:
     return msgspec.convert(revision, reads.RevisionRow, from_attributes=True)
 
 
-def _held(run: Run, body: Body) -> reads.HeldBody:
-    remarks = ["batch upload"] if body.held_as == "batch" else []
-    if body.deleted_versions and body.state == "present":
-        remarks.append(f"{count(body.deleted_versions, 'version')} deleted")
-    address = reads.Address(
-        id=body.native_session_id,
-        harness=body.harness,
-        source=run.source_instance_id if body.held_as == "source" else None,
-        version=body.content_hash,
-    )
-    return reads.HeldBody(body.state, body.size_bytes, remarks, address if body.held_as else None)
+def _held(run: Run, body: Body, titles: dict[Copy, str]) -> reads.HeldBody:
+    held = reads.HeldBody(body.state, body.size_bytes, started_at=body.started_at)
+    if body.held_as:
+        source, harness, session_id = copy = _copy(run, body)
+        held.address = reads.Address(id=session_id, harness=harness, source=source, version=body.content_hash)
+        held.title = titles.get(copy)
+        held.remarks += [] if source else ["batch upload"]
+        held.remarks += (
+            [f"{count(body.deleted_versions, 'version')} deleted"] if body.deleted_versions else []
+        )
+    return held

@@ -158,7 +158,8 @@ class LocalReads:
                 body = bodies[ref] = reads.HeldBody(overrides.get(digest or "", capture.availability))
                 body.remarks += [f"recorded {capture.availability}"] if digest in overrides else []
                 body.remarks += [f"replica {remote.availability}"] if remote else []
-                if body.state == "present":
+                if body.state == "present" and digest:
+                    body.started_at = self.source.archive.started_at(ref.harness or "", ref.local_id, digest)
                     body.address = reads.Address(
                         id=ref.local_id, harness=ref.harness, execution=execution_id, version=digest
                     )
@@ -171,9 +172,9 @@ class LocalReads:
                 raise NotFound("the run has no published revision")
             from_id = from_id or after.parent_snapshot_id
             before = self._revision(run, from_id) if from_id else None
-            changes = diff_payloads(self._payloads(run, before), self._payloads(run, after))
+            old, new = self._payloads(run, before), self._payloads(run, after)
             rows = before and _revision_row(before), _revision_row(after), self._revisions(run)
-        return reads.Difference(*rows, *changes)
+        return reads.Difference(*rows, *diff_payloads(old, new), RunView([*old, *new]).nodes)
 
     def _revision(self, run: RunRow, revision_id: str | None) -> Published | None:
         if revision_id is None:

@@ -1,6 +1,7 @@
 """A run's nodes as agents: a launch and the transcript that it wrote are one piece of work."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from seshmagic.harnesses.model import Usage
 from seshmagic.inventory.spending import LastError
@@ -9,12 +10,13 @@ from seshmagic.protocol.inventory import Ref
 from seshmagic.protocol.runs import Link, Placement, TreeNode
 from seshmagic.web.reads import HeldBody, RunRecord
 
+_UNDATED = datetime.max.replace(tzinfo=UTC)
+
 
 @dataclass(eq=False)
 class Agent:
     """`ref` is its transcript, if it has one. `parents` has the strongest link to each parent first."""
 
-    number: int
     ref: Ref
     nodes: list[TreeNode] = field(default_factory=list)
     parents: dict["Agent", Link] = field(default_factory=dict)
@@ -64,7 +66,7 @@ def agents_of(record: RunRecord) -> dict[Ref, Agent]:
     for node in nodes:
         ref = standing_for.get(node.ref, node.ref)
         if ref not in agents:
-            agents[ref] = Agent(len(agents), ref, body=record.bodies.get(ref))
+            agents[ref] = Agent(ref, body=record.bodies.get(ref))
             agents[ref].usage = spent.get((ref.harness or "", ref.local_id))
         agent = agents[node.ref] = agents[ref]
         agent.nodes.append(node)
@@ -78,7 +80,8 @@ def agents_of(record: RunRecord) -> dict[Ref, Agent]:
 
 
 def in_tree_order(agents: list[Agent]) -> list[Agent]:
-    """Each under its first parent, setting `depth`. A cycle is opened where it is first met."""
+    """Each under its first parent, oldest first, setting `depth`. A cycle is opened where it is first met."""
+    agents = sorted(agents, key=lambda agent: (agent.body and agent.body.started_at) or _UNDATED)
     members = set(agents)
     below: dict[Agent | None, list[Agent]] = {}
     for agent in agents:

@@ -86,6 +86,8 @@ class HeldBody(Struct):
     size_bytes: int | None = None
     remarks: list[str] = []
     address: Address | None = None
+    started_at: datetime | None = None
+    title: str | None = None
 
 
 class RunRecord(Struct, kw_only=True):
@@ -104,11 +106,14 @@ class RunRecord(Struct, kw_only=True):
 
 
 class Difference(Struct):
+    """`nodes` are those of both revisions, to name what their gaps concern."""
+
     before: RevisionRow | None
     after: RevisionRow
     revisions: list[RevisionRow]
     added: list[Payload]
     removed: list[Payload]
+    nodes: list[Ref]
 
 
 class VersionRow(Struct):

@@ -6,9 +6,11 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct, field
 
-from seshmagic.inventory.wording import fact_text
+from seshmagic.inventory.wording import fact_text, gap_meaning, ref_text
+from seshmagic.protocol import inventory
+from seshmagic.protocol.hashes import node_key
 from seshmagic.protocol.ids import Id, ShortId
-from seshmagic.protocol.inventory import Run
+from seshmagic.protocol.inventory import Payload, Run
 from seshmagic.web.agents import Group, agents_of, grouped, in_tree_order
 from seshmagic.web.lineage import draw
 from seshmagic.web.reads import Difference, RunRecord, RunsWanted
@@ -19,14 +21,14 @@ pages = Pages()
 
 _AGENTS_PER_PAGE = 300
 _SHOWN_CHANGES = 300
-_FACT_HEADINGS = {
-    "Gap": "Gaps",
-    "Node": "Sessions",
-    "Edge": "Lineage",
-    "Membership": "Phases",
-    "Binding": "Bindings",
-    "Capture": "Captures",
-    "Retraction": "Retractions",
+_FACT_HEADINGS: dict[type[Payload], str] = {
+    inventory.Gap: "Gaps",
+    inventory.Node: "Sessions",
+    inventory.Edge: "Lineage",
+    inventory.Membership: "Phases",
+    inventory.Binding: "Bindings",
+    inventory.Capture: "Captures",
+    inventory.Retraction: "Retractions",
 }
 
 
@@ -99,10 +101,10 @@ def _render_run(visit: Visit, query: RunQuery, record: RunRecord) -> Answer:
 
 
 def _changes(difference: Difference) -> list[Changes]:
-    changes = []
+    changes, names = [], {node_key(ref): ref_text(ref) for ref in difference.nodes}
     for kind, heading in _FACT_HEADINGS.items():
         added, removed = (
-            dict.fromkeys(fact_text(fact) for fact in facts if type(fact).__name__ == kind)
+            dict.fromkeys(text for fact in facts if isinstance(fact, kind) for text in _lines(fact, names))
             for facts in (difference.added, difference.removed)
         )
         lines = [("-", text) for text in removed if text not in added]
@@ -111,3 +113,16 @@ def _changes(difference: Difference) -> list[Changes]:
             omitted = max(0, len(lines) - _SHOWN_CHANGES)
             changes.append(Changes(heading, lines[:_SHOWN_CHANGES], omitted, len(added.keys() & removed)))
     return changes
+
+
+def _lines(fact: Payload, names: dict[str, str]) -> list[str]:
+    if isinstance(fact, inventory.Gap):
+        concerned = [names.get(key, f"unlisted session {key[:12]}") for key in fact.node_keys]
+        return [
+            f"{name}: {gap_meaning(fact.reason)} ({fact.reason})" for name in concerned or ["the whole run"]
+        ]
+    if isinstance(fact, inventory.Capture) and (
+        version := fact.archived_byte_hash or fact.transcript_revision
+    ):
+        return [f"{fact_text(fact)}, version {version.removeprefix('sha256:')[:12]}"]
+    return [fact_text(fact)]

@@ -87,7 +87,7 @@ class Holdings:
                 body.state = "expired"
             if copy:
                 body.state, body.size_bytes = "present", copy.size_bytes
-                body.content_hash = format_hash(copy.content_hash)
+                body.content_hash, body.started_at = format_hash(copy.content_hash), copy.started_at
             bodies.append(body)
         return bodies
 

@@ -16,14 +16,14 @@ from seshmagic.servers.demo.tasks import TASKS
 from seshmagic.source import Settings, Source
 
 SOURCES = ("ci-linux", "ci-macos", "build-cluster", "dev-laptop")
-RUN_COUNT = 56
+RUN_COUNT = 64
 
 _FATES: dict[int, Fate] = {
     0: "open", 1: "open", 2: "retried", 3: "conflicting", 4: "missing", 5: "leaky",
     13: "missing", 20: "retried", 27: "conflicting", 34: "missing", 41: "retried", 48: "missing",
 }  # fmt: skip
 """By age: 0 is the newest run. The others are complete."""
-_DELETED, _ERASED = 6, 7
+_DELETED, _ERASED, _REWRITTEN = 6, 7, 8
 
 
 def fill(url: str, admin_token: str, directory: Path, run_count: int = RUN_COUNT) -> None:
@@ -37,14 +37,15 @@ def fill(url: str, admin_token: str, directory: Path, run_count: int = RUN_COUNT
             for name, token in tokens.items()
         ]
         plays = []
-        hours = sorted(random.triangular(12, 30 * 24, 60) for _ in range(run_count))
-        for age, hours_ago in enumerate([0.25, 0.6, 2, 5, *hours][:run_count]):
+        hours = sorted(random.uniform(8, 28 * 24) for _ in range(run_count - 4))
+        for age, hours_ago in enumerate([0.25, 0.6, 2, 5, *hours]):
             task, source = TASKS[(age + 3) % len(TASKS)], _source_of(age, sources, random)
             play = Play(source, f"{task.name}-{412 - age}", task, now - timedelta(hours=hours_ago), random)
             play.perform(_FATES.get(age, "complete"))
             plays.append((source, play))
         _sync(sources)
 
+        plays[_REWRITTEN][1].rewrite_review()
         source, play = plays[_DELETED]
         source.archive.delete(*play.captured[-1])
         _, harness, session_id, _ = plays[_ERASED][1].captured[-1]

@@ -1,17 +1,19 @@
 """Plays one made-up workflow run on a source, journaling what an orchestrator would."""
 
 from collections import defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import count
 from random import Random
 from typing import Any, Literal
 
+from seshmagic.harnesses.discovery.native import native_from_bytes
 from seshmagic.inventory import evidence as claims
 from seshmagic.protocol.inventory import Confidence, Proof, Ref, Relation
 from seshmagic.servers.demo import scripts
 from seshmagic.servers.demo.tasks import Task
 from seshmagic.servers.demo.writers import Claude, Codex, Writer
 from seshmagic.source import Source
+from seshmagic.source.push.envelopes import seal
 
 Fate = Literal["complete", "retried", "leaky", "open", "missing", "conflicting"]
 
@@ -34,19 +36,24 @@ class Play:
         self._implement(planner, "2" if fate == "retried" else "1", fate)
         if fate == "open":
             return
-        reviewer = Codex(self._task, self._now, self._random)
+        reviewer = self._reviewer = Codex(self._task, self._now, self._random)
         scripts.review(reviewer)
         self._launch(reviewer, "review", "1", "completed")
         self._publish()
         self._source.end(self._run.execution_id, grace_seconds=0)
         self._source.reconstruct(self._run.execution_id)
 
+    def rewrite_review(self) -> None:
+        """Somebody edits a finished transcript."""
+        self._capture(self._reviewer, self._reviewer.raw().replace(b"No blocking findings", b"Approved"))
+
     def _plan(self) -> Claude:
         planner = Claude(self._task, self._now, self._random)
-        explorer = Claude(self._task, self._now, self._random, parent=planner)
+        explorer = Claude(self._task, self._now + timedelta(minutes=1), self._random, parent=planner)
         scripts.plan(planner, explorer)
         scripts.explore(explorer)
         self._capture(explorer)
+        self._place(self._ref(explorer), "plan", "1")
         self._launch(planner, "plan", "1", "completed")
         self._publish()
         return planner
@@ -74,9 +81,12 @@ class Play:
         """A phase's own agent, which the host registers."""
         invocation = self._start(agent, outcome)
         self._expected.append(invocation)
-        member = claims.MembershipClaim(invocation, self._run, "registered", self._proof(), phase, attempt)
-        self._claims["memberships"].append(member)
+        self._place(invocation, phase, attempt)
         return invocation
+
+    def _place(self, node: Ref, phase: str, attempt: str) -> None:
+        member = claims.MembershipClaim(node, self._run, "registered", self._proof(), phase, attempt)
+        self._claims["memberships"].append(member)
 
     def _start(self, agent: Writer, outcome: claims.LifecycleStatus, *, is_lost: bool = False) -> Ref:
         invocation = self._source.ref("invocation", f"inv-{self._random.randbytes(3).hex()}")
@@ -92,9 +102,13 @@ class Play:
             self._capture(agent)
         return invocation
 
-    def _capture(self, agent: Writer) -> None:
+    def _capture(self, agent: Writer, edited: bytes | None = None) -> None:
+        """As an envelope, which also names the repository and the workflow."""
+        native = native_from_bytes(agent.harness, agent.id, edited or agent.raw(), agent.now)
+        envelope = seal(native._replace(git_remote=self._task.remote), workflow_id="plan-implement-review")
         session = self._run.execution_id, agent.harness, agent.id
-        self.captured.append((*session, self._source.archive.capture(*session, agent.raw()).archive_sha256))
+        captured = self._source.archive.capture(*session, bytes(envelope.body), content_format="envelope")
+        self.captured.append((*session, captured.archive_sha256))
         self._now = max(self._now, agent.now)
 
     def _link(self, parent: Ref, child: Ref, relation: Relation, confidence: Confidence) -> None:

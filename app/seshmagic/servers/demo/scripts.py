@@ -25,7 +25,8 @@ def plan(agent: Claude, explorer: Claude) -> None:
     agent.call("Read", task.before, file_path=f"{agent.cwd}/{task.path}")
     agent.say(
         f"**Cause:** {task.cause}.\n\n```python\n{task.before}```\n\n"
-        f"1. Change `{task.symbol}` in `{task.path}`.\n2. Add a test that fails today.\n3. Run the whole suite."
+        f"1. Change `{task.symbol}` in `{task.path}`.\n"
+        "2. Add a test that fails today.\n3. Run the whole suite."
     )
 
 

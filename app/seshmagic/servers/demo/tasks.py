@@ -16,6 +16,10 @@ class Task(NamedTuple):
     after: str
 
     @property
+    def remote(self) -> str:
+        return f"https://git.example.com/acme/{self.repo}.git"
+
+    @property
     def test_path(self) -> str:
         return f"tests/test_{self.path.rpartition('/')[2]}"
 
@@ -64,7 +68,8 @@ TASKS = (
         "gateway/webhooks.py",
         "verify",
         "def verify(body, signature):\n    return sign(body, SECRET) == signature\n",
-        "def verify(body, signature):\n    return any(\n        compare_digest(sign(body, secret), signature)\n"
+        "def verify(body, signature):\n    return any(\n"
+        "        compare_digest(sign(body, secret), signature)\n"
         "        for secret in active_secrets()\n    )\n",
     ),
     Task(

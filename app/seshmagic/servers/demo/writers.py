@@ -83,7 +83,7 @@ class Codex(Writer):
 
     def __init__(self, task: Task, now: datetime, random: Random) -> None:
         super().__init__(task, now, random)
-        git = {"branch": task.name, "repository_url": f"https://git.example.com/acme/{task.repo}.git"}
+        git = {"branch": task.name, "repository_url": task.remote}
         self._add("session_meta", payload={"id": self.id, "cwd": self.cwd, "git": git})
         self._add("turn_context", payload={"model": "gpt-5-codex"})
         self._spent = {"input_tokens": 0, "cached_input_tokens": 0, "output_tokens": 0}

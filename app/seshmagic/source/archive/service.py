@@ -1,5 +1,6 @@
 """Capturing, reading, revoking and deleting transcripts."""
 
+import json
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -191,6 +192,13 @@ class Archive:
             elif body.removal:
                 overrides.append(BodyOverride(digest, content_hash, body.removal))
         return overrides
+
+    def started_at(self, harness: str, native_id: str, archive_sha256: str) -> datetime | None:
+        """As noted at capture, so the body is not read. Nothing is noted of an envelope."""
+        version = self.catalogue.find(self._session(harness, native_id), archive_sha256)
+        if not (version and version.context):
+            return None
+        return datetime.fromisoformat(json.loads(version.context)["started_at"])
 
     def usage(self) -> ArchiveUsage:
         bodies, size_bytes, pending = self._source.database.execute(

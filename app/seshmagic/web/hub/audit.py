@@ -1,5 +1,6 @@
 """Findings, the log with its checkpoint, and erasure receipts."""
 
+from seshmagic.hub.access.administration import list_tokens
 from seshmagic.hub.audit import service as log
 from seshmagic.hub.audit.sequencer import current_checkpoint
 from seshmagic.hub.deletion.receipts import ReceiptQuery, list_receipts
@@ -33,7 +34,9 @@ async def show_findings(visit: HubVisit, query: ReportQuery) -> Answer:
 @pages.get("/audit/log", "audit")
 async def show_log(visit: HubVisit, query: log.EntryFilter) -> Answer:
     query.newest_first = True
-    return visit.render("log.html", query=query, page=await log.list_entries(visit.hub, visit.caller, query))
+    page = await log.list_entries(visit.hub, visit.caller, query)
+    tokens = await list_tokens(visit.hub, visit.require("admin")) if visit.may("admin") else []
+    return visit.render("log.html", page=page, names={token.id: token.name for token in tokens})
 
 
 @pages.get("/audit/checkpoint", "audit")

@@ -19,7 +19,7 @@ from seshmagic.web.visit import Answer
 
 pages = Pages()
 
-_LATEST_RUNS = 5
+_LATEST_RUNS = 4
 
 
 class Recent(Struct, kw_only=True):
@@ -53,6 +53,6 @@ async def show_fleet(visit: HubVisit, query: Recent) -> Answer:
         attention=attention,
         chart=chart,
         latest=(await visit.reads.runs(RunsWanted())).items[:_LATEST_RUNS],
-        status=await hub_status(hub, caller),
+        totals=await hub_status(hub, caller),
         sources=await list_sources(hub, caller),
     )

@@ -82,7 +82,7 @@ async def _settings(visit: HubVisit, issued: IssuedToken | None = None) -> Answe
         issued=issued,
         purposes=_PURPOSES,
         now=datetime.now(UTC),
-        tokens=sorted(reversed(tokens), key=lambda token: token.revoked_at is not None),
+        tokens=sorted(tokens[::-1], key=lambda token: token.revoked_at is not None),
         policy=await retention.get_policy(visit.hub, visit.caller),
         rules=await rules.list_rules(visit.hub, visit.caller),
     )
