@@ -25,13 +25,14 @@ from seshmagic.hub.search.filters import SearchQuery, conditions_of
 from seshmagic.hub.search.hashing import Hasher
 from seshmagic.hub.search.terms import Term, parse_terms
 from seshmagic.hub.transcripts.envelopes import stored_header
-from seshmagic.hub.transcripts.listing import list_sessions
+from seshmagic.hub.transcripts.listing import listing, page_of
 from seshmagic.protocol.ids import Count
 from seshmagic.protocol.search import Match
 
 PAGE_SECONDS = 10.0
 """After this long a page is cut short, and its cursor says where to go on."""
 _FEWEST_CANDIDATES = 16
+_MOST_CANDIDATES = 256
 _KEYS_PER_CLAUSE = 16
 
 _Position = tuple[Time, Count]
@@ -54,6 +55,7 @@ class _Statements(NamedTuple):
 
 # Building them takes longer than running them.
 _statements: LRUCache[tuple[Any, ...], _Statements] = LRUCache(256)
+_listings: LRUCache[tuple[Any, ...], Select[Any]] = LRUCache(256)
 
 
 async def search(hub: Hub, caller: Caller, wanted: SearchQuery) -> Results:
@@ -80,9 +82,13 @@ async def search(hub: Hub, caller: Caller, wanted: SearchQuery) -> Results:
 
 
 async def _list(hub: Hub, caller: Caller, wanted: SearchQuery) -> Results:
-    page = await list_sessions(hub, caller, wanted, conditions_of)
+    if (query := _listings.get(request := (caller, astuple(wanted)))) is None:
+        counted = count_unindexed(caller).correlate(None).scalar_subquery().label("unindexed")
+        query = _listings[request] = listing(caller, wanted, conditions_of).add_columns(counted)
     async with hub.db.read() as tx:
-        unindexed = (await tx.execute(count_unindexed(caller))).scalar_one()
+        rows = (await tx.execute(query)).all()
+        unindexed = rows[0].unindexed if rows else (await tx.execute(count_unindexed(caller))).scalar_one()
+    page = page_of(rows, wanted.limit)
     return Results(page.items, page.next_cursor, unindexed)
 
 
@@ -141,7 +147,7 @@ class _Finder:
                 break
             if monotonic() > deadline:
                 return hits, position
-            count = max(wanted.limit - len(hits), _FEWEST_CANDIDATES)
+            count = min(max(2 * count, _FEWEST_CANDIDATES), _MOST_CANDIDATES)
         return hits, None
 
     async def _candidates(self, position: _Position, limit: int) -> Sequence[Row[Any]]:

@@ -1,12 +1,21 @@
 """Lists sessions by their envelope's fields and tags."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from uuid import UUID
 
-from cachetools import LRUCache
-from msgspec.structs import astuple
-from sqlalchemy import ColumnElement, FromClause, Select, exists, or_, select, tuple_
+from sqlalchemy import (
+    ColumnElement,
+    FromClause,
+    Integer,
+    Row,
+    Select,
+    exists,
+    literal_column,
+    or_,
+    select,
+    tuple_,
+)
 
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
@@ -57,8 +66,6 @@ _HEADERS = select(
     *versions.c["header", "content_hash", "stored_hash", "size_bytes"],
     *copies.c["key", "last_activity_at", "tags", "harness", "source"],
 ).join_from(copies, versions, versions.c.id == copies.c.latest_version)
-# Building one takes longer than running it.
-_queries: LRUCache[object, Select[Any]] = LRUCache(256)
 
 
 def session_conditions(
@@ -81,23 +88,21 @@ def session_conditions(
     return conditions
 
 
-async def list_sessions(
-    hub: Hub, caller: Caller, wanted: Filter, conditions: Conditions[Filter] = session_conditions
-) -> Page[dict[str, Any]]:
-    """Most recently active first. A batch copy is left out when a source's copy stands for the session."""
-    request = caller, conditions, astuple(wanted)
-    if (query := _queries.get(request)) is None:
-        query = _queries[request] = _query(caller, wanted, conditions)
+async def list_sessions(hub: Hub, caller: Caller, wanted: SessionFilter) -> Page[dict[str, Any]]:
     async with hub.db.read() as tx:
-        rows = (await tx.execute(query)).all()
-    page = rows[: wanted.limit]
+        return page_of((await tx.execute(listing(caller, wanted, session_conditions))).all(), wanted.limit)
+
+
+def page_of(rows: Sequence[Row[Any]], limit: int) -> Page[dict[str, Any]]:
+    page = rows[:limit]
     return Page(
         [stored_header(row) for row in page],
-        write_cursor((page[-1].last_activity_at, str(page[-1].key))) if len(rows) > wanted.limit else None,
+        write_cursor((page[-1].last_activity_at, str(page[-1].key))) if len(rows) > limit else None,
     )
 
 
-def _query(caller: Caller, wanted: Filter, conditions: Conditions[Filter]) -> Select[Any]:
+def listing(caller: Caller, wanted: Filter, conditions: Conditions[Filter]) -> Select[Any]:
+    """Most recently active first. A batch copy is left out when a source's copy stands for the session."""
     twin = exists().where(
         _twins.c.session_key == copies.c.session_key,
         _twins.c.harness == copies.c.harness,
@@ -111,4 +116,6 @@ def _query(caller: Caller, wanted: Filter, conditions: Conditions[Filter]) -> Se
     if wanted.cursor is not None:
         position = read_cursor(wanted.cursor, tuple[Time, UUID])
         query = query.where(tuple_(copies.c.last_activity_at, copies.c.key) < position)
-    return query.order_by(copies.c.last_activity_at.desc(), copies.c.key.desc()).limit(wanted.limit + 1)
+    # With the limit as a parameter, PostgreSQL would plan the statement again for every page.
+    limit = literal_column(str(wanted.limit + 1), Integer)
+    return query.order_by(copies.c.last_activity_at.desc(), copies.c.key.desc()).limit(limit)
