@@ -7,6 +7,7 @@ import pytest
 from tests.harnesses.examples import claude
 from tests.harnesses.transcripts import jsonl
 from tests.support import wire
+from tests.support.audit import findings
 from tests.support.hub import Tenant
 from tests.support.indexed import prompts, store
 from tests.support.remains import readable_in, stored_text, tables
@@ -52,6 +53,7 @@ def test_an_erasure_leaves_nothing_of_any_version_on_any_source(quiet_server):
     upload_batch(hub.admin, body)
     hub.finish_jobs()
     assert mark in stored_text(hub)
+    assert row_counts(hub)["postings"] > before["postings"]
     assert readable_in(hub, mark) == ["copies", "versions"]
 
     receipt = erase(hub)
@@ -67,6 +69,7 @@ def test_an_erasure_leaves_nothing_of_any_version_on_any_source(quiet_server):
         "tombstones",
         "erasures",
         "holders",
+        "ledger",
         "sources",
     }
     assert not hub.sql("SELECT 1 FROM audit_entries WHERE tenant_id = :id AND salt IS NOT NULL", id=hub.id)
@@ -80,6 +83,7 @@ def test_an_erasure_leaves_nothing_of_any_version_on_any_source(quiet_server):
         2
     ].items()
     assert erase(hub) == receipt
+    assert findings(hub) == []
 
 
 def test_an_erased_session_is_refused_in_any_length_from_any_source(hub):

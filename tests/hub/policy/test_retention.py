@@ -2,6 +2,7 @@ import pytest
 
 from seshmagic.hub.policy.retention import schedule_expiry
 from tests.support import wire
+from tests.support.audit import findings
 from tests.support.remains import stored_text
 from tests.support.wire import envelope, hash_of, read_raw, upload, upload_batch
 
@@ -51,6 +52,7 @@ def test_each_version_expires_by_its_own_arrival_and_stays_in_the_inventory(hub)
     run = hub.admin.get("/v1/workflow-runs/lab/run").json()
     assert (run["bodies"][0]["state"], run["body_counts"]["expired"]) == ("expired", 1)
     assert upload(hub.admin, envelope(raw="new\nresumed\n")).status_code == 200
+    assert findings(hub) == []
 
 
 def test_an_expiry_reaches_no_feed_and_no_other_copy_but_a_later_deletion_does(hub):

@@ -8,6 +8,7 @@ import pytest
 
 from seshmagic.hub.policy import rulebook, rules
 from seshmagic.redaction import CustomRule, redact
+from tests.support.audit import findings
 from tests.support.hub import Tenant, running_server
 from tests.support.indexed import prompts, store
 from tests.support.remains import readable_in, stored_text
@@ -35,6 +36,13 @@ def preview(hub, text, **more):
         query = {"cursor": part["next_cursor"]}
 
 
+def searched(hub, words):
+    return [
+        each["session_id"]
+        for each in hub.admin.get("/v1/sessions/search", params={"q": words}).json()["items"]
+    ]
+
+
 def report(hub, rule_id):
     hub.finish_jobs()
     return hub.admin.get(f"/v1/redaction/rules/{rule_id}").json()
@@ -56,6 +64,7 @@ def test_a_secret_is_scrubbed_from_every_version_its_metadata_and_what_was_deriv
     }
     assert found == {"s1": (2, 2, 0), "s2": (1, 0, 4), "s3": (1, 0, 1)}
     assert secret in stored_text(hub)
+    assert searched(hub, secret) == ["s1"]
 
     done = report(hub, add(hub, secret))
 
@@ -63,10 +72,41 @@ def test_a_secret_is_scrubbed_from_every_version_its_metadata_and_what_was_deriv
     for body in bodies:
         assert read_raw(hub.admin, content_hash=hash_of(body)).text == body["raw"].replace(secret, GONE)
     events = hub.admin.get("/v1/sessions/s1/events").text
+    assert (searched(hub, secret), searched(hub, "bye")) == ([], ["s1"])
     assert (secret in events, GONE in events) == (False, True)
     assert [each["session_id"] for each in done["scrubbed"]] == ["s1", "s2", "s3"]
     assert done["progress"] == {"pending": 0, "failing": 0}
     assert secret in read_raw(neighbour.admin).text
+
+
+@pytest.mark.parametrize("rule", ["medlar-quince", "quince\nnext"])
+@pytest.mark.parametrize("seed", range(3))
+def test_each_version_of_a_growing_session_reads_as_if_it_had_been_sent_under_the_rule(hub, rule, seed):
+    chance = random.Random(seed)
+    pieces = [
+        "plain\n",
+        "a medlar-quince\n",
+        "next\n",
+        "medlar-",
+        "quince\n",
+        "x" * 2000,
+        "y" * 90_000 + "\n",
+    ]
+    raws = list(accumulate(["start\n", *chance.choices(pieces, k=14), "medlar-quince\n", "next\n"]))
+    bodies = [envelope(raw=raw, metadata={"cwd": chance.choice([rule, "/"])}) for raw in raws]
+    for body in bodies:
+        upload(hub.admin, body)
+
+    report(hub, add(hub, rule))
+
+    listed = hub.admin.get("/v1/sessions/s1/versions").json()["items"]
+    for body, version in zip(bodies, reversed(listed), strict=True):
+        expected = redact(body["raw"].encode(), (CustomRule(rule),))
+        assert read_raw(hub.admin, content_hash=hash_of(body)).content == expected.data
+        matches = expected.counts.get("custom", 0) + (body["metadata"]["cwd"] == rule)
+        assert version["redactions"].get("custom", 0) == matches
+    assert rule not in stored_text(hub)
+    assert findings(hub) == []
 
 
 def test_a_resent_or_grown_transcript_does_not_bring_it_back_or_take_more_room(hub, secret):
@@ -122,7 +162,13 @@ def test_a_pattern_that_matches_field_names_leaves_envelopes_and_json_usable(hub
     body = envelope(raw='{"name":"value","n":1234}\n', metadata={"message_count": 1234, "tags": ["blue"]})
     upload(hub.admin, body)
 
-    assert report(hub, add(hub, "[a-z0-9]{3,}", is_pattern=True))["progress"]["failing"] == 0
+    assert (
+        report(
+            hub,
+            add(hub, "name|value|1234|blue|workflow|host|origin|agent|metadata|tags|Claude", is_pattern=True),
+        )["progress"]["failing"]
+        == 0
+    )
     assert upload(hub.admin, body | {"session_id": "later"}).status_code == 200
 
     for session_id in ("s1", "later"):
@@ -176,6 +222,8 @@ def test_rules_are_listed_without_their_text_added_once_and_removed(hub, secret)
         {"text": "hunter(?=2)", "is_pattern": True},
         {"text": "(hunter)?", "is_pattern": True},
         {"text": "(hunter{900}){900}", "is_pattern": True},
+        {"text": r"hunter|[a-m][ -~]{400}\x00", "is_pattern": True},
+        {"text": "hunter|[a-z]", "is_pattern": True},
         {"text": "hunter2", "name": "the hunter2 one"},
     ],
 )

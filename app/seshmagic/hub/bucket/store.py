@@ -1,6 +1,7 @@
 """The bucket itself. An object is written once, under a name that is never used again."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
@@ -27,7 +28,12 @@ class Bucket:
         try:
             self._store = S3Store.from_url(
                 f"{url.rstrip('/')}/{hub_id.hex}",
-                client_options={"connect_timeout": timedelta(seconds=3), "timeout": timedelta(seconds=10)},
+                client_options={
+                    "connect_timeout": timedelta(seconds=3),
+                    "timeout": timedelta(seconds=10),
+                    # Giving any client option makes the library drop those of the environment.
+                    "allow_http": os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("1", "true", "yes"),
+                },
                 retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
             )
         except BaseError as error:

@@ -10,7 +10,7 @@ from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.audit import entries as audit
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx
-from seshmagic.hub.db.keys import lock
+from seshmagic.hub.db.keys import lock, scoped_key
 from seshmagic.hub.deletion import tombstones
 from seshmagic.hub.deletion.tables import TOMBSTONE_OF_ERASURE, erasures
 from seshmagic.hub.deletion.tables import tombstones as tombstone_table
@@ -75,6 +75,8 @@ async def _erase(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> 
 
 async def _finish_erasures(tx: Tx, tenant_id: int) -> None:
     """An erasure has removed its bytes once no version is left, under the session's id or as a fork."""
+    # Otherwise the jobs of a fork and of its parent could each leave this to the other.
+    await lock(tx, scoped_key(tenant_id, "erasures"))
     session = tombstone_table.c.session_key
     of_harness = versions.c.copy_key == copies.c.key, copies.c.harness == tombstone_table.c.harness
     await tx.execute(

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -56,9 +56,10 @@ async def match_copy(
         by_stream[row.stream_id].append(_Version(row.length, tail_of(key, row), row.header))
     found: list[list[_Matches]] = []
     for stream_id, members in by_stream.items():
-        text = b"".join(await streams.read(tx, key, stream_id, 0, max(each.length for each in members)))
-        size = len(text) + len(members) * _OVERLAP_BYTES
-        found.append(await hub.offload(effort(size, tuple(rules)), _match, text, members, copy.tags, rules))
+        length = max(each.length for each in members)
+        stream = await streams.read(tx, key, stream_id, 0, length)
+        size = length + len(members) * _OVERLAP_BYTES
+        found.append(await hub.offload(effort(size, tuple(rules)), _match, stream, members, copy.tags, rules))
     return [_summary(copy, [of_stream[index] for of_stream in found]) for index in range(len(rules))]
 
 
@@ -77,8 +78,9 @@ def _summary(copy: Row[Any], found: list[_Matches]) -> MatchedCopy | None:
 
 
 def _match(
-    text: bytes, members: list[_Version], tags: list[str], rules: Sequence[CustomRule]
+    stream: Iterable[bytes], members: list[_Version], tags: list[str], rules: Sequence[CustomRule]
 ) -> list[_Matches]:
+    text = b"".join(stream)
     # Nearly every copy is clean, and one pass with all the rules shows that.
     together = _match_stream(text, members, tags, tuple(rules))
     if len(rules) == 1 or not together.versions:

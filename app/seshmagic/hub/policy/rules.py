@@ -18,8 +18,9 @@ from seshmagic.hub.db.keys import lock
 from seshmagic.hub.http.queries import read_cursor, write_cursor
 from seshmagic.hub.policy import scrubbing
 from seshmagic.hub.policy.matching import match_copy
-from seshmagic.hub.policy.rulebook import open_rule, rules_key, seal_rule
+from seshmagic.hub.policy.rulebook import effort, open_rule, rules_key, seal_rule
 from seshmagic.hub.policy.tables import redaction_rules, scrubbed_copies
+from seshmagic.hub.policy.trial import refuse_if_slow
 from seshmagic.hub.transcripts.tables import copies
 from seshmagic.protocol.administration import MatchedCopy, NewRule, RuleInfo, RulePreview, ScrubReport
 from seshmagic.protocol.errors import Corrupt, Malformed, NotFound, TooLarge
@@ -33,7 +34,8 @@ _PREVIEW_SECONDS = 2
 async def preview_rule(hub: Hub, caller: Caller, new: NewRule, cursor: str | None = None) -> RulePreview:
     """Search for a few seconds, and say where to go on. Nothing is changed, and the rule is not kept."""
     caller.require_scope("admin")
-    rule, stop_at = _checked(new), monotonic() + _PREVIEW_SECONDS
+    rule = await _checked(hub, new)
+    stop_at = monotonic() + _PREVIEW_SECONDS
     live = copies.c.tenant_id == caller.tenant_id, copies.c.latest_version.is_not(None)
     after = read_cursor(cursor, UUID) if cursor else UUID(bytes=caller.tenant_id.to_bytes(4) + bytes(12))
     matched = []
@@ -61,7 +63,7 @@ async def preview_rule(hub: Hub, caller: Caller, new: NewRule, cursor: str | Non
 async def add_rule(hub: Hub, caller: Caller, new: NewRule) -> RuleInfo:
     """From the commit on, no node stores a match; jobs scrub what is stored. A repeat adds nothing."""
     caller.require_scope("admin")
-    tenant_id, rule = caller.tenant_id, _checked(new)
+    tenant_id, rule = caller.tenant_id, await _checked(hub, new)
     async with hub.db.transaction() as tx:
         await lock(tx, rules_key(tenant_id))
         held = (await hub.rulebook.current(tx, tenant_id)).by_id
@@ -118,8 +120,10 @@ async def report_scrub(hub: Hub, caller: Caller, rule_id: str) -> ScrubReport:
         )
 
 
-def _checked(new: NewRule) -> CustomRule:
+async def _checked(hub: Hub, new: NewRule) -> CustomRule:
     rule = CustomRule(new.text, new.is_pattern)
+    if rule.is_pattern:
+        await hub.offload(effort(0, (rule,)), refuse_if_slow, rule)
     if new.name and "custom" in redact(new.name.encode(), (rule,)).counts:
         raise Malformed("the rule matches its own name, which is stored readable: choose another")
     return rule

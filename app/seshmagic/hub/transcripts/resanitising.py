@@ -1,6 +1,6 @@
 """Applies newer redaction rules to what is already stored. `content_hash` stays as it was."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 from uuid import UUID
 
@@ -19,12 +19,15 @@ from seshmagic.hub.transcripts import copies as copy_rows
 from seshmagic.hub.transcripts import streams
 from seshmagic.hub.transcripts.contents import read_content, write_content
 from seshmagic.hub.transcripts.copies import is_queued, queue_sessions
+from seshmagic.hub.transcripts.prefixes import sanitise_prefixes
 from seshmagic.hub.transcripts.sanitising import sanitise, sanitise_header
 from seshmagic.hub.transcripts.tables import copies, versions
 from seshmagic.hub.transcripts.uploads import Address
 from seshmagic.redaction import RULES_VERSION, CustomRule
 
 _OUTDATED = versions.c.sanitiser_version < RULES_VERSION
+_TOGETHER_FROM = 3
+"""Versions are rewritten together in two passes, so fewer gain nothing."""
 
 
 async def schedule_outdated(hub: Hub) -> None:
@@ -49,12 +52,44 @@ async def rewrite_copy(
     key = await hub.keyring.of(tx, copy.tenant_id)
     # Longest first, so that the shorter versions find their bytes already there.
     chosen = select(versions).where(versions.c.copy_key == copy.key, ~versions.c.deleted, *only)
+    by_stream: dict[UUID, list[Row[Any]]] = defaultdict(list)
     for version in await tx.execute(chosen.order_by(versions.c.length.desc())):
-        await _rewrite(hub, tx, key, copy, version, rules)
+        by_stream[version.stream_id].append(version)
+    for members in by_stream.values():
+        for version in await _rewrite_together(hub, tx, key, copy, members, rules):
+            await _rewrite(hub, tx, key, copy, version, rules)
     await streams.trim(tx, key, copy.key)
     tagged = {"metadata": {"tags": copy.tags}}
     clean, _ = await hub.offload(effort(sum(map(len, copy.tags)), rules), sanitise_header, tagged, rules)
     await copy_rows.refresh(tx, copy, list(dict.fromkeys(clean["metadata"]["tags"])))
+
+
+async def _rewrite_together(
+    hub: Hub, tx: Tx, key: Key, copy: Row[Any], members: list[Row[Any]], rules: tuple[CustomRule, ...]
+) -> list[Row[Any]]:
+    """Rewrite the versions of one stream that end with a line, and give those that are left."""
+    lengths = [version.length for version in members if version.sealed_tail is None]
+    if len(lengths) < _TOGETHER_FROM:
+        return members
+    stream = await streams.read(tx, key, members[0].stream_id, 0, max(lengths))
+    found = await hub.offload(effort(max(lengths), rules), sanitise_prefixes, stream, lengths, rules)
+    if found is None:
+        return members
+    (body, prefixes), left = found, []
+    stream_id = await streams.place(tx, key, copy.key, body)
+    for version in members:
+        if version.sealed_tail is not None or version.length not in prefixes:
+            left.append(version)
+            continue
+        length, stored_hash, in_body = prefixes[version.length]
+        header = msgspec.json.decode(version.header)
+        clean, in_header = await hub.offload(
+            effort(len(version.header), rules), sanitise_header, header, rules
+        )
+        columns = {"stream_id": stream_id, "length": length, "size_bytes": length, "stored_hash": stored_hash}
+        columns["header"] = msgspec.json.encode(clean)
+        await _save(tx, copy, version, columns, Counter(in_body) + Counter(in_header))
+    return left
 
 
 async def _rewrite(
@@ -63,20 +98,30 @@ async def _rewrite(
     body = b"".join(await read_content(tx, key, version))
     header = msgspec.json.decode(version.header)
     sanitised = await hub.offload(effort(len(body), rules), sanitise, header, body, rules)
-    columns: dict[str, Any] = {"sanitiser_version": RULES_VERSION}
-    if sanitised.redactions:
-        columns = await write_content(tx, key, copy.key, version.content_hash, sanitised)
-        columns["redactions"] = Counter(version.redactions) + Counter(sanitised.redactions)
+    columns = (
+        await write_content(tx, key, copy.key, version.content_hash, sanitised)
+        if sanitised.redactions
+        else {}
+    )
+    await _save(tx, copy, version, columns, Counter(sanitised.redactions))
+
+
+async def _save(
+    tx: Tx, copy: Row[Any], version: Row[Any], columns: dict[str, Any], found: Counter[str]
+) -> None:
+    if found:
+        columns["redactions"] = Counter(version.redactions) + found
         await audit.record(
             tx,
             copy.tenant_id,
             audit.HUB,
             "version_resanitised",
             Address(copy.source, copy.harness, copy.session_id)._asdict(),
-            attests=version.content_hash + sanitised.body.stored_hash,
+            attests=version.content_hash + columns["stored_hash"],
             session_key=copy.session_key,
             version_id=version.id,
         )
+    columns["sanitiser_version"] = RULES_VERSION
     await tx.execute(update(versions).where(versions.c.id == version.id).values(columns))
 
 
