@@ -31,6 +31,7 @@ COMMANDS = {
     "usage": ("usage", "Tokens spent, by model, source, repository, harness, run or day"),
     "sources": ("sources", "Installations that replicate to the hub"),
     "audit": ("audit", "Findings, the tamper-evident log, and proof checking"),
+    "mcp": ("mcp", "Serve read-only tools to an agent, over MCP"),
     "erase": ("erase", "Erase a session everywhere"),
     "erasures": ("erase:receipts_app", "Receipts of erasures"),
     "redact": ("redact", "Scrub a secret that the built-in rules missed"),

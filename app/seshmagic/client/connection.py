@@ -81,7 +81,7 @@ class Connection:
 
     def request(self, method: str, path: str, query: Query | None = None, body: bytes | None = None) -> Reply:
         """Send one request, with a JSON body, and return its successful reply. A query omits None."""
-        target = self._prefix + path + _query_string(query or {})
+        target = self._prefix + path + query_string(query or {})
         headers = dict(self._headers)
         if body is not None:
             headers["Content-Type"] = "application/json"
@@ -142,7 +142,7 @@ def decode_reply(reply: Reply, shape: type[T]) -> T:
         raise BadReply(f"the reply is not a SeshMagic hub's ({malformed(error)}); check the URL") from None
 
 
-def _query_string(query: Query) -> str:
+def query_string(query: Query) -> str:
     pairs = [(name, _query_value(value)) for name, value in query.items() if value is not None]
     return "?" + urlencode(pairs, quote_via=quote) if pairs else ""
 

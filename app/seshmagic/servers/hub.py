@@ -26,6 +26,7 @@ from seshmagic.hub.recovery import service as recovery
 from seshmagic.hub.settings import HubSettings
 from seshmagic.hub.transcripts.resanitising import schedule_outdated
 from seshmagic.servers.dashboard import dashboard
+from seshmagic.servers.mcp_route import mcp
 
 
 def exposed(app: Litestar, settings: HubSettings) -> ASGIApp:
@@ -61,6 +62,7 @@ def create_litestar(settings: HubSettings) -> Litestar:
         [
             *monitoring.HANDLERS,
             _schema,
+            mcp,
             *(route.handler() for route in ROUTES),
             *dashboard(settings.master_key),
         ],

@@ -47,7 +47,19 @@ def ask(http, route):
 def test_no_route_is_public_by_accident(server):
     """tests/web/test_every_page.py walks the dashboard's pages."""
     declared = {route.path for route in (*ROUTES, *PAGES)} | {f"/static/{name}" for name in STATIC_FILES}
-    assert {route.path_format for route in server.app.routes} - declared == PUBLIC
+    assert {route.path_format for route in server.app.routes} - declared == PUBLIC | {"/mcp"}
+
+
+def test_mcp_refuses_no_token_and_every_scope_that_cannot_read(owner):
+    """Its tools call the routes below with the same token; tests/mcp walks them."""
+    listing = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+    tokens = owner.tokens | {"none": None, "unknown": "smg_unknown"}
+
+    statuses = {
+        name: owner.http(token).post("/mcp", json=listing).status_code for name, token in tokens.items()
+    }
+
+    assert statuses == dict.fromkeys(tokens, 401) | dict.fromkeys(["metadata", "read", "audit", "admin"], 200)
 
 
 @each_route

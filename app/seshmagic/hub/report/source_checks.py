@@ -12,6 +12,9 @@ from seshmagic.hub.sources.health import describe_waiting
 from seshmagic.hub.sources.tables import NO_SOURCE, refusals, sources
 from seshmagic.protocol.units import count, span
 
+_REPLICATING = "/v1/(inventory|tombstones|sessions/batch)|^(POST|DELETE) /v1/transcripts"
+"""A source's health also lists its refused reads, which lose nothing."""
+
 
 def _in_service(scope: Scope, source: Column) -> Column:
     retired = select(sources.c.name).where(
@@ -54,6 +57,7 @@ def _find_refused(scope: Scope) -> Rows:
         *refusals.c["route", "status", "message", "subject", "repeats"],
     ).where(
         refusals.c.tenant_id == scope.tenant_id,
+        refusals.c.route.regexp_match(_REPLICATING),
         _in_service(scope, refusals.c.source),
         scope.during(refusals.c.first_at, refusals.c.last_at),
     )

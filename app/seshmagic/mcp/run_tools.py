@@ -1,0 +1,124 @@
+"""Tools about workflow runs."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from seshmagic.client.runs import run_path
+from seshmagic.inventory.wording import COVERAGE_MEANING, gap_meaning
+from seshmagic.mcp.fitting import fit_lists, fit_page
+from seshmagic.mcp.tool import (
+    Answer,
+    Arguments,
+    Cursor,
+    Harness,
+    Hub,
+    Json,
+    Limit,
+    Name,
+    Offset,
+    SourceId,
+    Time,
+    Tools,
+)
+from seshmagic.protocol.inventory import Coverage, Run
+
+tools = Tools()
+
+_DEFAULT_RECORDS = 100
+_RECORD_PAGE_BYTES = 64_000
+"""Room for the default page of ordinary records."""
+
+
+class OfRun(Arguments, kw_only=True):
+    source_instance_id: SourceId
+    execution_id: Name
+    revision_id: Annotated[str, Meta(description="Pins a revision. Default: the newest.")] | None = None
+
+    async def read(self, hub: Hub, part: str, **query: object) -> Json:
+        path = run_path(Run(self.source_instance_id, self.execution_id)) + part
+        return await hub(path, {"revision_id": self.revision_id, **query})
+
+
+class RecordPage(OfRun, kw_only=True):
+    after: Annotated[int, Meta(ge=0, description="`next_after` of the page before; it can be 0.")] | None = (
+        None
+    )
+    limit: Limit | None = None
+
+
+class RunPart(OfRun, kw_only=True):
+    offset: Offset = 0
+
+
+class RunList(Arguments, kw_only=True):
+    source_instance_id: SourceId | None = None
+    execution_prefix: Annotated[str, Meta(description="An execution id, or its beginning.")] | None = None
+    workflow_id: Name | None = None
+    coverage: Coverage | None = None
+    gap: Annotated[str, Meta(description="A gap reason.")] | None = None
+    failed: Annotated[bool, Meta(description="Whether an agent failed in the run.")] | None = None
+    session_id: Annotated[str, Meta(description="Only runs that contain this session.")] | None = None
+    harness: Harness | None = None
+    since: Time | None = None
+    until: Time | None = None
+    limit: Limit = 20
+    cursor: Cursor | None = None
+
+
+@tools.add
+async def list_runs(hub: Hub, arguments: RunList) -> Answer:
+    """Workflow runs of all installations, most recently active first. Start here: the other run tools take
+    an item's `source_instance_id` and `execution_id`."""
+    query = arguments.given()
+    return await fit_page(
+        lambda limit: hub("/v1/workflow-runs", query | {"limit": limit}), arguments.limit, "items"
+    )
+
+
+@tools.add
+async def get_run(hub: Hub, arguments: RunPart) -> Answer:
+    """One run's coverage, failed agents and gaps, and which of its transcripts the hub holds. The list of
+    sessions is complete only if `coverage` is `reconciled`."""
+    run = _explained(await arguments.read(hub, ""))
+    return fit_lists(run, arguments.offset, "bodies", "failed_agents", "gaps")
+
+
+@tools.add
+async def get_run_tree(hub: Hub, arguments: RunPart) -> Answer:
+    """Who started whom in a run, in pre-order, with each node's phase, attempt and gaps. A transcript's
+    `harness` and `local_id` are the `source` and `session_id` of the session tools."""
+    tree = _explained(await arguments.read(hub, "/tree"))
+    del tree["phases"], tree["unlinked"]  # Each node's `placements` say the same.
+    return fit_lists(tree, arguments.offset, "nodes", "gaps")
+
+
+@tools.add
+async def get_run_failures(hub: Hub, arguments: RunPart) -> Answer:
+    """Each agent that failed in a run, with the last error in its transcripts."""
+    return fit_lists(await arguments.read(hub, "/failures"), arguments.offset, "items")
+
+
+@tools.add
+async def get_run_usage(hub: Hub, arguments: RunPart) -> Answer:
+    """The tokens that a run spent: in all, and by phase, model and session. Null means unknown, not 0."""
+    return fit_lists(await arguments.read(hub, "/usage"), arguments.offset, "phases", "models", "sessions")
+
+
+@tools.add
+async def workflow_run_sessions(hub: Hub, arguments: RecordPage) -> Answer:
+    """One page of a run's inventory as it was replicated: records of every kind, with their evidence. For the
+    next page pass `revision.revision_id`, and `next_after` as `after`, until that is null."""
+
+    async def fetch(limit: int) -> Json:
+        return await arguments.read(hub, "/sessions", after=arguments.after, limit=limit)
+
+    # Programs call this tool too, and expect exactly the page that they ask for.
+    if arguments.limit is not None:
+        return Answer(await fetch(arguments.limit))
+    return await fit_page(fetch, _DEFAULT_RECORDS, "records", _RECORD_PAGE_BYTES)
+
+
+def _explained(run: Json) -> Json:
+    gaps = [gap | {"meaning": gap_meaning(gap["reason"])} for gap in run["gaps"]]
+    return run | {"coverage_meaning": COVERAGE_MEANING[run["coverage"]], "gaps": gaps}

@@ -1,0 +1,79 @@
+"""Declares tools as typed functions: the docstring and the arguments' struct are what a model is shown."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple, Protocol, TypeVar, get_type_hints
+
+import msgspec
+from msgspec import Meta, Struct
+
+from seshmagic.protocol.decoding import convert
+from seshmagic.protocol.limits import MAX_PAGE_ITEMS
+
+Json = dict[str, Any]
+
+Name = Annotated[str, Meta(min_length=1)]
+Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE_ITEMS)]
+Cursor = Annotated[str, Meta(description="`next_cursor` of the page before.")]
+Offset = Annotated[int, Meta(ge=0, description="Where to go on, if the reply before said that it was cut.")]
+Time = Annotated[str, Meta(description="Such as 2026-05-01T00:00:00Z.")]
+Harness = Annotated[str, Meta(min_length=1, description="claude, codex, cursor, grok, gemini or opencode.")]
+SourceId = Annotated[str, Meta(min_length=1, description="The installation.")]
+
+
+class Hub(Protocol):
+    """All that a tool needs: the hub's routes, as one token may call them. A refusal is raised."""
+
+    async def __call__(self, path: str, query: Mapping[str, object], method: str = "GET") -> Json: ...
+
+
+class Arguments(Struct, kw_only=True, forbid_unknown_fields=True):
+    def given(self, *without: str) -> Json:
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if name not in without}
+
+
+class Answer(NamedTuple):
+    """`notes` tell the model what `value` leaves out, and how to get it."""
+
+    value: Json
+    notes: tuple[str, ...] = ()
+
+    def noting(self, *notes: str) -> "Answer":
+        return Answer(self.value, self.notes + notes)
+
+
+Function = TypeVar("Function", bound=Callable[..., Awaitable[Answer]])
+
+
+class Tool:
+    def __init__(self, function: Callable[..., Awaitable[Answer]]) -> None:
+        self.name = function.__name__
+        self.description = " ".join((inspect.getdoc(function) or "").split())
+        self._function = function
+        self._shape = get_type_hints(function)["arguments"]
+
+    async def __call__(self, hub: Hub, arguments: Json) -> Answer:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        return await self._function(hub, convert(given, self._shape, strict=False))
+
+    @cached_property
+    def schema(self) -> Json:
+        """Flat and without nullable unions: every client can read that, and it costs the fewest tokens."""
+        described = msgspec.json.schema_components([self._shape])[1][self._shape.__name__]
+        return {
+            "type": "object",
+            "properties": {name: _without_null(each) for name, each in described["properties"].items()},
+            "required": described["required"],
+            "additionalProperties": False,
+        }
+
+
+class Tools(list[Tool]):
+    def add(self, function: Function) -> Function:
+        self.append(Tool(function))
+        return function
+
+
+def _without_null(schema: Json) -> Json:
+    return schema["anyOf"][0] if "anyOf" in schema else schema
