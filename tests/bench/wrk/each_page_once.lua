@@ -1,4 +1,4 @@
--- Gets each path of a file once, then exits. Arguments: the file, and the size of every right reply.
+-- Gets each path of a file once, then exits. Arguments: the file, and if they have one the size of right replies.
 require("tally")
 local ffi = require("ffi")
 ffi.cdef("typedef struct { long seconds; int micros; } moment; int gettimeofday(moment *, void *);")
@@ -25,7 +25,7 @@ function request()
 end
 
 function response(status, _, body)
-  count(status == 200 and #body == size)
+  count(status == 200 and #body == (size or #body))
   if right + wrong == #requests then
     print_tally(right, wrong, now() - started)
     io.stdout:flush()

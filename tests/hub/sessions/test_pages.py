@@ -79,6 +79,17 @@ def test_a_page_that_was_just_served_is_gone_once_its_version_is_deleted(hub, cl
     assert texts(client.contents.events("s1")) == ["kept"]
 
 
+def test_a_page_that_was_just_served_loses_a_secret_once_that_is_scrubbed(hub, client):
+    store(hub, "s1", prompts("the door code is quince-marmalade"))
+    assert "quince" in texts(client.contents.events("s1"))[0]
+
+    hub.admin.post("/v1/redaction/rules", json={"text": "quince-marmalade"}).raise_for_status()
+    hub.finish_jobs()
+
+    (text,) = texts(client.contents.events("s1"))
+    assert text.startswith("the door code is") and "quince" not in text
+
+
 def test_pages_are_bounded_in_bytes_and_lose_no_row(hub, client):
     store(hub, "s1", prompts(*(f"{n:03}" + "x" * 50_000 for n in range(60))))
 

@@ -1,0 +1,77 @@
+"""Listing sessions and reading their events at 8 connections, beside agentsview."""
+
+import json
+from datetime import datetime
+from itertools import takewhile
+
+from tests.bench.harness import Bench, default_hub, find_wrk, wrk
+from tests.bench.peer import find_peer, fresh_peer
+from tests.bench.searchable import push
+from tests.support.make_corpus import generate
+
+_CONNECTIONS = 8
+_MESSAGES = 100
+
+
+def run(bench: Bench):
+    find_peer(), find_wrk()
+    with default_hub() as hub, fresh_peer(hub.installation.home) as peer:
+        truth = generate(hub.installation.home, bench.size(1000, 120), seed=1)
+        push(hub)
+        peer.push()
+        hub.settle()
+        roots = [each for each in truth["sessions"] if each["source"] == "claude" and not each["parent_id"]]
+        longest, *others = (each["session_id"] for each in sorted(roots, key=lambda each: -each["requests"]))
+        with peer.serving() as server:
+            listing = "/v1/sessions/search?limit=50", "/api/v1/sessions?limit=50"
+            assert len(fetch(hub, listing[0])["items"]) == len(server.json(listing[1])["sessions"]) == 50
+            compare(bench, hub, server, "50 sessions listed", *listing)
+
+            events = events_holding_the_messages(hub, server, longest)
+            paths = (
+                f"/v1/sessions/%s/events?limit={events}",
+                f"/api/v1/sessions/%s/messages?limit={_MESSAGES}",
+            )
+            work = f"{_MESSAGES} messages ({events} events)"
+            compare(bench, hub, server, work, *(path % longest for path in paths))
+
+            ours = each_once(hub, hub.url, paths[0], others, token=hub.token)
+            theirs = each_once(hub, server.url, paths[1], others, token="none", inside=server.inside)
+            print(
+                f"  first pages that nobody has read: {ours:,.0f} pages/s, baseline {theirs:,.0f}"
+                f" = {ours / theirs:.2f}x (no target)"
+            )
+
+
+def fetch(hub, path):
+    return json.loads(hub.request("GET", path))
+
+
+def compare(bench, hub, server, work, path, peer_path):
+    load, size = {"connections": _CONNECTIONS, "seconds": bench.size(3, 1)}, len(hub.request("GET", path))
+    rates = bench.alternate(
+        lambda: wrk(hub.url + path, "same_page", size, token=hub.token, **load),
+        lambda: server.rate(peer_path, **load),
+    )
+    bench.report(work, *rates, "pages/s", at_least=2)
+
+
+def events_holding_the_messages(hub, server, session_id):
+    """The peer folds tool results into the messages that called for them; for us they are events too."""
+    *messages, following = server.json(f"/api/v1/sessions/{session_id}/messages?limit={_MESSAGES + 1}")[
+        "messages"
+    ]
+    assert len(messages) == _MESSAGES
+    end_ms = datetime.fromisoformat(following["timestamp"]).timestamp() * 1000
+    page = fetch(hub, f"/v1/sessions/{session_id}/events?limit=1000")["events"]
+    events = list(takewhile(lambda event: event["ts_ms"] < end_ms - 0.5, page))
+    assert _MESSAGES <= len(events) < len(page)
+    said = {event["text"].strip() for event in events if not event["clipped"]}
+    assert {message["content"].strip() for message in messages if message["role"] == "user"} <= said
+    return len(events)
+
+
+def each_once(hub, url, path, session_ids, **options):
+    paths_file = hub.installation.directory / "paths"
+    paths_file.write_text("".join(f"{path % session_id}\n" for session_id in session_ids))
+    return wrk(url, "each_page_once", paths_file, connections=_CONNECTIONS, seconds=120, **options)
