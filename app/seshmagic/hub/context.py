@@ -1,5 +1,6 @@
 """The long-lived parts of one hub process."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
@@ -37,6 +38,8 @@ class Hub:
         self.keyring = Keyring(settings.master_key, settings.previous_master_key)
         self.authenticator = Authenticator(db)
         self.body_budget = Budget(settings.body_budget_bytes)
+        self.jobs_added = asyncio.Event()
+        """Set after a commit that queued urgent work, so that this process need not wait to poll."""
         self.offload = Offloader()
         self.activity = Activity(db)
         self.record_writer = SharedCommit(db)

@@ -53,6 +53,7 @@ JOBS = (
 
 PERIODIC: tuple[Periodic, ...] = (
     *bucket_cleaning.PERIODIC,
+    *indexing.PERIODIC,
     *sequencer.PERIODIC,
     *retention.PERIODIC,
     *removal.PERIODIC,

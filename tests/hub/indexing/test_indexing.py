@@ -36,7 +36,7 @@ def generated(harness, size_bytes, seed=1):
 )
 def long_log(request):
     harness, form = request.param
-    return generated(harness, 1_500_000), {"source_format": form.name}
+    return generated(harness, 2_500_000), {"source_format": form.name}
 
 
 def readings_of(hub):
@@ -96,7 +96,7 @@ def test_a_page_reads_only_the_blocks_that_hold_it(hub, long_log):
     passage = read_book(hub, body, lambda book: book.passage(RowKind.EVENTS, 100, 1))
 
     assert [event.id for event in passage.rows()] == [101]
-    assert passage.size_bytes < 200_000 < len(raw) / 3
+    assert passage.size_bytes < 350_000 < len(raw) / 3
 
 
 def test_a_page_of_a_large_document_does_not_read_all_of_it(hub):

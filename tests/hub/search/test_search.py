@@ -29,7 +29,7 @@ EVENTFUL = jsonl(
     claude_result("c1", "first\ngrößenwahnflügel\nlast", failed=True),
     claude_call("c2", "Write", file_path="/work/orchard/src/plimbrovexa.py", content="pass"),
 )
-FILLER = "filler " * 25_000
+FILLER = "filler " * 40_000
 
 
 @pytest.fixture(params=[500, 0], ids=["rare", "common"])

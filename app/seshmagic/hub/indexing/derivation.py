@@ -13,8 +13,7 @@ from seshmagic.hub.indexing.model import Overview, RowKind, Shelf, tally
 from seshmagic.hub.search.hashing import Hasher, hasher_of
 from seshmagic.hub.transcripts.blocks import BLOCK_BYTES, compress
 
-_BLOCK_BYTES = BLOCK_BYTES // 2
-"""A block ends with the line that reaches a multiple of this, so that most lie within one chunk."""
+_SHELF_BYTES = BLOCK_BYTES // 2
 _USAGE_FIELDS = 10
 _NO_USAGE = (None,) * _USAGE_FIELDS
 
@@ -95,10 +94,13 @@ def _derive_log(stretch: Stretch) -> Derived:
 
 
 def _cuts(data: bytes, stretch: Stretch) -> Iterator[tuple[int, int]]:
-    """A version's last block is its unfinished line, even if that is empty: an append resumes there."""
+    """A block ends with the line that reaches the end of a chunk.
+
+    A version's last block is its unfinished line, even if that is empty: an append resumes there.
+    """
     low, lines_end = 0, data.rfind(b"\n") + 1
     while low < lines_end:
-        boundary = low + _BLOCK_BYTES - (stretch.start + low) % _BLOCK_BYTES
+        boundary = low + BLOCK_BYTES - (stretch.start + low) % BLOCK_BYTES
         high = data.find(b"\n", boundary - 1) + 1
         if not high and not stretch.is_last:
             return
@@ -131,7 +133,7 @@ def _shelves(rows: Rows, requests: list[Request]) -> Iterator[Shelf]:
     shelf, size_bytes = Shelf(), 0
     for name, items in (*msgspec.structs.asdict(rows).items(), ("requests", requests)):
         for item in items:
-            if size_bytes >= _BLOCK_BYTES:
+            if size_bytes >= _SHELF_BYTES:
                 yield shelf
                 shelf, size_bytes = Shelf(), 0
             getattr(shelf if name == "requests" else shelf.rows, name).append(item)

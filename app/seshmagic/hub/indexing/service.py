@@ -20,6 +20,7 @@ from sqlalchemy import (
     insert,
     literal,
     select,
+    text,
     union,
 )
 from sqlalchemy.dialects.postgresql import distinct_on
@@ -32,6 +33,7 @@ from seshmagic.hub.indexing.building import finish
 from seshmagic.hub.indexing.drafts import draft_of, give_ids, take_over
 from seshmagic.hub.indexing.model import INDEX_VERSION
 from seshmagic.hub.indexing.tables import readings
+from seshmagic.hub.jobs.periodic import Periodic
 from seshmagic.hub.jobs.queue import Kind, jobs
 from seshmagic.hub.jobs.runner import Job
 from seshmagic.hub.transcripts.lookup import VERSIONS, visible_to
@@ -151,5 +153,12 @@ async def _drop(tx: Tx, stale: Sequence[Row[Any]]) -> None:
         await tx.execute(delete(readings).where(is_any(readings.c.id, (reading.id for reading in stale))))
 
 
+async def _merge_postings(hub: Hub) -> None:
+    """New postings wait in a list, which makes them cheap to add, and which every search must read."""
+    async with hub.db.read() as tx:
+        await tx.execute(text("SELECT gin_clean_pending_list('postings_by_key')"))
+
+
+PERIODIC = (Periodic("merge_postings", _merge_postings, every_seconds=2),)
 INDEX = Job(Kind.INDEX, _index, batch_size=_SESSIONS_PER_BATCH)
 JOBS = (INDEX,)

@@ -1,7 +1,9 @@
 """Runs pending jobs. A job and the removal of its row are one transaction, so a crash loses nothing."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from uuid import UUID
@@ -16,8 +18,10 @@ from seshmagic.hub.log import describe_failure, log_failure
 
 MAX_ATTEMPTS = 10
 """After this many failures a job is parked: it stays in the table, and is not run again."""
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.05
+"""The least rest after finding nothing, in which a burst of uploads becomes one batch."""
 _IDLE_POLL_SECONDS = 0.5
+_LANES = min(max(os.cpu_count() or 1, 2), 4)
 
 # Hops along the index from one (tenant, kind) to the next, so a long backlog costs no more than a short one.
 _DUE_QUEUES = text("""
@@ -46,6 +50,13 @@ class Job:
 
 
 async def run_forever(hub: Hub, known: Sequence[Job]) -> None:
+    """In several lanes, so that one batch computes while another writes."""
+    async with asyncio.TaskGroup() as lanes:
+        for _ in range(_LANES):
+            lanes.create_task(_run_lane(hub, known))
+
+
+async def _run_lane(hub: Hub, known: Sequence[Job]) -> None:
     pause_seconds = _POLL_SECONDS
     while True:
         try:
@@ -55,7 +66,10 @@ async def run_forever(hub: Hub, known: Sequence[Job]) -> None:
         except Exception as error:
             log_failure("jobs cannot be read", error)
             await asyncio.sleep(2)
-        await asyncio.sleep(pause_seconds)
+        await asyncio.sleep(_POLL_SECONDS)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(hub.jobs_added.wait(), pause_seconds)
+        hub.jobs_added.clear()
         pause_seconds = min(pause_seconds * 1.1, _IDLE_POLL_SECONDS)
 
 

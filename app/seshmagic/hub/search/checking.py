@@ -3,7 +3,8 @@
 import asyncio
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 from sqlalchemy import Row
 
@@ -14,13 +15,14 @@ from seshmagic.hub.db.database import Tx
 from seshmagic.hub.indexing.passages import Run
 from seshmagic.hub.indexing.sealing import unseal
 from seshmagic.hub.search import store
-from seshmagic.hub.search.matching import find_terms
+from seshmagic.hub.search.matching import find_all
 from seshmagic.hub.search.terms import Term
 from seshmagic.hub.transcripts.contents import read_ranges
-from seshmagic.protocol.limits import MIB
 from seshmagic.protocol.search import Match
 
-_BLOCKS_PER_FETCH = 32
+_BLOCKS_PER_FETCH = 64
+_BLOCKS_PER_TASK = 8
+_WORD_SPEED_UP = 32
 
 
 @dataclass
@@ -33,6 +35,12 @@ class Quest:
     blocks: list[int]
     is_complete: bool
     match: Match | None = None
+
+
+class _Attempt(NamedTuple):
+    run: Run
+    size_bytes: int
+    quests: list[Quest]
 
 
 async def pursue(hub: Hub, tx: Tx, key: Key, quests: list[Quest]) -> None:
@@ -66,16 +74,29 @@ async def _try_blocks(hub: Hub, tx: Tx, key: Key, quests: list[Quest], blocks_ea
             for version, block in zip(versions, found, strict=True)
         ]
         contents = await read_ranges(tx, key, ranges)
-        for place, block, (version, start, stop), content in zip(batch, found, ranges, contents, strict=True):
-            if open_quests := [quest for quest in by_place[place] if quest.match is None]:
-                run = Run(unseal(key, version.copy_key, "block", block.sealed), content if stop else None, [])
-                await _try_block(hub, run, stop - start + len(run.saved), open_quests)
+        work = [
+            _Attempt(
+                Run(unseal(key, version.copy_key, "block", block.sealed), content if stop else None, []),
+                stop - start or len(block.sealed),
+                by_place[place],
+            )
+            for place, block, (version, start, stop), content in zip(
+                batch, found, ranges, contents, strict=True
+            )
+        ]
+        groups = [work[index : index + _BLOCKS_PER_TASK] for index in range(0, len(work), _BLOCKS_PER_TASK)]
+        results = await asyncio.gather(*(_find(hub, group) for group in groups))
+        for attempt, matches in zip(work, chain.from_iterable(results), strict=True):
+            for quest, match in zip(attempt.quests, matches, strict=True):
+                quest.match = quest.match or match
 
 
-async def _try_block(hub: Hub, run: Run, size_bytes: int, quests: list[Quest]) -> None:
-    terms = [quest.term for quest in quests]
-    # An ordinary block takes less time than it would spend waiting for a worker process.
-    matches = await hub.offload(size_bytes if size_bytes * len(terms) > MIB else 0, find_terms, run, terms)
-    for quest, match in zip(quests, matches, strict=True):
-        quest.match = match
-    await asyncio.sleep(0)
+async def _find(hub: Hub, attempts: list[_Attempt]) -> list[list[Match | None]]:
+    work = [(attempt.run, [quest.term for quest in attempt.quests]) for attempt in attempts]
+    effort_bytes = sum(
+        # A single word is sure to be in its block, and most of the block is never parsed.
+        attempt.size_bytes // (1 if len(quest.term.words) > 1 else _WORD_SPEED_UP)
+        for attempt in attempts
+        for quest in attempt.quests
+    )
+    return await hub.offload(effort_bytes, find_all, work)

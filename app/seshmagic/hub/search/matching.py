@@ -5,41 +5,58 @@ from collections.abc import Iterator
 from typing import Any
 
 from seshmagic.harnesses.model import Event, FileEdit, Marker, Rows
-from seshmagic.harnesses.reading import resume
+from seshmagic.harnesses.reading import index_block, read_block, resume
 from seshmagic.hub.indexing.passages import Run
 from seshmagic.hub.search.terms import Term
+from seshmagic.hub.search.words import Folded
+from seshmagic.protocol.limits import KIB
 from seshmagic.protocol.search import Match
 
 _CHARACTERS_BEFORE, _CHARACTERS_AFTER, _LONGEST_HIGHLIGHT = 60, 120, 300
+_NEAR_BYTES = 16 * KIB
 _SPACE = re.compile(r"\s+")
 
 
-def find_terms(run: Run, terms: list[Term]) -> list[Match | None]:
+def find_all(work: list[tuple[Run, list[Term]]]) -> list[list[Match | None]]:
+    return [[_find(_rows(run, term), term) for term in terms] for run, terms in work]
+
+
+def _rows(run: Run, term: Term) -> Iterator[Rows]:
     if run.content is None:
-        rows = run.rows()
-        return [_find([rows], term) for term in terms]
-    data = b"".join(run.content)
-    return [_find(_likeliest_first(run.saved, data, term), term) for term in terms]
+        yield run.rows()
+    elif len(term.words) > 1:
+        # Most blocks that have a phrase's words lack the phrase, and text alone is quicker to get than rows.
+        data = b"".join(run.content)
+        if term.pattern.search(Folded(index_block(run.saved, data).text.decode()).plain):
+            yield read_block(run.saved, data)
+    else:
+        yield from _likeliest_first(run.saved, iter(run.content), term)
 
 
-def _likeliest_first(state: bytes, data: bytes, term: Term) -> Iterator[Rows]:
+def _likeliest_first(state: bytes, pieces: Iterator[bytes], term: Term) -> Iterator[Rows]:
     """All of a block's rows. The raw bytes only give a hint: they are escaped, and hold more than text."""
-    hint = max(term.words, key=len) if term.written.isascii() else term.written
-    first = data.rfind(b"\n", 0, max(data.lower().find(hint.encode().lower()), 0)) + 1
+    hint = (term.words[0] if term.written.isascii() else term.written).encode().lower()
+    data = next(pieces)
+    found = data[:_NEAR_BYTES].lower().find(hint)
+    first = data.rfind(b"\n", 0, found if found >= 0 else max(data.lower().find(hint), 0)) + 1
     reader = resume(state)
     reader.feed(data[:first])
     position = first
-    while position < len(data):
-        stop = data.find(b"\n", position + (position - first) // 2) + 1 or len(data)
+    while True:
+        if not (stop := data.find(b"\n", position + (position - first) // 2) + 1):
+            data += b"".join(pieces)
+            stop = len(data)
         reader.rows = Rows()
         reader.feed(data[position:stop])
         yield reader.rows
+        if position == stop:
+            break
         position = stop
     resume(state, skipped := Rows()).feed(data[:first])
     yield skipped
 
 
-def _find(batches: Iterator[Rows] | list[Rows], term: Term) -> Match | None:
+def _find(batches: Iterator[Rows], term: Term) -> Match | None:
     for rows in batches:
         for row, text in _texts(rows):
             if text and (found := term.find(text)):

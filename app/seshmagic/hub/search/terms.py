@@ -16,13 +16,14 @@ class Term(NamedTuple):
     written: str
     words: list[str]
     forms: list[bytes]
+    pattern: re.Pattern[str]
+    """Matches `Folded.plain` at each occurrence, and within longer words too."""
 
     def find(self, text: str) -> tuple[Folded, int, int] | None:
         """The text, and where in it the first occurrence begins and ends."""
         folded = Folded(text)
-        pattern = re.compile(" *".join(f"({re.escape(word)})" for word in self.words))
         position = 0
-        while found := pattern.search(folded.plain, position):
+        while found := self.pattern.search(folded.plain, position):
             edges = [edge for group in range(len(self.words)) for edge in found.span(group + 1)]
             if all(folded.is_edge(folded.offset(edge)) for edge in edges):
                 return folded, folded.offset(found.start()), folded.offset(found.end())
@@ -37,7 +38,8 @@ def parse_terms(query: str) -> list[Term]:
         if found := query_words(quoted or bare):
             words = [word for word, _ in found]
             forms = list(dict.fromkeys(form for _, forms in found for form in forms))
-            terms.setdefault(tuple(words), Term(quoted or bare, words, forms))
+            pattern = re.compile(" *".join(f"({re.escape(word)})" for word in words))
+            terms.setdefault(tuple(words), Term(quoted or bare, words, forms, pattern))
     if query.strip() and not terms:
         raise Malformed("`q` has no letter or digit, and punctuation is not searched")
     if len(terms) > MAX_TERMS:

@@ -101,6 +101,7 @@ async def _store(
                 return Received(held.stored_hash, duplicate=True)
         key = copy_key(caller.tenant_id, *address)
         await _add_version(hub, tx, caller, address, key, session, candidates.get(key), header, prepared)
+    hub.jobs_added.set()
     return Received(prepared.sanitised.body.stored_hash, duplicate=False)
 
 

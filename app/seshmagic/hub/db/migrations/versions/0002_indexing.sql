@@ -87,7 +87,7 @@ CREATE TABLE postings (
     PRIMARY KEY (reading_id, block)
 );
 ALTER TABLE postings ALTER keys SET STORAGE EXTERNAL;
-CREATE INDEX postings_by_key ON postings USING gin (keys) WITH (gin_pending_list_limit = 16384);
+CREATE INDEX postings_by_key ON postings USING gin (keys) WITH (gin_pending_list_limit = 2048);
 
 CREATE FUNCTION drop_blocks(reading bigint, first_block integer) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
