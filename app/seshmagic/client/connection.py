@@ -66,13 +66,18 @@ class Connection:
         return decode_reply(self.request("POST", path, query, msgspec.json.encode(body)), shape)
 
     def items(
-        self, path: str, item: type[T], query: Query | None = None, limit: int | None = None
+        self,
+        path: str,
+        item: type[T],
+        query: Query | None = None,
+        limit: int | None = None,
+        page_items: int = MAX_PAGE_ITEMS,
     ) -> Iterator[T]:
         """The items of a paged list, up to `limit`, fetched as they are needed."""
         shape: Any = Page[item]  # type: ignore[valid-type]
         cursor = None
         while limit is None or limit > 0:
-            paging = {"limit": min(limit or MAX_PAGE_ITEMS, MAX_PAGE_ITEMS), "cursor": cursor}
+            paging = {"limit": min(limit or page_items, page_items), "cursor": cursor}
             page = self.get(path, shape, {**(query or {}), **paging})
             yield from page.items[:limit]
             if (cursor := page.next_cursor) is None:
@@ -88,7 +93,7 @@ class Connection:
             if self._compresses and len(body) >= _COMPRESS_FROM_BYTES:
                 try:
                     encoded = headers | {"Content-Encoding": "zstd"}
-                    return self._send(method, target, zstandard.compress(body), encoded)
+                    return self._send(method, target, zstandard.compress(body, 1), encoded)
                 except Refusal as refusal:
                     if status_of(refusal) not in _UNREADABLE_STATUSES:
                         raise

@@ -1,16 +1,15 @@
 """Reads a request body, inflating it, within a limit and the process's budget."""
 
 import asyncio
-import gzip
 import io
-import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 import zstandard
 from litestar.types import Receive
 
-from seshmagic.protocol.errors import Malformed, TooLarge, UnsupportedEncoding
-from seshmagic.protocol.limits import MIB
+from seshmagic.hub.http.packing import Packed, too_large
+from seshmagic.hub.offload import INLINE_BYTES
+from seshmagic.protocol.errors import Malformed, UnsupportedEncoding
 
 ENCODINGS = ("gzip", "zstd")
 _STALL_SECONDS = 60
@@ -18,16 +17,23 @@ _STALL_SECONDS = 60
 Hold = Callable[[int], Awaitable[None]]
 
 
-async def read_body(receive: Receive, headers: dict[bytes, bytes], limit_bytes: int, hold: Hold) -> bytes:
+async def read_body(
+    receive: Receive, headers: dict[bytes, bytes], limit_bytes: int, hold: Hold, *, for_worker: bool
+) -> Packed:
+    """Inflated, unless it is large and `for_worker`: a worker process is sent it more cheaply as it is."""
     encoding = headers.get(b"content-encoding", b"identity").decode("latin-1").strip().lower()
     if encoding != "identity" and encoding not in ENCODINGS:
         raise UnsupportedEncoding(f"Content-Encoding must be one of {', '.join(ENCODINGS)}")
     if int(headers.get(b"content-length", 0)) > limit_bytes:
-        raise _too_large(limit_bytes)
+        raise too_large(limit_bytes)
     body = await _collect(_received(receive), limit_bytes, hold)
-    if encoding == "identity":
-        return body
-    return await _collect(_inflated(body, encoding), limit_bytes, lambda size: hold(len(body) + size))
+    if encoding != "identity":
+        packed = Packed(body, encoding, _declared_bytes(body), limit_bytes)
+        if for_worker and INLINE_BYTES < packed.size_bytes <= limit_bytes:
+            await hold(len(body) + packed.size_bytes)
+            return packed
+        body = await _collect(_inflated(packed), limit_bytes, lambda size: hold(len(packed.data) + size))
+    return Packed(body, "identity", len(body), limit_bytes)
 
 
 async def _collect(pieces: AsyncIterator[bytes], limit_bytes: int, hold: Hold) -> bytes:
@@ -35,7 +41,7 @@ async def _collect(pieces: AsyncIterator[bytes], limit_bytes: int, hold: Hold) -
     async for piece in pieces:
         size_bytes = body.tell() + len(piece)
         if size_bytes > limit_bytes:
-            raise _too_large(limit_bytes)
+            raise too_large(limit_bytes)
         await hold(size_bytes)
         body.write(piece)
     return body.getvalue()
@@ -56,18 +62,14 @@ async def _received(receive: Receive) -> AsyncIterator[bytes]:
     raise Malformed("the request body ended early")
 
 
-async def _inflated(body: bytes, encoding: str) -> AsyncIterator[bytes]:
-    reader = (
-        gzip.GzipFile(fileobj=io.BytesIO(body))
-        if encoding == "gzip"
-        else zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True)
-    )
+async def _inflated(packed: Packed) -> AsyncIterator[bytes]:
+    pieces = packed.pieces()
+    while piece := await asyncio.to_thread(next, pieces, b""):
+        yield piece
+
+
+def _declared_bytes(body: bytes) -> int:
     try:
-        while piece := await asyncio.to_thread(reader.read, 4 * MIB):
-            yield piece
-    except (gzip.BadGzipFile, EOFError, zlib.error, zstandard.ZstdError):
-        raise Malformed(f"the request body is not valid {encoding}") from None
-
-
-def _too_large(limit_bytes: int) -> TooLarge:
-    return TooLarge(f"the request body is larger than {limit_bytes // MIB} MiB")
+        return zstandard.frame_content_size(body)
+    except zstandard.ZstdError:
+        return 0

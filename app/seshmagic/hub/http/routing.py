@@ -21,6 +21,7 @@ from seshmagic.hub.access.caller import PRODUCER_SCOPES, Caller
 from seshmagic.hub.context import Hub
 from seshmagic.hub.http.bodies import read_body
 from seshmagic.hub.http.errors import status_of
+from seshmagic.hub.http.packing import Packed
 from seshmagic.hub.http.queries import parse_query
 from seshmagic.hub.http.replies import NO_CONTENT, Reply
 from seshmagic.protocol.decoding import convert, decode
@@ -49,9 +50,11 @@ class Call:
         """The run or session that the request is about, to show beside a refusal."""
 
     async def body(self, limit_bytes: int) -> bytes:
-        return await read_body(
-            self._receive, self.headers, limit_bytes, partial(self.hub.body_budget.hold, self)
-        )
+        return (await self.packed_body(limit_bytes, for_worker=False)).data
+
+    async def packed_body(self, limit_bytes: int, *, for_worker: bool = True) -> Packed:
+        hold = partial(self.hub.body_budget.hold, self)
+        return await read_body(self._receive, self.headers, limit_bytes, hold, for_worker=for_worker)
 
     async def json(self, shape: type[T], limit_bytes: int = MIB) -> T:
         return decode(await self.body(limit_bytes), shape)
@@ -82,7 +85,9 @@ class Route:
         self.query_shape = hints.pop("query", None)
         self.path_shape = msgspec.defstruct("Path", list(hints.items())) if hints else None
         self.name = f"{self.method} {self.path}"
-        self._from_producer = self.method != "GET" and not PRODUCER_SCOPES.isdisjoint(self.scopes)
+        # A witness need not be a source, so its report does not count as a source's contact.
+        sends_data = self.method != "GET" and "audit" not in self.scopes
+        self._from_producer = sends_data and not PRODUCER_SCOPES.isdisjoint(self.scopes)
 
     async def answer(self, hub: Hub, scope: Scope, receive: Receive) -> ASGIApp:
         call = Call(hub, self, scope, receive)

@@ -35,9 +35,9 @@ def authorise(call: Call, identity: TranscriptIdentity) -> None:
 async def upload(call: Call, query: TranscriptIdentity) -> CaptureReceipt:
     """Store one version of a source's transcript. The reply follows the commit."""
     authorise(call, query)
-    body = await call.body(MAX_ENVELOPE_BYTES)
+    body = await call.packed_body(MAX_ENVELOPE_BYTES)
     rules = await call.hub.rulebook.recent(call.caller.tenant_id)
-    prepared = await call.hub.offload(effort(len(body), rules.all), prepare, body, rules.all)
+    prepared = await call.hub.offload(effort(body.size_bytes, rules.all), body.give_to, prepare, rules.all)
     del body
     header = decode_header(prepared.sanitised.header)
     if header.session_id != query.native_session_id:
