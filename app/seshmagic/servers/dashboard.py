@@ -7,13 +7,16 @@ from functools import partial
 import msgspec
 from litestar.handlers import HTTPRouteHandler
 
+from seshmagic.harnesses.views.paging import MIN_CHARACTERS
+from seshmagic.harnesses.views.replies import EventPage
 from seshmagic.harnesses.views.stretch import Stretch, Wanted
 from seshmagic.hub.access.caller import Caller, Token
 from seshmagic.hub.context import Hub
 from seshmagic.hub.http.queries import Paged
 from seshmagic.hub.runs import service as runs
 from seshmagic.hub.runs.listing import RunFilter, list_runs
-from seshmagic.hub.sessions.queries import UsageQuery
+from seshmagic.hub.sessions.pages import read_page
+from seshmagic.hub.sessions.queries import EventsQuery, UsageQuery
 from seshmagic.hub.sessions.relatives import direct_links
 from seshmagic.hub.sessions.requests import session_usage
 from seshmagic.hub.sessions.stretches import read_overview, read_stretch
@@ -138,6 +141,7 @@ class HubReads:
         fields = msgspec.structs.asdict(_narrowing(pinned))
         versions = await list_versions(hub, caller, name, VersionsQuery(**fields, limit=reads.PAGE_ROWS))
         named_by = await list_runs(hub, caller, RunFilter(session_id=name, harness=version.harness, limit=10))
+        errors = EventsQuery(**fields, errors=True, limit=reads.SHOWN_ERRORS, max_characters=MIN_CHARACTERS)
         return reads.SessionHead(
             address=pinned,
             header=overview.header,
@@ -151,6 +155,9 @@ class HubReads:
                 for v in versions.items
                 if v.source_instance_id == version.source
             ],
+            errors=msgspec.json.decode(
+                await read_page(hub, caller, name, "events", errors), type=EventPage
+            ).events,
             relationships=(await direct_links(hub, caller, subject))[0],
             runs=[
                 Run(run.source_instance_id, run.execution_id)

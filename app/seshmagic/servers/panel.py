@@ -90,7 +90,8 @@ class LocalReads:
 
     async def stretch(self, address: reads.Address, wanted: Wanted) -> tuple[Stretch, int]:
         _, _, transcript, _ = await asyncio.to_thread(self._open, address)
-        return await asyncio.to_thread(cut_stretch, [transcript.rows], wanted), transcript.counts.events
+        stretch = await asyncio.to_thread(cut_stretch, [transcript.rows], transcript.requests, wanted)
+        return stretch, transcript.counts.events
 
     async def raw(self, address: reads.Address) -> Iterable[bytes]:
         key, _ = await asyncio.to_thread(self._locate, address)
@@ -203,6 +204,7 @@ class LocalReads:
             usage=roll_up(transcript.requests).usage,
             versions=[reads.VersionRow(digest, None, None, digest == versions[0]) for digest in versions],
             relationships=transcript.relationships,
+            errors=[event for event in transcript.rows.events if event.is_error][: reads.SHOWN_ERRORS],
             runs=[self.source.run(address.execution or "")],
         )
 

@@ -50,6 +50,16 @@ class Group:
     agents: list[Agent]
 
 
+@dataclass
+class GapGroup:
+    """`unlisted` counts the sessions that it names but the revision does not have."""
+
+    reason: str
+    details: list[str] = field(default_factory=list)
+    agents: dict[Agent, None] = field(default_factory=dict)
+    unlisted: int = 0
+
+
 def agents_of(record: RunRecord) -> dict[Ref, Agent]:
     """The agent of every node, in the order of the tree."""
     nodes = record.shape.nodes
@@ -107,3 +117,15 @@ def grouped(agents: list[Agent], phase_id: str | None, attempt_id: str | None) -
     if not (phase_id or attempt_id) and (unlinked := [agent for agent in agents if not agent.placements]):
         groups[None] = unlinked
     return [Group(placement, members) for placement, members in groups.items()]
+
+
+def gap_groups(record: RunRecord, agents: dict[Ref, Agent]) -> list[GapGroup]:
+    """Gaps that differ only in a detail, such as a line number, are one."""
+    groups: dict[str, GapGroup] = {}
+    for gap in record.shape.gaps:
+        reason = gap.reason.partition(":")[0]
+        group = groups.setdefault(reason, GapGroup(reason))
+        group.details += [gap.reason.partition(":")[2]] if ":" in gap.reason else []
+        group.agents |= dict.fromkeys(agents[ref] for ref in gap.nodes)
+        group.unlisted += len(gap.unresolved_keys)
+    return list(groups.values())

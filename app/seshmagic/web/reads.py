@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from seshmagic.harnesses.model import Counts, Header, Relationship, Usage
+from seshmagic.harnesses.model import Counts, Event, Header, Relationship, Usage
 from seshmagic.harnesses.views.stretch import Stretch, Wanted
 from seshmagic.inventory.spending import LastError, RunUsage
 from seshmagic.protocol.ids import Id, ShortId, Text
@@ -16,6 +16,7 @@ from seshmagic.protocol.runs import RunShape
 
 PAGE_ROWS = 50
 SHOWN_REVISIONS = 200
+SHOWN_ERRORS = 20
 
 
 class Period(Struct, kw_only=True):
@@ -125,7 +126,7 @@ class VersionRow(Struct):
 
 
 class SessionHead(Struct, kw_only=True):
-    """`address` pins the version that was found."""
+    """`address` pins the version that was found. `errors` are the first few."""
 
     address: Address
     header: Header
@@ -135,6 +136,7 @@ class SessionHead(Struct, kw_only=True):
     versions: list[VersionRow]
     relationships: list[Relationship]
     runs: list[Run]
+    errors: list[Event]
 
 
 class Reads(Protocol):

@@ -11,7 +11,7 @@ from seshmagic.protocol import inventory
 from seshmagic.protocol.hashes import node_key
 from seshmagic.protocol.ids import Id, ShortId
 from seshmagic.protocol.inventory import Payload, Run
-from seshmagic.web.agents import Group, agents_of, grouped, in_tree_order
+from seshmagic.web.agents import Group, agents_of, gap_groups, grouped, in_tree_order
 from seshmagic.web.lineage import draw
 from seshmagic.web.reads import Difference, RunRecord, RunsWanted
 from seshmagic.web.routing import Pages
@@ -92,7 +92,7 @@ def _render_run(visit: Visit, query: RunQuery, record: RunRecord) -> Answer:
         "run.html",
         record=record,
         query=query,
-        by_node=by_node,
+        gaps=gap_groups(record, by_node),
         groups=shown,
         next_cursor=query.cursor + _AGENTS_PER_PAGE if start > _AGENTS_PER_PAGE else None,
         picture=draw(agents),

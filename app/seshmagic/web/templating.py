@@ -3,7 +3,6 @@
 import re
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
-from itertools import chain
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -85,7 +84,6 @@ TEMPLATES = Environment(
     autoescape=True,
     auto_reload=False,
     undefined=StrictUndefined,
-    trim_blocks=True,
     lstrip_blocks=True,
 )
 TEMPLATES.filters.update(
@@ -93,7 +91,6 @@ TEMPLATES.filters.update(
         each.__name__: each
         for each in (number, compact, size, tokens, moment, short, known, prose, terminal_text)
     },
-    flattened=lambda lists: list(chain.from_iterable(lists)),
     gap_meaning=gap_meaning,
     counted=units.count,
     span=units.span,

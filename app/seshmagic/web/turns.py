@@ -74,19 +74,14 @@ def turns_of(stretch: Stretch) -> tuple[list[Marker], list[Turn]]:
 
     turns: list[Turn] = []
     calling: dict[int, Turn] = {}
-    billed: dict[str | int, Turn] = {}
     for event in stretch.events:
         index = -1 if event.call_index is None else event.call_index
         if event.kind == "tool_result" and index in calling:
             calling[index].results.append(event)
         else:
             turns.append(turn := Turn(event, results=[event] if event.kind == "tool_result" else []))
+            turn.usage = stretch.usage.get(event.id)
             if event.kind == "tool_use" and (call := calls.get(index)):
                 turn.call, turn.edits, calling[index] = call, edits[call.tool_use_id or call.line], turn
-            if event.token_usage:
-                # Each piece of a streamed reply repeats its usage, and the last has the final count.
-                billed[event.request_id or event.message_id or event.line] = turn
         turns[-1].markers += markers[event.id]
-    for turn in billed.values():
-        turn.usage = turn.event.token_usage
     return markers[0], turns

@@ -1,12 +1,14 @@
 """Consecutive events together with their tool calls, edits and markers: what a reader scrolls through."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from operator import attrgetter
 
 from msgspec import Struct
 
-from seshmagic.harnesses.model import Event, FileEdit, Marker, Rows, ToolCall
+from seshmagic.harnesses.model import Event, FileEdit, Marker, Request, Rows, ToolCall, Usage
+from seshmagic.harnesses.usage import add_up
 from seshmagic.harnesses.views.paging import clip
 
 MAX_MARKERS = 300
@@ -23,17 +25,21 @@ class Wanted(Struct, frozen=True):
 
 
 class Stretch(Struct):
-    """`markers` pairs each with the id of the event that it follows, or 0."""
+    """`markers` pairs each with the id of the event that it follows, or 0.
+
+    `usage` has each request's tokens under the id of the last event that it produced.
+    """
 
     events: list[Event]
     calls: list[ToolCall]
     edits: list[FileEdit]
     markers: list[tuple[int, Marker]]
     omitted_markers: int
+    usage: dict[int, Usage]
 
 
-def cut_stretch(parts: Sequence[Rows], wanted: Wanted) -> Stretch:
-    """`parts` are the rows of neighbouring blocks."""
+def cut_stretch(parts: Sequence[Rows], requests: Sequence[Request], wanted: Wanted) -> Stretch:
+    """`parts` are the rows of neighbouring blocks, and `requests` those that end in them."""
     held = [event for rows in parts for event in rows.events]
     skipped = held[0].id - 1 if held else wanted.after
     events = [clip(event, wanted.max_characters) for event in held[wanted.after - skipped :][: wanted.limit]]
@@ -58,7 +64,27 @@ def cut_stretch(parts: Sequence[Rows], wanted: Wanted) -> Stretch:
         [clip(edit, wanted.max_characters) for edit in edits],
         [(follows, clip(marker, wanted.max_characters)) for follows, marker in markers[:MAX_MARKERS]],
         max(0, len(markers) - MAX_MARKERS),
+        _usage(events, held[last - skipped :][: wanted.limit], requests),
     )
+
+
+def _usage(events: list[Event], following: list[Event], requests: Sequence[Request]) -> dict[int, Usage]:
+    replies = [event for event in events if event.role == "assistant"]
+    # Each piece of a streamed reply repeats its usage, and the last has the final count.
+    finals = {
+        event.request_id or event.message_id or event.line: (event.id, event.token_usage)
+        for event in (*replies, *following)
+        if event.token_usage
+    }
+    if finals or not replies:
+        return {number: usage for number, usage in finals.values() if events and number <= events[-1].id}
+    # Codex counts tokens in a record of its own, after the reply.
+    counted: dict[int, list[Usage | None]] = defaultdict(list)
+    for request in requests:
+        index = bisect_right(replies, request.offset, key=attrgetter("offset"))
+        if index and not (following and request.offset >= following[0].offset):
+            counted[replies[index - 1].id].append(request.usage)
+    return {number: usage for number, usages in counted.items() if (usage := add_up(usages)[0])}
 
 
 def _natural_length(events: list[Event], *, ends: bool) -> int:

@@ -36,4 +36,5 @@ async def _to_be_read(hub: Hub, caller: Caller, session_id: str, narrowing: Narr
 
 
 def _cut(runs: list[Run], wanted: Wanted) -> Stretch:
-    return cut_stretch([run.rows() for run in runs], wanted)
+    requests = [request for run in runs for request in run.requests()]
+    return cut_stretch([run.rows() for run in runs], requests, wanted)

@@ -82,7 +82,7 @@ async def _settings(visit: HubVisit, issued: IssuedToken | None = None) -> Answe
         issued=issued,
         purposes=_PURPOSES,
         now=datetime.now(UTC),
-        tokens=sorted(tokens[::-1], key=lambda token: token.revoked_at is not None),
+        tokens=sorted(tokens, key=lambda token: (not token.revoked_at, token.created_at), reverse=True),
         policy=await retention.get_policy(visit.hub, visit.caller),
         rules=await rules.list_rules(visit.hub, visit.caller),
     )

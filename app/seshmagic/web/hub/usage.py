@@ -1,5 +1,6 @@
 """Tokens by day, model, source and repository."""
 
+import asyncio
 from datetime import date
 from typing import Literal
 
@@ -56,7 +57,7 @@ async def show_usage(visit: HubVisit, query: UsageWanted) -> Answer:
             whole.items, wanted.cursor = whole.items + page.items, page.next_cursor
         return whole
 
-    days = await report("day")
+    days, *others = await asyncio.gather(report("day"), *map(report, _BREAKDOWNS))
     # A request whose clock was wrong may name any day, so keys are compared as text.
     by_day = {
         date.fromisoformat(day.key): query.parts(day.usage)
@@ -70,11 +71,11 @@ async def show_usage(visit: HubVisit, query: UsageWanted) -> Answer:
         )
 
     breakdowns = {
-        grouping: sorted(
-            ((group, query.parts(group.usage)) for group in (await report(grouping)).items),
+        each.group_by: sorted(
+            ((group, query.parts(group.usage)) for group in each.items),
             key=lambda entry: -sum(entry[1].values()),
         )
-        for grouping in _BREAKDOWNS
+        for each in others
     }
     return visit.render(
         "usage.html",

@@ -134,8 +134,18 @@ addEventListener("keydown", (event) => {
   }
 });
 
+// A choice applies at once, but one that arrow keys are still moving through waits for Enter or Tab.
+let keyed = null;
+let unapplied = null;
+addEventListener("keydown", (event) => (keyed = event.target));
+addEventListener("pointerdown", () => (keyed = null));
 addEventListener("change", (event) => {
-  if (event.target.matches("[data-live] select")) event.target.form.requestSubmit();
+  if (!event.target.matches("[data-live] select")) return;
+  if (event.target === keyed) unapplied = keyed;
+  else event.target.form.requestSubmit();
+});
+addEventListener("keyup", (event) => {
+  if (event.key === "Enter" || event.key === "Tab") unapplied?.form.requestSubmit();
 });
 
 addEventListener("submit", (event) => {
