@@ -146,6 +146,9 @@ class S3(Engine):
 
     def answers(self):
         with suppress(BaseError, OSError):
+            # A write that comes before the volume server has joined is held up for 15 seconds.
+            if "added volume server" not in (self.directory / "log").read_text():
+                return False
             return self.store.put("ready", b"yes") and self.store.get("ready").bytes() == b"yes"
 
     def objects_of(self, hub_id):

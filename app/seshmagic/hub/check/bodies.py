@@ -7,6 +7,7 @@ from uuid import UUID
 from sqlalchemy import Row
 from zstandard import ZstdError
 
+from seshmagic.hub.bucket.errors import LostObject
 from seshmagic.hub.check.findings import Inspection
 from seshmagic.hub.check.transcripts import VERSION_NAME, VERSIONS
 from seshmagic.hub.transcripts import streams
@@ -50,5 +51,5 @@ async def check_bodies(inspection: Inspection) -> None:
         try:
             if await stream.of(inspection, version) != (version.stored_hash, version.size_bytes):
                 inspection.found("body_damaged", version.name, "its bytes no longer match their hash or size")
-        except (Corrupt, ZstdError) as error:
+        except (Corrupt, LostObject, ZstdError) as error:
             inspection.found("body_damaged", version.name, str(error))

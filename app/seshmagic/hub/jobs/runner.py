@@ -91,9 +91,12 @@ async def due_queues(hub: Hub) -> list[tuple[int, str]]:
 
 async def run_due_batch(hub: Hub, job: Job, tenant_id: int) -> bool:
     """Whether there was one. While the bucket is down, only the jobs that need it wait."""
+    if job.kind in hub.kinds_awaiting_bucket:
+        return False
     try:
         return await _run_batch(hub, job, tenant_id, jobs.c.due_at <= func.now(), skip_locked=True)
     except BucketDown:
+        hub.kinds_awaiting_bucket[job.kind] = None
         return False
 
 

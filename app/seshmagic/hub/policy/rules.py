@@ -12,6 +12,7 @@ from seshmagic.hub.access.keys import Key
 from seshmagic.hub.access.tables import tenants
 from seshmagic.hub.audit import entries as audit
 from seshmagic.hub.audit.readers import readers_of
+from seshmagic.hub.bucket.errors import LostObject
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.db.keys import lock
@@ -50,7 +51,7 @@ async def preview_rule(hub: Hub, caller: Caller, new: NewRule, cursor: str | Non
             preview.scanned, after = preview.scanned + 1, copy.key
             try:
                 [match] = await match_copy(hub, tx, copy, [rule])
-            except Corrupt:
+            except (Corrupt, LostObject):
                 preview.unreadable += 1
                 continue
             if match:
