@@ -81,7 +81,7 @@ class Installation:
 
     def serve(self, *arguments, **environment):
         """Start a hub, by default on a free port, and wait until it is listening."""
-        serving, listening = self._start(
+        serving, listening = self.start(
             [*PROGRAM, "serve", "--port", "0", *arguments], environment, r"listening on (https?://\S+),"
         )
         serving.url = listening[1]
@@ -89,10 +89,10 @@ class Installation:
 
     def worker(self, *arguments, **environment):
         """Start `seshmagic-worker`, and wait until it is running."""
-        return self._start([*WORKER, *arguments], environment, "worker is running")[0]
+        return self.start([*WORKER, *arguments], environment, "worker is running")[0]
 
-    def _start(self, command, environment, ready):
-        log = self.directory / f"serve-{len(self._served)}.log"
+    def start(self, command, environment, ready):
+        log = self.directory / f"serve-{os.urandom(4).hex()}.log"
         with log.open("wb") as output:
             process = subprocess.Popen(
                 command,

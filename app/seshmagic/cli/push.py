@@ -45,7 +45,9 @@ def push(
     unexclude: Annotated[
         list[str] | None, typer.Option(metavar="PATTERN", help="Drop a saved exclusion.")
     ] = None,
-    resend: Annotated[bool, typer.Option("--resend", help="Offer even what was sent before.")] = False,
+    resend: Annotated[
+        bool, typer.Option("--resend", help="Repeat deletions, then offer even what was sent before.")
+    ] = False,
     parallel: Annotated[int, typer.Option(min=1, max=16, metavar="N", help="Uploads at a time.")] = 8,
     as_json: Json = False,
     url: Url = None,
@@ -66,10 +68,14 @@ def push(
     selection = Selection(paths or (), exclusions, harness or (), since)
 
     with closing(PushState(home, login)) as state:
-        if resend:
-            state.forget(for_good=not dry_run)
         pusher = Pusher(login, home, selection, state, parallel, push_display.progress_bar)
+        repeated = 0
+        if resend and dry_run:
+            state.forget(for_good=False)
+        elif resend:
+            repeated = pusher.begin_resend()
         changes = pusher.scan()
+        changes.report.deletions_repeated = repeated
         if dry_run:
             push_display.print_plan(changes, selection, login, as_json)
         else:
@@ -83,7 +89,7 @@ def push(
             push_display.print_report(changes.report, login, as_json)
         if not changes.seen and not changes.report.failed:
             remark(f"No transcripts found {'there' if paths else 'in the usual places; name a PATH'}.")
-    if changes.report.failed:
+    if changes.report.failed or changes.report.alarm or changes.report.resend_due:
         raise typer.Exit(1)
     return None
 
@@ -98,7 +104,7 @@ def _watch(pusher: Pusher, as_json: bool) -> None:
             if report.stopped and not outage:
                 remark(f"{report.stopped}; will keep trying")
             outage = report.stopped
-            if report.counts["sent"] or report.failed or report.warnings:
+            if report.counts["sent"] or report.failed or report.warnings or report.alarm:
                 push_display.print_report(
                     report, pusher.login, as_json, prefix=f"{datetime.now(UTC).astimezone():%X} "
                 )

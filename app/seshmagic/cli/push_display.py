@@ -11,6 +11,7 @@ from seshmagic.cli import text
 from seshmagic.cli.output import confirm, print_json, print_table, print_text, remark, table_lines
 from seshmagic.client.login import Login
 from seshmagic.harnesses.discovery.found import Found
+from seshmagic.source.notices import WENT_BACK
 from seshmagic.source.push.changes import Changes, Selection
 from seshmagic.source.push.report import Outcome, Report
 
@@ -105,6 +106,12 @@ def _print_remarks(report: Report) -> None:
         remark(f"warning: {warning.path}: {warning.reason}")
     for failure in report.failed:
         remark(f"not sent: {failure.path}: {failure.reason}")
+    if report.deletions_repeated:
+        remark(f"{text.count(report.deletions_repeated, 'deletion')} repeated first")
+    if report.resend_due:
+        remark(WENT_BACK.format(command="push"))
+    if report.alarm:
+        remark(f"ALARM: {report.alarm}")
 
 
 def _as_json(report: Report, login: Login) -> dict[str, object]:
@@ -114,6 +121,9 @@ def _as_json(report: Report, login: Login) -> dict[str, object]:
         "sent_bytes": report.sent_bytes,
         "failed": report.failed,
         "warnings": report.warnings,
+        "alarm": report.alarm,
+        "deletions_repeated": report.deletions_repeated,
+        "resend_due": report.resend_due,
     }
 
 

@@ -4,6 +4,7 @@ from seshmagic.cli.options import Json
 from seshmagic.cli.output import print_fields, print_heading, print_json, print_table, print_text
 from seshmagic.cli.text import count, size
 from seshmagic.source import Source
+from seshmagic.source.notices import WENT_BACK
 from seshmagic.source.status import SourceStatus
 from seshmagic.source.status import status as read_status
 
@@ -31,6 +32,8 @@ def status(as_json: Json = False) -> None:
             "Waiting": len(found.waiting) + len(found.unresolved) + archive.erasures_pending or "nothing",
         }
     )
+    if found.resend_due:
+        print_heading(WENT_BACK.format(command="sync"))
     if found.never_sent:
         print_heading(f"{count(found.never_sent, 'transcript')} revoked or expired before reaching the hub")
     if archive.erasures_pending:

@@ -63,11 +63,15 @@ class Tombstone(Struct):
 
 
 class TombstoneFeed(Struct):
-    """Pass `next_cursor` back as `after`. It is null once the feed is drained; `cursor` never is."""
+    """Pass `next_cursor` back as `after`. It is null once the feed is drained; `cursor` never is.
+
+    `restarted`: the cursor is from an earlier epoch, so the hub may have lost what it acknowledged.
+    """
 
     items: list[Tombstone]
     next_cursor: str | None
     cursor: str
+    restarted: bool = False
 
 
 class RefusalInfo(Struct):

@@ -45,6 +45,9 @@ def _checked_key(key: str) -> str:
     return key
 
 
+DATABASE_NAME = "source.sqlite"
+
+
 class Source:
     """One state directory. Safe to share between threads, and to open from many processes at once.
 
@@ -63,7 +66,7 @@ class Source:
         self.source_id = (settings and settings.source_instance_id) or state.source_id(self.home)
         self.producer_id = state.producer_id(self.home)
         self.clock = clock
-        self.database = Database(self.home / "source.sqlite")
+        self.database = Database(self.home / DATABASE_NAME)
         self.journal = Journal(self.database, self.source_id, self.settings.settlement_grace_seconds, clock)
         self.revisions = Revisions(self.database)
         self.jobs = Jobs(self.database, self.journal, self.revisions, self.settings, clock, self.backfill)

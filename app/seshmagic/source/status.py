@@ -17,6 +17,7 @@ class SourceStatus(Struct, frozen=True):
     """`problem` says why replication cannot start, when it is half set up.
 
     `never_sent` counts transcripts that were revoked or expired before the hub received them.
+    `resend_due`: the hub went back in time.
     """
 
     source_instance_id: str
@@ -29,6 +30,7 @@ class SourceStatus(Struct, frozen=True):
     runs: int
     archive: ArchiveUsage
     never_sent: int
+    resend_due: bool
     unresolved: list[Unresolved]
     waiting: list[Waiting]
 
@@ -51,6 +53,7 @@ def status(source: "Source") -> SourceStatus:
         runs=runs,
         archive=source.archive.usage(),
         never_sent=source.replication.never_sent(),
+        resend_due=backlog.resend_due,
         unresolved=unresolved(source),
         waiting=backlog.items,
     )

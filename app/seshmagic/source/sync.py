@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from seshmagic.source.archive.bodies import Body
 from seshmagic.source.archive.retention import expire
@@ -54,11 +54,10 @@ def sync(source: "Source", *, seconds: float | None = None, retry_now: bool = Tr
     if destination and destination.capture:
         unsent = sum(destination.destination_id not in replication.holders(body) for body in expired)
     if unsent:
-        backlog = Backlog(replication.backlog().items, sent=backlog.sent)
+        backlog = structs.replace(backlog, items=replication.backlog().items)
     waiting = unresolved(source)
-    return SyncReport(
-        backlog.empty and not waiting, backlog, waiting, recording, len(expired), unsent, held, pruned
-    )
+    done = backlog.empty and not waiting and not backlog.alarm and not backlog.resend_due
+    return SyncReport(done, backlog, waiting, recording, len(expired), unsent, held, pruned)
 
 
 def unresolved(source: "Source") -> list[Unresolved]:

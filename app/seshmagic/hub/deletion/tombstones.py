@@ -85,7 +85,10 @@ async def feed(tx: Tx, caller: Caller, after: str | None, limit: int) -> Tombsto
     rows = (await tx.execute(listed.order_by(tombstones.c.number).limit(limit + 1))).all()
     more = len(rows) > limit
     cursor = f"{epoch}-{rows[limit - 1].number if more else newest}"
-    return TombstoneFeed([_described(row) for row in rows[:limit]], cursor if more else None, cursor)
+    restarted = not _is_of_epoch(after or "0", epoch)
+    return TombstoneFeed(
+        [_described(row) for row in rows[:limit]], cursor if more else None, cursor, restarted
+    )
 
 
 async def acknowledged_number(tx: Tx, tenant_id: int, cursor: str) -> int:
@@ -99,9 +102,12 @@ async def _position(tx: Tx, tenant_id: int, cursor: str) -> tuple[int, int, int]
     """The tenant's epoch, the last number that `cursor` has seen, and the last number given out."""
     counter = select(tenants.c.epoch, tenants.c.tombstone_count).where(tenants.c.id == tenant_id)
     epoch, newest = (await tx.execute(counter)).one()
-    cursor_epoch, _, number = cursor.rpartition("-")
     # After a restore, numbers are given out again: a cursor from before it starts over.
-    return epoch, int(number) if cursor_epoch in ("", str(epoch)) else 0, newest
+    return epoch, int(cursor.rpartition("-")[2]) if _is_of_epoch(cursor, epoch) else 0, newest
+
+
+def _is_of_epoch(cursor: str, epoch: int) -> bool:
+    return cursor.rpartition("-")[0] in ("", str(epoch))
 
 
 def _concerns(caller: Caller) -> ColumnElement[bool]:

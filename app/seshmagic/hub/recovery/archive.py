@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import IO
+from typing import BinaryIO
 from uuid import UUID
 
 import msgspec
@@ -58,7 +58,7 @@ class Writer:
         self.size_bytes = 0
 
     @contextmanager
-    def file(self, name: str) -> Iterator[IO[bytes]]:
+    def file(self, name: str) -> Iterator[BinaryIO]:
         path = self._directory / name
         path.touch(0o600, exist_ok=False)
         self.files[name] = ""
@@ -101,16 +101,16 @@ def verify_files(directory: Path, manifest: Manifest) -> None:
             raise _damaged(path)
 
 
-def open_file(directory: Path, name: str) -> IO[bytes]:
+def open_file(directory: Path, name: str) -> BinaryIO:
     return zstandard.open(directory / name, "rb")  # type: ignore[no-any-return]
 
 
-def write_object(file: IO[bytes], name: UUID, data: bytes) -> None:
+def write_object(file: BinaryIO, name: UUID, data: bytes) -> None:
     file.write(name.bytes + len(data).to_bytes(4))
     file.write(data)
 
 
-def read_objects(file: IO[bytes]) -> Iterator[tuple[UUID, bytes]]:
+def read_objects(file: BinaryIO) -> Iterator[tuple[UUID, bytes]]:
     while header := file.read(20):
         yield UUID(bytes=header[:16]), file.read(int.from_bytes(header[16:]))
 

@@ -100,7 +100,9 @@ async def _revoke(hub: Hub, operator: Caller, change: model.TokenRevoked) -> Non
         grants=func.jsonb_build_array(),
     )
     async with hub.db.transaction() as tx:
-        await tx.execute(unknown.on_conflict_do_nothing())
+        if await tx.scalar(unknown.on_conflict_do_nothing().returning(tokens.c.id)):
+            subject = {"token_id": change.id, "grants": []}
+            await audit.record(tx, operator.tenant_id, operator.actor, "token_created", subject)
         await revoke_tokens(tx, operator.actor, tokens.c.secret_hash == digest)
     hub.authenticator.forget()
 

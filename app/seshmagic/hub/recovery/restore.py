@@ -1,8 +1,9 @@
 """Loads a backup into an empty database, in one transaction. It never overwrites a hub."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from uuid import UUID
@@ -45,7 +46,7 @@ def restore(directory: Path, key_file: Path | None) -> Recovery | None:
     )
     key = _key_of(manifest, offered)
     with environment.reach_database(create=True) as (url, cluster):
-        settings = HubSettings(url, own_key or key, **options | {"previous_master_key": key})
+        settings = replace(HubSettings(url, own_key or key, **options), previous_master_key=key)
         try:
             asyncio.run(load(settings, directory, manifest))
         except _Occupied:
@@ -62,7 +63,7 @@ def verified(directory: Path) -> Manifest:
     return manifest
 
 
-def _key_of(manifest: Manifest, offered: list[bytes | None]) -> bytes:
+def _key_of(manifest: Manifest, offered: Sequence[bytes | None]) -> bytes:
     for key in filter(None, offered):
         with suppress(Corrupt):
             Key(key).open(manifest.key_check, archive.KEY_CHECK)

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from typing import NamedTuple
+from uuid import uuid4
 
 import msgspec
 from sqlalchemy import Text, cast, func, literal, select, text
@@ -91,7 +92,7 @@ async def _changes_of_no_tenant(hub: Hub) -> list[model.Change]:
 
 def _decode(change: str | msgspec.Raw) -> model.Change:
     try:
-        return msgspec.json.decode(change, type=model.Change)  # type: ignore[no-any-return]
+        return msgspec.json.decode(change, type=model.Change)
     except msgspec.ValidationError:
         raise Problem("the ledger has an entry from a newer release: upgrade seshmagic") from None
 
@@ -133,7 +134,7 @@ async def _recover(hub: Hub, standing: Standing, lost: list[_Lost], damaged: int
         recovery.uncovered.append(Window(max(standing.stamp, standing.head or standing.stamp), now))
         recovery.epochs = await start_epochs(hub)
     async with hub.db.transaction() as tx:
-        await tx.execute(insert(ledger).values(change=msgspec.to_builtins(recovery)))
+        await tx.execute(insert(ledger).values(id=uuid4(), change=msgspec.to_builtins(recovery)))
         await mark_as_recovered(tx, standing.head)
     return recovery
 

@@ -15,6 +15,9 @@ from seshmagic.source.push.state import PushState
 
 if TYPE_CHECKING:
     from seshmagic.client.hub import HubClient
+    from seshmagic.source.push.deletions import Deletions
+
+_WITNESS_SECONDS = 20
 
 Progress = Callable[[list[Found]], AbstractContextManager[Callable[[Found], None]]]
 """Given what is pending, provides the function to call as each one is dealt with."""
@@ -37,14 +40,53 @@ class Pusher:
     def send(self, changes: Changes) -> None:
         """Deal with all that is pending, and complete `changes.report`."""
         if changes.pending:
-            from seshmagic.source.push.sending import Sending
-
-            hub, source = self._hub_and_source
-            with self.progress(changes.pending) as on_done:
-                Sending(
-                    hub, source, changes, self.selection, self.state, parallel=self.parallel, on_done=on_done
-                ).run()
+            self._send_pending(changes)
         settle_stores(changes, self.selection, self.state)
+
+    def begin_resend(self) -> int:
+        """Repeat the hub's deletions and say how many, then forget what it acknowledged."""
+        deletions = self._deletions()
+        deletions.begin_resend()
+        self.state.forget(for_good=True)
+        return deletions.deliver()
+
+    def _send_pending(self, changes: Changes) -> None:
+        from seshmagic.source.push.sending import Sending
+
+        (hub, source), report = self._hub_and_source, changes.report
+        deletions = self._deletions()
+        report.deletions_repeated += deletions.deliver()
+        report.resend_due = deletions.known.resend_due
+        with self.progress(changes.pending) as on_done:
+            Sending(
+                hub,
+                source,
+                changes,
+                self.selection,
+                self.state,
+                barred=deletions.known.barred,
+                parallel=self.parallel,
+                on_done=on_done,
+            ).run()
+        if not report.stopped:
+            if report.counts["deleted"]:  # A refusal puts the session's erasure into our feed.
+                deletions.follow()
+            report.alarm = self._witness(source)
+
+    def _deletions(self) -> "Deletions":
+        from seshmagic.source.push.deletions import Deletions
+
+        hub, source = self._hub_and_source
+        deletions = Deletions(hub, self.login.url, source, self.home, self.state)
+        deletions.follow()
+        return deletions
+
+    def _witness(self, source: str) -> str | None:
+        from seshmagic.client.hub import HubClient
+        from seshmagic.client.witness import LogWitness
+
+        with HubClient(self.login, attempts=2, timeout_seconds=_WITNESS_SECONDS) as hub:
+            return LogWitness(hub.audit, self.login, self.home, source).look_in_passing()
 
     @cached_property
     def _hub_and_source(self) -> tuple["HubClient", str]:

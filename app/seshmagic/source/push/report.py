@@ -17,13 +17,19 @@ class Remark:
 
 @dataclass
 class Report:
-    """`stopped` says why the push gave up early; what it had left is in `failed`."""
+    """`stopped` says why the push gave up early; what it had left is in `failed`.
+
+    `alarm` says what is wrong with the hub's audit log. `resend_due`: the hub went back in time.
+    """
 
     counts: Counter[Outcome] = field(default_factory=Counter)
     sent_bytes: int = 0
     failed: list[Remark] = field(default_factory=list)
     warnings: list[Remark] = field(default_factory=list)
     stopped: str | None = None
+    alarm: str | None = None
+    deletions_repeated: int = 0
+    resend_due: bool = False
 
     def fail(self, path: str, error: Exception | str) -> None:
         self.counts["failed"] += 1

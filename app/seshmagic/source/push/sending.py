@@ -67,12 +67,13 @@ class Sending:
         selection: Selection,
         state: PushState,
         *,
+        barred: set[tuple[str, str]],
         parallel: int,
         on_done: Callable[[Found], None],
     ) -> None:
         self._hub, self._source, self._selection, self._state = hub, source, selection, state
         self._pending, self._report = changes.pending, changes.report
-        self._parallel, self._on_done = parallel, on_done
+        self._barred, self._parallel, self._on_done = barred, parallel, on_done
         self._in_flight: set[_Upload] = set()
         self._replies: SimpleQueue[tuple[_Upload, CaptureReceipt | Exception]] = SimpleQueue()
 
@@ -99,6 +100,8 @@ class Sending:
         if not isinstance(native, Native):
             return self._finish(found, native)
         identity = TranscriptIdentity(self._source, native.format.harness, native.session_id)
+        if (identity.harness, identity.native_session_id) in self._barred:
+            return self._finish(found, Settled(found.stamp, "deleted"))
         while any(upload.identity == identity for upload in self._in_flight):
             self._take_reply()  # Copies of one session go in turn, so that each is compared with the last.
         rivalry = compare_with_rivals(found, native, self._state)

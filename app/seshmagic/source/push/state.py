@@ -76,6 +76,10 @@ class PushState:
             os.fsdecode(key): stamp for key, stamp in self._database.execute(query, (harness, session_id))
         }
 
+    def hashes_of_session(self, harness: str, session_id: str) -> list[str]:
+        query = "SELECT content_hash FROM settled WHERE harness = ? AND session_id = ? AND content_hash <> ''"
+        return [content_hash for (content_hash,) in self._database.execute(query, (harness, session_id))]
+
     def has_consent(self) -> bool:
         """Whether the user has agreed to send the harnesses' usual homes here."""
         return self._database.execute("SELECT 1 FROM consent").fetchone() is not None

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from seshmagic.source.notices import WENT_BACK
 from seshmagic.source.replication.destination import Lane
 
 _SUBJECTS_SHOWN = 3
@@ -42,11 +43,16 @@ class Sent(Struct):
 
 
 class Backlog(Struct, frozen=True):
-    """`problem` says why replication cannot start, when it is half set up."""
+    """`problem` says why replication cannot start, when it is half set up.
+
+    `alarm` says what is wrong with the hub's audit log. `resend_due`: the hub went back in time.
+    """
 
     items: list[Waiting] = []
     problem: str | None = None
     sent: Sent | None = None
+    alarm: str | None = None
+    resend_due: bool = False
 
     @property
     def empty(self) -> bool:
@@ -64,4 +70,6 @@ class Backlog(Struct, frozen=True):
                 continue
             shown = ", ".join(subjects[:_SUBJECTS_SHOWN]) + (", ..." if subjects[_SUBJECTS_SHOWN:] else "")
             lines.append(f"{len(subjects)} {_NOUNS[kind][len(subjects) > 1]} undelivered ({shown}): {reason}")
-        return lines
+        if self.resend_due:
+            lines.append(WENT_BACK.format(command="sync"))
+        return lines + ([f"ALARM: {self.alarm}"] if self.alarm else [])

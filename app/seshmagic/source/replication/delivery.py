@@ -52,12 +52,12 @@ class Delivery:
             # Revisions are small and go before transcripts, so that a deadline leaves the hub knowing what
             # it lacks. Uploads bring receipts, and so one more revision; a replayed run queues more of all.
             feed: list[Lane] = ["tombstones"] if self._execution_id is None else []
-            self._drain("deletion", *feed, "revision", "deletion", "transcript")
+            self._drain("deletion", *feed, "deletion", "revision", "deletion", "transcript")
             self._reconstruct()
             self._drain("revision")
             # A refusal puts the session's erasure into our feed, and a machine that only runs never syncs.
             if self._sent.barred or (not feed and self._sent != Sent()):
-                self._drain("tombstones")
+                self._drain("tombstones", "deletion")
             if self._execution_id is None and self._link.was_used:
                 self._witness()
         except (OutOfTime, _HubDown):

@@ -58,6 +58,10 @@ class Link:
     def out_of_time(self) -> bool:
         return time.monotonic() >= self._deadline
 
+    @property
+    def was_used(self) -> bool:
+        return bool(self._clients)
+
     def client(self, login: Login) -> HubClient:
         if self.out_of_time:
             raise OutOfTime

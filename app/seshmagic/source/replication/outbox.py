@@ -118,6 +118,30 @@ class Outbox:
             (self._id, lane, item_id),
         )
 
+    def note_restore(self) -> None:
+        """Deletions are repeated unasked. The rest may be large, so it waits for `resend`."""
+        with self._database.write() as db:
+            db.execute("INSERT OR IGNORE INTO resends_due VALUES (?)", (self._id,))
+            self._forget_deletions()
+
+    def is_resend_due(self) -> bool:
+        sql = "SELECT 1 FROM resends_due WHERE destination_id = ?"
+        return bool(self._database.execute(sql, (self._id,)).fetchone())
+
+    def resend(self) -> None:
+        with self._database.write() as db:
+            self._forget_deletions()
+            self.forget()
+            db.execute(
+                "UPDATE destinations SET tombstone_cursor = NULL WHERE destination_id = ?", (self._id,)
+            )
+            db.execute("DELETE FROM resends_due WHERE destination_id = ?", (self._id,))
+
+    def _forget_deletions(self) -> None:
+        # Filed under no destination, they still bar later captures.
+        sql = "UPDATE OR REPLACE hub_tombstones SET destination_id = '' WHERE destination_id = ?"
+        self._database.execute(sql, (self._id,))
+
     def forget(self, run_id: int | None = None) -> None:
         """Doubt what the destination acknowledged, of one run or all, so that it is sent again."""
         scope = "destination_id = ?1 AND (?2 IS NULL OR run_id = ?2)"

@@ -41,26 +41,28 @@ class Replication:
     ) -> Backlog:
         """Send what waits, for one run or all, and return what still does. Hub trouble never raises.
 
-        A pass over all runs also follows the hub's deletions. Without `retry_now`, what failed
-        earlier waits out its pause.
+        A pass over all runs also follows the hub's deletions and witnesses its audit log. Without
+        `retry_now`, what failed earlier waits out its pause.
         """
         if self.destination is None:
             return self.backlog()
         from seshmagic.source.replication.delivery import Delivery
 
-        sent = Delivery(self._source, self.destination, execution_id, seconds, retry_now=retry_now).run()
-        return msgspec.structs.replace(self.backlog(execution_id), sent=sent)
+        delivery = Delivery(self._source, self.destination, execution_id, seconds, retry_now=retry_now)
+        sent = delivery.run()
+        return msgspec.structs.replace(self.backlog(execution_id), sent=sent, alarm=delivery.alarm)
 
     def backlog(self, execution_id: str | None = None) -> Backlog:
         if self.destination is None:
             return Backlog(problem=self.problem)
         outbox = Outbox(self._source, self.destination)
-        return Backlog([item for lane in get_args(Lane) for item in outbox.waiting(lane, execution_id)])
+        items = [item for lane in get_args(Lane) for item in outbox.waiting(lane, execution_id)]
+        return Backlog(items, resend_due=outbox.is_resend_due())
 
     def resend(self) -> None:
         """Queue again all that is still held here, for a hub that has lost data."""
         if self.destination:
-            Outbox(self._source, self.destination).forget()
+            Outbox(self._source, self.destination).resend()
 
     def abandon(self, execution_id: str) -> None:
         """Stop sending one run's inventory to the current hub, until `resend`."""

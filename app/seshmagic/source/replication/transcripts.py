@@ -11,6 +11,7 @@ from seshmagic.source.archive.catalogue import Session, Version
 from seshmagic.source.replication.backlog import Sent
 from seshmagic.source.replication.destination import Destination
 from seshmagic.source.replication.link import NO_SUCH_ROUTE, Link
+from seshmagic.source.replication.outbox import Outbox
 
 if TYPE_CHECKING:
     from seshmagic.source import Source
@@ -27,6 +28,7 @@ class TranscriptSender:
     def __init__(self, source: "Source", destination: Destination, link: Link, sent: Sent) -> None:
         self._source = source
         self._archive = source.archive
+        self._destination = destination
         self._id = destination.destination_id
         self._login = destination.login("transcript")
         self._link = link
@@ -93,6 +95,8 @@ class TranscriptSender:
                     raise
                 cursor = None  # Another hub now answers at this URL. Following twice does no harm.
                 continue
+            if feed.restarted:
+                Outbox(self._source, self._destination).note_restore()
             if feed.cursor == cursor:
                 return
             # Without a source, an erasure reaches every copy, but a version is the batch copy's alone.

@@ -1,0 +1,245 @@
+import shutil
+import subprocess
+
+import pytest
+
+from seshmagic.hub.access import service as access
+from seshmagic.hub.access.removal import remove_tenant
+from seshmagic.hub.embedded.binaries import postgres_binaries
+from seshmagic.hub.recovery import service
+from seshmagic.protocol.errors import Conflict
+from tests.support import wire
+from tests.support.audit import findings
+from tests.support.hub import Tenant
+from tests.support.installation import wait_for
+from tests.support.remains import stored_text
+
+DELETED = wire.envelope("deleted", "a private word\n")
+UNSEEN = wire.envelope("unseen", "sent and deleted after the backup\n")
+
+
+class Story:
+    """A tenant before a backup, and all that it forbids afterwards."""
+
+    def __init__(self, hub):
+        self.leaked, self.retired = hub.token("read"), hub.token("capture", source="old-laptop")
+        self.admin_token = hub.admin_token
+        for body in (DELETED, wire.envelope("erased"), wire.envelope("kept", "the word is xyzzy-plugh\n")):
+            wire.upload(hub.admin, body).raise_for_status()
+
+    def forbid(self, hub):
+        self.brief = hub.token("read")
+        wire.upload(hub.admin, UNSEEN)
+        for reply in (
+            wire.delete(hub.admin, DELETED),
+            wire.delete(hub.admin, UNSEEN),
+            hub.admin.delete("/v1/sessions/erased?harness=claude"),
+            hub.admin.post("/v1/redaction/rules", json={"text": "xyzzy-plugh"}),
+            hub.admin.post("/v1/sources/old-laptop/retire"),
+            hub.admin.put("/v1/policy", json={"retention_days": 1}),
+            hub.admin.put("/v1/policy", json={"retention_days": 400}),
+        ):
+            reply.raise_for_status()
+        for token in (self.leaked, self.brief):
+            hub.server.call(access.revoke_token(hub.server.hub, token))
+
+    def assert_still_forbidden(self, hub):
+        admin = hub.http(self.admin_token)
+        assert wire.read_raw(admin, "kept").text.startswith("the word is [")
+        assert "private" not in stored_text(hub)
+        assert "xyzzy" not in stored_text(hub)
+        for body in (DELETED, UNSEEN, wire.envelope("erased", "more\n")):
+            assert not wire.read_raw(admin, body["session_id"]).is_success
+            assert wire.upload(admin, body).status_code == 410
+        for token in (self.leaked, self.retired, self.brief):
+            assert hub.http(token).get("/v1/whoami").status_code == 401
+        with pytest.raises(Conflict):
+            hub.token("read", secret=self.brief)
+        assert admin.get("/v1/policy").json() == {"retention_days": 400}
+        assert findings(hub) == []
+
+
+def epoch(hub):
+    return hub.sql("SELECT epoch FROM tenants WHERE id = :id", id=hub.id)[0].epoch
+
+
+def postgres(program, *arguments):
+    subprocess.run([postgres_binaries() / program, *arguments], check=True)
+
+
+def test_a_restore_undoes_no_deletion_revocation_or_scrub_even_when_repeated(site):
+    story = Story(hub := site.start())
+    site.back_up()
+    story.forbid(hub)
+
+    recovery = site.restore()
+
+    story.assert_still_forbidden(hub := site.start())
+    assert recovery["replayed"] == {
+        "version_deleted": 2,
+        "session_erased": 1,
+        "rule_added": 1,
+        "source_retired": 1,
+        "token_revoked": 3,
+        "policy_changed": 1,
+    }
+    assert recovery["epochs"] == {"acme": epoch(hub)}
+    assert recovery["restored_to"] < recovery["ledger_until"] == recovery["uncovered"][0]["since"]
+
+    again = site.restore()
+
+    story.assert_still_forbidden(site.start())
+    assert (again["failures"], again["uncovered"][0]) == ([], recovery["uncovered"][0])
+
+
+def test_the_ledger_has_each_change_before_its_reply(site, user):
+    story = Story(hub := site.start())
+    site.back_up()
+    story.forbid(hub)
+    at_the_crash = shutil.copytree(site.ledger, user.home / "at the crash")
+    site.stop()
+    shutil.rmtree(site.ledger)
+    at_the_crash.rename(site.ledger)
+
+    site.restore()
+
+    story.assert_still_forbidden(site.start())
+    assert not any(b"deleted" in path.read_bytes() for path in site.ledger.glob("*/*"))
+
+
+def test_a_hub_puts_a_plain_pg_restore_right_before_it_serves(site, user):
+    story = Story(hub := site.start())
+    postgres("pg_dump", "--format=custom", "--file", user.home / "dump", site.database_url)
+    story.forbid(hub)
+    site.destroy()
+    postgres("pg_restore", "--exit-on-error", "--dbname", site.database_url, user.home / "dump")
+
+    story.assert_still_forbidden(hub := site.start())
+
+    assert "session erased 1" in site.operate("recover").out
+    started = epoch(hub)
+    site.stop()
+    assert epoch(site.start()) == started > 1
+
+
+def test_an_older_copy_of_the_files_starts_an_epoch_though_nothing_was_deleted(site):
+    site.start()
+    assert "no sign" in site.operate("recover").out
+    with site.copied():
+        wire.upload(site.start().admin, DELETED).raise_for_status()
+
+    assert epoch(site.start()) > 1
+
+
+def test_a_running_node_notices_that_its_database_went_back(site, monkeypatch):
+    monkeypatch.setattr(service, "COPY_EVERY_SECONDS", 0.05)
+    hub = site.start()
+    token = hub.token("read")
+    hub.server.call(access.revoke_token(hub.server.hub, token))
+
+    hub.sql("""WITH unrevoked AS (UPDATE tokens SET revoked_at = NULL), unlisted AS (DELETE FROM ledger)
+               UPDATE ledger_state SET stamp = stamp - interval '1 hour'""")
+
+    wait_for(lambda: epoch(hub) > 1)
+    assert hub.http(token).get("/v1/whoami").status_code == 401
+
+
+def test_without_the_ledger_the_gap_is_reported_and_another_nodes_copy_closes_it(site, user):
+    story = Story(hub := site.start())
+    site.back_up()
+    story.forbid(hub)
+    site.stop()
+    site.options["ledger_directory"] = site.ledger.rename(user.home / "other node")
+
+    blind = site.restore()
+
+    assert (blind["ledger_until"], blind["replayed"]) == (None, {})
+    assert blind["uncovered"] == [{"since": blind["restored_to"], "until": blind["at"]}]
+
+    story.assert_still_forbidden(hub := site.start())
+    informed = site.operate("recover", "--json").json
+    assert informed["epochs"] == blind["epochs"] == {"acme": epoch(hub)}
+    assert informed["uncovered"] == [{"since": informed["ledger_until"], "until": blind["at"]}]
+
+
+def test_a_removed_tenant_stays_removed_and_a_younger_one_keeps_its_tombstones(site):
+    hub = site.start()
+    removed = hub.neighbour()
+    wire.upload(removed.admin, DELETED)
+    site.back_up()
+    wire.delete(removed.admin, DELETED)
+    site.server.call(remove_tenant(site.server.hub, removed.name))
+    site.operate("tenant", "create", removed.name)
+    namesake = Tenant(site.server, removed.name)
+    wire.delete(namesake.admin, UNSEEN)
+    namesake.admin.post("/v1/redaction/rules", json={"text": "private"}).raise_for_status()
+
+    assert site.restore()["failures"] == []
+
+    namesake = site.start(removed.name)
+    assert namesake.http(removed.admin_token).get("/v1/whoami").status_code == 401
+    assert not wire.read_raw(namesake.admin, "deleted").is_success
+    assert wire.upload(namesake.admin, UNSEEN).status_code == 410
+    assert wire.upload(namesake.admin, DELETED).is_success
+    assert "private" not in stored_text(namesake)
+    held = {row.id.hex for row in site.server.sql("SELECT id FROM ledger")}
+    assert {path.name for path in site.ledger.glob("*/*")} == held | {"0" * 32}
+
+
+def test_a_recovery_that_is_cut_off_is_finished_at_the_next_start(site, monkeypatch):
+    story = Story(hub := site.start())
+    site.back_up()
+    story.forbid(hub)
+    site.destroy()
+    replay, calls = service.replay, []
+
+    async def dying(hub, change):
+        await replay(hub, change)
+        calls.append(change)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(service, "replay", dying)
+    assert site.user.run("restore", site.backup).status == 130
+
+    story.assert_still_forbidden(hub := site.start())
+    assert epoch(hub) > 1
+
+
+def test_a_damaged_entry_is_reported_and_the_others_are_replayed(site, user):
+    hub = site.start()
+    site.back_up()
+    wire.delete(hub.admin, DELETED)
+    wire.delete(hub.admin, UNSEEN)
+    [(damaged,)] = hub.sql("SELECT id FROM ledger WHERE change->>'session_id' = 'deleted'")
+    next(site.ledger.glob(f"*/{damaged.hex}")).write_bytes(b"")
+    site.destroy()
+
+    done = user.run("restore", site.backup)
+
+    assert (done.status, "1 file of the ledger cannot be read" in done.err) == (1, True)
+    assert wire.upload(site.start().admin, UNSEEN).status_code == 410
+
+
+def test_a_ledger_that_cannot_be_written_stops_no_deletion_and_catches_up(site, user):
+    hub = site.start()
+    site.back_up()
+    aside = site.ledger.rename(user.home / "unmounted")
+    site.ledger.touch()
+
+    assert wire.delete(hub.admin, DELETED).status_code == 204
+
+    site.ledger.unlink()
+    aside.rename(site.ledger)
+    assert site.restore()["replayed"] == {"version_deleted": 1}
+
+
+def test_a_restored_database_is_not_served_while_its_ledger_cannot_be_read(site, user):
+    site.start()
+    site.back_up()
+    site.destroy()
+    shutil.rmtree(site.ledger)
+    site.ledger.touch()
+
+    for command in (["restore", site.backup], ["recover"]):
+        assert "must be replayed from it first" in user.run(*command).err
