@@ -8,7 +8,7 @@ from seshmagic.hub.search import service, store
 from seshmagic.hub.search.hashing import Hasher
 from seshmagic.hub.transcripts.resanitising import schedule_outdated
 from seshmagic.redaction import RULES_VERSION, Redacted
-from tests.harnesses.examples import EXAMPLES, claude, claude_call, claude_reply, claude_result
+from tests.harnesses.examples import EXAMPLES, ROOT, claude, claude_call, claude_reply, claude_result
 from tests.harnesses.transcripts import jsonl
 from tests.support import indexed, wire
 from tests.support.hub import Tenant, running_server
@@ -253,3 +253,15 @@ def test_the_command_shows_where_each_word_was_said_and_obeys_no_escape(hub, use
     ] == ["s2"]
     assert user.run("search", "absent").err == "No sessions found.\n"
     assert user.run("search").status == 2
+
+
+def test_a_pushed_line_that_is_dated_before_the_last_is_found(hub, user, tmp_path):
+    user.export(SESHMAGIC_URL=hub.url, SESHMAGIC_TOKEN=hub.admin_token)
+    log = tmp_path / f"{ROOT}.jsonl"
+    lines = [claude("user", word, timestamp=minute(at)) for word, at in (("one", 0), ("two", 9), ("late", 5))]
+
+    for count in (2, 3):
+        log.write_bytes(jsonl(*lines[:count]))
+        assert user.run("push", str(log)).status == 0
+
+    assert ids(hub, "late") == [ROOT]

@@ -1,6 +1,7 @@
 """Uploads changed transcripts in parallel, within a budget of memory, and records each receipt at once."""
 
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
@@ -48,11 +49,17 @@ class _Upload(NamedTuple):
     content_hash: str
     raw_bytes: int
     body_bytes: int
+    active_at: datetime
 
     def settled(self, outcome: Outcome) -> Settled:
         harness, session_id = self.identity.harness, self.identity.native_session_id
         return Settled(
-            self.found.stamp, outcome, harness=harness, session_id=session_id, content_hash=self.content_hash
+            self.found.stamp,
+            outcome,
+            harness=harness,
+            session_id=session_id,
+            content_hash=self.content_hash,
+            sent_active_at=self.active_at.isoformat(),
         )
 
 
@@ -107,9 +114,15 @@ class Sending:
         rivalry = compare_with_rivals(found, native, self._state)
         if rivalry.superseded:
             return self._finish(found, Settled(found.stamp, "superseded"))
-        sealed = seal(native)
-        upload = _Upload(found, identity, sealed.content_hash, len(native.raw), len(sealed.body))
         last = self._state.settled.get(found.key)
+        if last and last.sent_active_at:
+            # A log's times can run backwards, and the hub would then keep the earlier text as the latest.
+            active_at = max(native.last_activity_at, datetime.fromisoformat(last.sent_active_at))
+            native = native._replace(last_activity_at=active_at)
+        sealed = seal(native)
+        upload = _Upload(
+            found, identity, sealed.content_hash, len(native.raw), len(sealed.body), native.last_activity_at
+        )
         if last and last.content_hash == sealed.content_hash:
             return self._finish(
                 found, upload.settled("deleted" if last.outcome == "deleted" else "unchanged")

@@ -18,7 +18,7 @@ PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS settled (
     key BLOB PRIMARY KEY, stamp TEXT NOT NULL, outcome TEXT NOT NULL, exclusions TEXT NOT NULL,
     last_active REAL,
-    harness TEXT NOT NULL, session_id TEXT NOT NULL, content_hash TEXT NOT NULL
+    harness TEXT NOT NULL, session_id TEXT NOT NULL, content_hash TEXT NOT NULL, sent_active_at TEXT NOT NULL
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS settled_by_session ON settled (harness, session_id);
 CREATE TABLE IF NOT EXISTS consent (given INTEGER PRIMARY KEY);
@@ -38,6 +38,8 @@ class Settled(NamedTuple):
     harness: str = ""
     session_id: str = ""
     content_hash: str = ""
+    sent_active_at: str = ""
+    """The `last_activity_at` that was sent, in ISO form."""
 
 
 class PushState:
@@ -60,7 +62,7 @@ class PushState:
 
     def settle(self, key: str, settled: Settled) -> None:
         self._database.execute(
-            "REPLACE INTO settled VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (os.fsencode(key), *settled)
+            "REPLACE INTO settled VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (os.fsencode(key), *settled)
         )
         self.settled[key] = settled
 

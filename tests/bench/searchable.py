@@ -1,0 +1,112 @@
+"""From files on disk to search results, beside agentsview: time, size, an append, no change, and searches."""
+
+import json
+import time
+import uuid
+from itertools import count
+from urllib.parse import quote
+
+from tests.bench import growth
+from tests.bench.harness import Bench, default_hub, wrk
+from tests.bench.peer import find_peer, fresh_peer
+from tests.support.installation import wait_for
+from tests.support.make_corpus import generate
+from tests.support.postgres import fetch_value
+
+_SIZE = "SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_stat_user_tables"
+_WAL = "SELECT (pg_current_wal_lsn() - '0/0')::bigint"
+_SEARCHES = {
+    "common word": ("error", "/api/v1/search?q=", 10),
+    "word in tool output": ("vorplexidun", "/api/v1/search/content?pattern=", 50),
+    "rare word": ("zyxquorvat", "/api/v1/search?q=", 1),
+}
+
+
+def run(bench: Bench):
+    find_peer()
+    with default_hub() as hub, fresh_peer(hub.installation.home) as peer:
+        truth = generate(hub.installation.home, bench.size(1000, 20), seed=1)
+        ours, theirs = loaded(hub, lambda: push(hub)), loaded(peer, peer.push)
+        check_answers(hub, truth)
+        bench.report("until searchable", ours[0], theirs[0], "s", at_most=0.1)
+        bench.report("database size", ours[1], theirs[1], "MB", at_most=0.6)
+        bench.report("WAL written", ours[2], theirs[2], "MB", at_most=0.1)
+
+        idle = bench.alternate(
+            lambda: timed(hub.installation.output, "push", "--yes"), lambda: timed(peer.push)
+        )
+        bench.report("push with nothing changed", *idle, "s", at_most=0.667)
+        compare_searches(bench, hub, peer)
+        compare_appends(bench, hub, peer)
+
+
+def timed(work, *arguments):
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+def search(hub, word):
+    return json.loads(hub.request("GET", f"/v1/sessions/search?limit=20&q={quote(word)}"))
+
+
+def push(hub):
+    hub.installation.output("push", "--yes")
+    wait_for(lambda: not search(hub, "unheardof")["unindexed"], seconds=3600)
+
+
+def loaded(store, load):
+    """Seconds, megabytes stored and megabytes of WAL. The last two include what follows the load."""
+    wal_bytes = fetch_value(store.database_url, _WAL)
+    seconds = timed(load)
+    time.sleep(3)
+    wal_bytes = fetch_value(store.database_url, _WAL) - wal_bytes
+    return seconds, fetch_value(store.database_url, _SIZE) / 1e6, wal_bytes / 1e6
+
+
+def check_answers(hub, truth):
+    assert json.loads(hub.request("GET", "/status"))["sessions"] == truth["totals"]["transcripts"]
+    for word, planted in truth["planted"].items():
+        hits = search(hub, word)["items"]
+        assert sorted(hit["session_id"] for hit in hits) == sorted(planted["sessions"]), word
+        assert all(word in hit["matches"][0]["snippet"] for hit in hits), word
+    assert len(search(hub, "error")["items"]) == 20
+
+
+def compare_searches(bench, hub, peer):
+    load = {"connections": 1, "seconds": bench.size(4, 1)}
+    with peer.serving() as server:
+        for name, (word, route, times_faster) in _SEARCHES.items():
+            path, peer_path = f"/v1/sessions/search?limit=20&q={word}", f"{route}{word}&limit=20"
+            assert word.encode() in server.get(peer_path), f"agentsview did not find {word}"
+            size = len(hub.request("GET", path))
+            ours = wrk(hub.url + path, "same_page", size, token=hub.token, **load)
+            theirs = server.rate(peer_path, **load)
+            bench.report(f"search, {name}", 1000 / ours, 1000 / theirs, "ms", at_most=1 / times_faster)
+
+
+def compare_appends(bench, hub, peer):
+    borrowed_id, lines = growth.transcript(bench.size(15_000_000, 1_000_000))
+    session_id = str(uuid.uuid4())
+    lines = [line.replace(borrowed_id, session_id) for line in lines]
+    path = hub.installation.home / f".claude/projects/-home-dev-project/{session_id}.jsonl"
+    path.parent.mkdir(parents=True)
+    path.write_text("".join(lines), encoding="utf-8")
+    push(hub)
+    peer.push()
+    prompt = next(record for record in map(json.loads, lines) if record["type"] == "user")
+    words = (f"appended{number}" for number in count())
+
+    def ours():
+        word = next(words)
+        message = {"role": "user", "content": f"{word} " + "more text " * 65}
+        with path.open("a") as file:
+            print(json.dumps(prompt | {"uuid": word, "message": message}), file=file)
+        seconds = timed(push, hub)
+        assert [hit["session_id"] for hit in search(hub, word)["items"]] == [session_id]
+        return seconds
+
+    times = bench.alternate(ours, lambda: timed(peer.push))
+    bench.report("1 KB appended, until searchable", *times, "s", at_most=0.333)
+    with peer.serving() as server:
+        assert server.json("/api/v1/search?q=appended0")["results"], "agentsview missed the append"
