@@ -7,12 +7,15 @@ from urllib.parse import urlsplit
 import pytest
 
 from seshmagic.cli import audit_verify
+from seshmagic.client.hub import HubClient
+from seshmagic.client.login import Login
+from seshmagic.client.witness import LogWitness
 from tests.support import natives
 from tests.support.audit import as_operator, findings, log_size
 from tests.support.hub import Tenant, running_server
 from tests.support.postgres import create_database, fetch_value
 from tests.support.source import two_phases
-from tests.support.wire import envelope, read_raw, upload
+from tests.support.wire import Installation, envelope, read_raw, upload
 
 
 @pytest.fixture
@@ -63,6 +66,8 @@ def test_a_growing_log_verifies_and_the_verifier_is_listed(hub, auditor):
     assert (second["earlier_size"], second["size"], second["entries_hashed"]) == (3, 6, 6)
     assert second["key"] == auditor.run("audit", "key").out.strip()
     assert witnesses(hub) == {"vault": None}
+    hub.server.call(hub.server.hub.activity.flush())
+    assert [each["source_instance_id"] for each in hub.admin.get("/v1/sources").json()["items"]] == ["lab"]
 
 
 @pytest.mark.parametrize(
@@ -88,6 +93,18 @@ def test_an_entry_changed_in_the_database_is_named_even_at_first_contact(hub, au
     assert witnesses(hub) == {"vault": "rewritten"}
     assert auditor.run("audit", "export").status == 1
     assert not (auditor.home / "audit-log").exists()
+
+
+def test_a_second_publication_of_one_revision_is_an_alarm_though_the_log_only_grew(hub, auditor):
+    Installation().publish(hub.admin, "run", 1)
+    assert fault(auditor) is None
+    hub.sql(
+        "INSERT INTO audit_entries (tenant_id, action, actor, subject)"
+        " SELECT tenant_id, action, actor, subject FROM audit_entries"
+        " WHERE tenant_id = :id AND action = 'revision_published'",
+        id=hub.id,
+    )
+    assert "entry 4 publishes the revision of entry 3 a second time" in auditor.run("audit", "verify").err
 
 
 def test_a_shortened_log_stays_an_alarm_when_it_grows_again_or_the_token_changes(hub, auditor):
@@ -185,6 +202,18 @@ def test_a_watch_follows_growth_and_stops_at_the_first_fault(hub, auditor, monke
 
     assert (done.status, done.out.count("Verified")) == (1, 2)
     assert "shortened" in done.err
+
+
+def test_a_hub_that_stops_serving_its_log_alarms_only_those_who_saw_it(hub, tmp_path):
+    login = Login(hub.url, hub.admin_token)
+
+    def alarm(served_at):
+        with HubClient(login._replace(url=served_at)) as client:
+            return LogWitness(client.audit, login, tmp_path, "laptop").look_in_passing()
+
+    assert alarm(hub.url + "/no-log-here") is None
+    assert alarm(hub.url) is None
+    assert alarm(hub.url + "/no-log-here").endswith("is no longer served")
 
 
 def test_push_is_a_witness_whenever_it_sends(hub, user):

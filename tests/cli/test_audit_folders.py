@@ -5,6 +5,7 @@ from hashlib import sha256
 
 import pytest
 
+from tests.support.audit import findings
 from tests.support.wire import Installation, delete, envelope, node, ref, upload, upload_batch
 
 SECRET = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
@@ -56,6 +57,18 @@ def test_an_exported_run_verifies_offline_even_after_its_text_is_deleted(hub, us
     assert "604 records" in done.out
     assert "3 of its transcripts" in done.out
     assert "Not proved: why 1 of" in done.out
+
+
+def test_a_scrubbed_transcript_verifies_and_says_that_it_was_scrubbed(hub, user, key):
+    upload(hub.admin, envelope("d", raw="the word is xyzzy-plugh\n"))
+    hub.admin.post("/v1/redaction/rules", json={"text": "xyzzy-plugh"}).raise_for_status()
+    hub.finish_jobs()
+    user.run("runs", "export", "run", "--out", "out")
+
+    done = verify(user, "out", key)
+
+    assert (done.status, done.out.count("held before version_resanitised")) == (0, 1)
+    assert findings(hub) == []
 
 
 def forge_bytes_and_their_hash(folder):

@@ -34,7 +34,7 @@ def log(
     token: Token = None,
     allow_http: AllowHttp = False,
 ) -> None:
-    """List what was stored, published, deleted, changed and read, newest first."""
+    """List changes and reads of text, newest first."""
     with connect(url, token, allow_http) as hub:
         entries = hub.audit.entries(
             limit=limit + 1,
@@ -69,7 +69,7 @@ def export(
     token: Token = None,
     allow_http: AllowHttp = False,
 ) -> None:
-    """Save the log, or part of it, with the proofs that 'audit verify FOLDER' checks offline."""
+    """Save the log, or part of it, with proofs. 'audit verify FOLDER' checks them offline."""
     from seshmagic.client.export.log import export_log
 
     with witnessing(url, token, allow_http) as (hub, witness):

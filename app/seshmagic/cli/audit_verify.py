@@ -30,7 +30,7 @@ _REREAD_SECONDS = 3600
 
 def verify(
     folder: Annotated[
-        Path | None, typer.Argument(metavar="[FOLDER]", help="An export to check offline, against --key.")
+        Path | None, typer.Argument(metavar="FOLDER", help="An export to check offline, against --key.")
     ] = None,
     key: Annotated[
         str | None, typer.Option("--key", metavar="KEY", help="The log's key, or a file that holds it.")
@@ -50,7 +50,10 @@ def verify(
     token: Token = None,
     allow_http: AllowHttp = False,
 ) -> None:
-    """Check that the hub's log has only grown since this machine last saw it, or check an exported FOLDER."""
+    """Check the hub's log, or an exported FOLDER.
+
+    The log must only have grown since this machine last saw it. Exits 1 on a fault.
+    """
     if folder is not None:
         if watch or accept_epoch is not None:
             raise typer.BadParameter("--watch and --accept-epoch are for a hub, not a FOLDER")
@@ -84,7 +87,7 @@ def new_epoch(
     yes: Yes = False,
     as_json: Json = False,
 ) -> None:
-    """Declare that the database was rolled back or repaired (for the hub's operator)."""
+    """Declare a rollback or repair (for the hub's operator)."""
     from seshmagic.hub.audit.sequencer import start_epochs
 
     if not yes:

@@ -1,20 +1,40 @@
 """Hashes every entry that a hub serves, and compares the result with a signed checkpoint."""
 
 from collections.abc import Iterator
+from hashlib import sha256
 from itertools import islice
 
 from seshmagic.client.audit import Audit
 from seshmagic.client.witness import Alarm
-from seshmagic.protocol.audit import Entry, leaf_of
+from seshmagic.protocol.audit import REVISION_PUBLISHED, Entry, leaf_of
+from seshmagic.protocol.canonical import canonical_json
 from seshmagic.protocol.errors import Corrupt, Malformed
 from seshmagic.protocol.limits import MAX_PAGE_ITEMS
 from seshmagic.protocol.merkle import Frontier, leaf_hash, proves_consistency, proves_inclusion
 from seshmagic.protocol.notes import Checkpoint
 
+_REVISION = ("source_instance_id", "execution_id", "revision_id")
+
+
+class Publications:
+    """A revision is published once. A second entry could vouch for other records, and the tree allows it."""
+
+    def __init__(self) -> None:
+        self._first_entries: dict[bytes, int] = {}
+
+    def fault_of(self, entry: Entry) -> str | None:
+        """Give it every entry in order."""
+        if entry.action == REVISION_PUBLISHED:
+            name = sha256(canonical_json([entry.subject.get(part) for part in _REVISION])).digest()[:16]
+            if (first := self._first_entries.setdefault(name, entry.index)) != entry.index:
+                return f"entry {entry.index} publishes the revision of entry {first} a second time"
+        return None
+
 
 def checked_entries(audit: Audit, checkpoint: Checkpoint) -> Iterator[Entry]:
     """The whole log up to `checkpoint`. Raises `Alarm`, naming the first entry that is wrong."""
     tree, served = Frontier(), audit.entries(limit=checkpoint.size)
+    publications = Publications()
     try:
         while tree.size < checkpoint.size:
             page = list(islice(served, MAX_PAGE_ITEMS))
@@ -31,7 +51,10 @@ def checked_entries(audit: Audit, checkpoint: Checkpoint) -> Iterator[Entry]:
                 for entry in page:
                     checked_inclusion(audit, entry, checkpoint)
                 raise Alarm("rewritten", f"the audit log's hashes after entry {tree.size - 1} were altered")
-            yield from page
+            for entry in page:
+                if fault := publications.fault_of(entry):
+                    raise Alarm("rewritten", fault)
+                yield entry
     except (Corrupt, Malformed) as error:
         raise Alarm("rewritten", f"the hub cannot prove its audit log: {error}") from None
 

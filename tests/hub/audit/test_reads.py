@@ -1,9 +1,14 @@
 from concurrent.futures import ThreadPoolExecutor
 
+from seshmagic.harnesses.formats import CODEX
 from seshmagic.hub.audit import reads
 from seshmagic.hub.audit.readers import readers_of
 from seshmagic.hub.transcripts.keys import session_key
-from tests.support.wire import envelope, hash_of, identity, read_raw, upload
+from tests.harnesses.transcripts import CASES
+from tests.support.audit import findings
+from tests.support.natives import claude_line
+from tests.support.reading import exported
+from tests.support.wire import envelope, hash_of, identity, read_raw, upload, upload_batch
 
 
 def read_entries(hub):
@@ -11,12 +16,16 @@ def read_entries(hub):
 
 
 def test_every_route_that_serves_text_names_its_reader(hub):
-    upload(hub.admin, envelope())
+    upload(hub.admin, envelope(raw=claude_line("s1", "the merger").decode()))
+    hub.finish_jobs()
     ways = [
         lambda http: http.get("/v1/transcripts", params=identity()),
         lambda http: http.get("/v1/transcripts/raw", params=identity()),
         lambda http: http.get("/v1/sessions/s1"),
         lambda http: http.get("/v1/sessions/s1/raw"),
+        lambda http: http.get("/v1/sessions/s1/events"),
+        lambda http: http.get("/v1/sessions/s1/tools"),
+        lambda http: http.get("/v1/sessions/search", params={"q": "merger"}),
         lambda http: http.post("/v1/sessions/raw/batch", json={"session_ids": ["s1"]}),
     ]
     for number, way in enumerate(ways):
@@ -29,6 +38,17 @@ def test_every_route_that_serves_text_names_its_reader(hub):
     assert [(r.token_name, r.harness, r.session_id) for r in hub.server.call(readers())] == [
         (f"reader-{number}", "claude", "s1") for number in reversed(range(len(ways)))
     ]
+
+
+def test_a_fork_stored_under_its_parents_id_is_logged_under_both(hub):
+    parent, fork = (f"019e8790-0000-7000-8000-00000000000{n}" for n in (4, 5))
+    raw = next((CASES / "codex-fork-replay").glob(f"*{fork}.jsonl")).read_bytes()
+    upload_batch(hub.admin, exported(parent, raw, "codex", CODEX.name))
+
+    hub.admin.get(f"/v1/sessions/{fork}/events").raise_for_status()
+
+    assert {entry.subject["session_id"] for entry in read_entries(hub)} == {parent, fork}
+    assert findings(hub) == []
 
 
 def test_requests_that_serve_no_text_leave_no_read(hub):

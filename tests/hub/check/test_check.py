@@ -2,7 +2,10 @@ import random
 
 import pytest
 
+from seshmagic.hub.access.service import revoke_token
 from tests.support.audit import as_operator, findings, log_size
+from tests.support.hub import Tenant, running_server
+from tests.support.postgres import create_database
 from tests.support.wire import Installation, delete, envelope, hash_of, upload, upload_batch
 
 NOISE = random.Random(1).randbytes(300_000).hex()
@@ -131,6 +134,20 @@ def test_a_sound_hub_has_no_findings_even_with_work_half_done(filled):
             "checkpoint_invalid",
             "checkpoint",
         ),
+        (
+            """INSERT INTO audit_entries (tenant_id, action, actor, subject, revision_key, salt, digest)
+            SELECT tenant_id, action, actor, subject, revision_key, salt, digest FROM audit_entries
+            WHERE tenant_id = :id AND subject ->> 'revision_id' = 'run-r2'""",
+            "revision_altered",
+            HEAD,
+        ),
+        ("UPDATE tenants SET retention_days = 9999 WHERE id = :id", "policy_altered", "retention"),
+        (
+            "INSERT INTO redaction_rules VALUES ('r1', :id, NULL, '', 'x')",
+            "policy_altered",
+            "redaction rule r1",
+        ),
+        (f"DELETE FROM readings WHERE copy_key = {COPY}", "index_wrong", SESSION),
         ("DELETE FROM audit_logs WHERE tenant_id = :id", "checkpoint_invalid", "checkpoint"),
     ],
 )
@@ -154,10 +171,20 @@ def test_an_entry_rewritten_with_all_its_hashes_fails_the_signature(hub):
     assert findings(hub) == [("checkpoint_invalid", "checkpoint")]
 
 
-def test_a_token_widened_or_revived_in_the_database_is_named(hub):
-    token_id = hub.client("metadata").get("/v1/whoami").json()["id"]
-    hub.sql("""UPDATE tokens SET grants = '[{"scope": "admin"}]' WHERE id = :id""", id=token_id)
+@pytest.mark.parametrize("change", ["""grants = '[{"scope": "admin"}]'""", "revoked_at = NULL"])
+def test_a_token_widened_or_revived_in_the_database_is_named(hub, change):
+    token_id = hub.server.call(revoke_token(hub.server.hub, hub.token("metadata"))).id
+    assert findings(hub) == []
+    hub.sql(f"UPDATE tokens SET {change} WHERE id = :id", id=token_id)
     assert findings(hub) == [("token_altered", f"token {token_id}")]
+
+
+def test_index_rows_that_outlive_their_version_are_found(postgres_url, user):
+    with running_server(create_database(postgres_url)) as server:
+        as_operator(user, Tenant(server))
+        assert user.run("check").status == 0
+        server.sql("INSERT INTO postings VALUES (7, 0, '{1}')")
+        assert user.run("check", "--json").json["counts"] == {"index_wrong": 1}
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import file_digest, sha256
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -12,6 +12,7 @@ from msgspec import Struct
 from seshmagic.client.export.log import CHECKPOINT_FILE, ENTRIES_FILE, SavedEntry
 from seshmagic.client.export.manifest import Manifest, SavedTranscript
 from seshmagic.client.export.proofs import RunProofs
+from seshmagic.client.log_checks import Publications
 from seshmagic.harnesses.reading import describe
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol import audit, merkle
@@ -66,6 +67,7 @@ def _verify_log(folder: Path, key: VerifierKey, verdict: Verdict) -> None:
     if checkpoint is None:
         return
     whole, proved, last_index = merkle.Frontier(), 0, -1
+    publications = Publications()
     with (folder / ENTRIES_FILE).open("rb") as lines:
         for number, line in enumerate(lines, 1):
             if (line := line.removeprefix(_BYTE_ORDER_MARK).strip()) and len(verdict.faults) < _MAX_FAULTS:
@@ -75,6 +77,8 @@ def _verify_log(folder: Path, key: VerifierKey, verdict: Verdict) -> None:
                     if entry.hashes is None:
                         whole.append(merkle.leaf_hash(entry.leaf))
                     _verify_entry(entry, previous, checkpoint)
+                    if fault := publications.fault_of(entry):
+                        raise Corrupt(fault)
                     proved += 1
     if whole.size and not verdict.faults:
         if whole.size != checkpoint.size or proved != whole.size:
@@ -111,15 +115,24 @@ def _verify_run(folder: Path, key: VerifierKey, verdict: Verdict) -> None:
     with verdict.checking("inventory.json"):
         header = inventory.revision
         records_digest = sha256(msgspec.json.encode(inventory.records)).digest()
-        _attested(proofs.revision, audit.attested_revision(header, records_digest), key)
-        run = f"run {header.run.source_instance_id} {header.run.execution_id}"
-        verdict.proved.append(f"revision {header.revision_id} of {run}: {len(inventory.records):,} records")
+        logged = _attested(proofs.revision, audit.attested_revision(header, records_digest), key)
+        named = msgspec.structs.asdict(header.run) | {"revision_id": header.revision_id}
+        if (logged.action, logged.subject) != (audit.REVISION_PUBLISHED, named):
+            raise Corrupt("the log records it, but not as the publication of this revision")
+        verdict.proved.append(
+            f"revision {header.revision_id} of run {header.run.source_instance_id} {header.run.execution_id}"
+            f" and its {len(inventory.records):,} records, logged at {logged.at:%Y-%m-%d %H:%M:%S %Z}"
+        )
         with verdict.checking("manifest.json"):
             _verify_manifest(manifest, inventory)
     faults_before = len(verdict.faults)
     for saved in manifest.transcripts:
         with verdict.checking(saved.raw):
-            _verify_transcript(folder, saved, proofs.transcripts.get(saved.raw), key)
+            logged = _verify_transcript(folder, saved, proofs.transcripts.get(saved.raw), key)
+            if logged.action != "version_stored":
+                verdict.unproved.append(
+                    f"what {saved.raw} held before {logged.action} at {logged.at:%Y-%m-%d}"
+                )
     if manifest.transcripts and len(verdict.faults) == faults_before:
         verdict.proved.append(f"the stored bytes of {len(manifest.transcripts):,} of its transcripts")
     listed = {folder / saved.raw for saved in manifest.transcripts}
@@ -153,7 +166,9 @@ def _verify_manifest(manifest: Manifest, inventory: _Inventory) -> None:
         )
 
 
-def _verify_transcript(folder: Path, saved: SavedTranscript, proof: Proof | None, key: VerifierKey) -> None:
+def _verify_transcript(
+    folder: Path, saved: SavedTranscript, proof: Proof | None, key: VerifierKey
+) -> Statement:
     path = folder / saved.raw
     if "\0" in saved.raw or not path.resolve().is_relative_to(folder.resolve()) or not path.is_file():
         raise Corrupt("the folder has no such file")
@@ -161,7 +176,8 @@ def _verify_transcript(folder: Path, saved: SavedTranscript, proof: Proof | None
         stored_hash = file_digest(file, "sha256").digest()
     if format_hash(stored_hash) != saved.stored_content_hash:
         raise Corrupt("its bytes were changed")
-    subject = _attested(proof, audit.attested_version(parse_hash(saved.content_hash), stored_hash), key)
+    logged = _attested(proof, audit.attested_version(parse_hash(saved.content_hash), stored_hash), key)
+    subject = logged.subject
     if (
         subject.get("harness") != saved.harness
         or saved.source_instance_id not in (None, subject.get("source_instance_id"))
@@ -172,10 +188,11 @@ def _verify_transcript(folder: Path, saved: SavedTranscript, proof: Proof | None
         )
     ):
         raise Corrupt("the log records these bytes for another session")
+    return logged
 
 
-def _attested(proof: Proof | None, attested: bytes, key: VerifierKey) -> dict[str, Any]:
-    """The subject of the log entry that attests these hashes."""
+def _attested(proof: Proof | None, attested: bytes, key: VerifierKey) -> Statement:
+    """The log entry that attests these hashes."""
     if proof is None:
         raise Corrupt("the export has no proof of it")
     checkpoint = Checkpoint.open(proof.checkpoint, key.public_key)
@@ -188,7 +205,7 @@ def _attested(proof: Proof | None, attested: bytes, key: VerifierKey) -> dict[st
         or statement.digest != audit.salted_digest(proof.salt, attested).hex()
     ):
         raise Corrupt(f"it is not what entry {proof.index} of the log records")
-    return statement.subject
+    return statement
 
 
 def _read(path: Path, shape: type[T], verdict: Verdict) -> T | None:

@@ -46,7 +46,12 @@ class ReadLog:
         if (now := monotonic()) >= self._window_ends:
             self._written, self._window_ends = {}, now + WINDOW_SECONDS
         written = self._written
-        reads = {(caller.actor, copy.source, copy.harness, copy.session_id) for copy in copies}
+        # A Codex fork that is stored under its parent's id is a read of both.
+        reads = {
+            (caller.actor, copy.source, copy.harness, session_id)
+            for copy in copies
+            for session_id in (copy.session_id, getattr(copy, "fork_id", None) or copy.session_id)
+        }
         if fresh := [read for read in reads if _must_write(written.get(read))]:
             written.update(dict.fromkeys(fresh, asyncio.create_task(self._write(caller, fresh))))
         for writing in {written[read] for read in reads}:

@@ -107,6 +107,11 @@ CHECKS: tuple[Check, ...] = (
         _LOGGED + "revision.key IS NULL",
     ),
     Invariant(
+        "revision_altered",
+        "the log records its publication more than once",
+        _LOGGED + "true GROUP BY 1 HAVING count(DISTINCT subject) < count(*)",
+    ),
+    Invariant(
         "head_wrong",
         "it is the run's newest revision, but not the one that is served as such",
         _LOGGED

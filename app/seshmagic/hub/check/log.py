@@ -1,4 +1,4 @@
-"""The audit log against its signed checkpoint, and tokens against the log."""
+"""The audit log against its signed checkpoint, and tokens and policy against the log."""
 
 from sqlalchemy import select
 
@@ -77,11 +77,30 @@ CHECKS: tuple[Check, ...] = (
     Invariant(
         "token_altered",
         "the log does not record that it was given these grants",
-        _TOKEN_CHANGES + "tokens.grants IS DISTINCT FROM logged.grants",
+        _TOKEN_CHANGES + "tokens.grants <> coalesce(logged.grants, '[]')",
     ),
     Invariant(
         "token_altered",
         "the log records its revocation, but it works",
         _TOKEN_CHANGES + "revoked AND revoked_at IS NULL",
+    ),
+    Invariant(
+        "policy_altered",
+        "it is not the one that the log records",
+        """SELECT 'retention' FROM tenants WHERE id = :tenant AND retention_days::text IS DISTINCT FROM (
+            SELECT subject ->> 'retention_days' FROM audit_entries
+            WHERE tenant_id = :tenant AND action = 'policy_changed' ORDER BY id DESC LIMIT 1
+        )""",
+    ),
+    Invariant(
+        "policy_altered",
+        "it was added or removed without an entry in the log",
+        """SELECT 'redaction rule ' || id FROM (
+            SELECT id FROM redaction_rules WHERE tenant_id = :tenant
+            UNION ALL
+            SELECT subject ->> 'rule_id' FROM audit_entries
+            WHERE tenant_id = :tenant AND action IN ('rule_added', 'rule_removed')
+            GROUP BY 1 HAVING (array_agg(action ORDER BY id DESC))[1] = 'rule_added'
+        ) AS stored_or_logged GROUP BY id HAVING count(*) = 1""",
     ),
 )

@@ -24,11 +24,28 @@ _CHECKS: tuple[Check, ...] = (
             AND EXISTS (SELECT FROM readings WHERE version_id = version.id)""",
     ),
     Invariant(
+        "index_wrong",
+        "search does not cover it, and no job is due to put that right",
+        f"""SELECT {transcripts.COPY_NAME} FROM copies AS copy
+        WHERE tenant_id = :tenant AND latest_version IS NOT NULL
+            AND NOT EXISTS (SELECT FROM readings WHERE version_id = latest_version AND is_latest)
+            AND NOT EXISTS (SELECT FROM jobs WHERE kind = 'index' AND subject = copy.session_key)""",
+    ),
+    Invariant(
         "job_parked",
         "it failed too often, and is not tried again",
         f"""SELECT format('job %s (%s: %s)', id, kind, last_error) FROM jobs
         WHERE tenant_id = :tenant AND attempts >= {MAX_ATTEMPTS}""",
     ),
+)
+
+# No foreign key ties these to a reading, and without one they have no tenant.
+_ORPHANS = text(
+    " UNION ALL ".join(
+        f"""SELECT '{table}', count(*) FROM {table}
+        WHERE NOT EXISTS (SELECT FROM readings WHERE id = reading_id) HAVING count(*) > 0"""
+        for table in ("blocks", "requests", "links", "postings")
+    )
 )
 
 
@@ -67,4 +84,11 @@ async def check(hub: Hub, tenant: str | None = None, *, deep: bool = False) -> C
         checked.update(inspection.checked)
         counts.update(inspection.counts)
         findings += inspection.findings
-    return CheckReport(not counts, deep, checked, counts, findings)
+    if tenant is None:
+        async with hub.db.read() as tx:
+            for table, rows in await tx.execute(_ORPHANS):
+                counts["index_wrong"] += 1
+                findings.append(
+                    Finding("-", "index_wrong", table, f"{rows:,} rows have outlived their version")
+                )
+    return CheckReport(not counts, deep, dict(checked), dict(counts), findings)

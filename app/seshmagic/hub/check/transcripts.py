@@ -25,7 +25,7 @@ _COPIES = f"""
     SELECT copy.*, {COPY_NAME} AS name, latest.id AS version_id, latest.header
     FROM copies AS copy LEFT JOIN LATERAL (
         SELECT id, header FROM versions WHERE copy_key = copy.key AND NOT deleted
-        ORDER BY last_activity_at DESC, id DESC LIMIT 1
+        ORDER BY fork_key IS NOT NULL, last_activity_at DESC, id DESC LIMIT 1
     ) AS latest ON true WHERE tenant_id = :tenant
 """
 
