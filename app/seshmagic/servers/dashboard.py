@@ -115,7 +115,7 @@ class HubReads:
         before = found.from_revision
         ends = [revision.revision_id for revision in (before, found.to_revision) if revision]
         return reads.Difference(
-            before and (await self._revisions(run, before.revision_id, 1))[0],
+            (await self._revisions(run, before.revision_id, 1))[0] if before else None,
             (await self._revisions(run, found.to_revision.revision_id, 1))[0],
             await self._revisions(run),
             [fact.payload for fact in found.added],

@@ -21,11 +21,19 @@ _LANGUAGES = frozenset({
     "python", "rust", "sh", "shell", "sql", "toml", "ts", "tsx", "typescript", "yaml",
 })  # fmt: skip
 _HIGHLIGHTED_CHARACTERS, _HIGHLIGHTED_LINE = 4000, 240
+_MAX_CELLS, _MAX_NESTING = 8000, 20
 _FORMATTER = HtmlFormatter(nowrap=True, classprefix="h-")
 
 
 def prose(text: str) -> Markup:
-    return Markup(_MARKDOWN.render(terminal_text(text)))
+    """As it was typed, if Markdown would hide deeply nested text, or pad short rows into a vast table."""
+    text = terminal_text(text)
+    lines = text.split("\n")
+    if len(lines) * max(line.count("|") for line in lines) <= _MAX_CELLS:
+        tokens = _MARKDOWN.parse(text)
+        if all(token.level < _MAX_NESTING - 1 for token in tokens):
+            return Markup(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}))
+    return Markup("<pre>{}</pre>").format(text)
 
 
 def terminal_text(text: str) -> str:
@@ -63,7 +71,10 @@ def _cell(_: object, tokens: Sequence[Token], index: int, *__: Any) -> str:
     return f'<{cell.tag} class="n">' if cell.attrs.get("style") == "text-align:right" else f"<{cell.tag}>"
 
 
-_MARKDOWN = MarkdownIt("commonmark", {"html": False, "breaks": True, "highlight": _highlight})
+_MARKDOWN = MarkdownIt(
+    "commonmark", {"html": False, "breaks": True, "maxNesting": _MAX_NESTING, "highlight": _highlight}
+)
 _MARKDOWN.enable(["table", "strikethrough"])
+_MARKDOWN.disable("reference")  # A link definition is invisible, so text could hide in one.
 for _name, _rule in {"image": _image, "link_open": _link, "th_open": _cell, "td_open": _cell}.items():
     _MARKDOWN.add_render_rule(_name, _rule)

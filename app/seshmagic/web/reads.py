@@ -27,11 +27,11 @@ class Period(Struct, kw_only=True):
 
     @property
     def start(self) -> datetime | None:
-        return self.since and datetime.combine(self.since, time.min, UTC)
+        return datetime.combine(self.since, time.min, UTC) if self.since else None
 
     @property
     def end(self) -> datetime | None:
-        return self.until and datetime.combine(self.until, time.max, UTC)
+        return datetime.combine(self.until, time.max, UTC) if self.until else None
 
     def __post_init__(self) -> None:
         if any(day and not 1 < day.year < 9999 for day in (self.since, self.until)):

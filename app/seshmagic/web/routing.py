@@ -140,7 +140,7 @@ def _refuse_other_sites(headers: dict[str, str]) -> None:
 
 
 async def _read_form(receive: Receive) -> bytes:
-    body = b""
+    body = bytearray()
     while True:
         message: Any = await receive()
         body += message.get("body", b"")
@@ -149,4 +149,4 @@ async def _read_form(receive: Receive) -> bytes:
         if message["type"] != "http.request":
             raise errors.Malformed("the form was cut off")
         if not message.get("more_body"):
-            return body
+            return bytes(body)

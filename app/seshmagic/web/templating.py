@@ -43,9 +43,17 @@ def tokens(usage: Usage | None) -> int | None:
     """All the tokens that were counted. A context's size is not a count of tokens spent."""
     if usage is None or usage.accounting == "context-proxy":
         return None
-    parts = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
+    counted = _sum_known(tokens_in(usage), usage.output_tokens)
+    return usage.provider_total_tokens if counted is None else counted
+
+
+def tokens_in(usage: Usage) -> int | None:
+    return _sum_known(usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
+
+
+def _sum_known(*parts: int | None) -> int | None:
     counted = [part for part in parts if part is not None]
-    return sum(counted) if counted else usage.provider_total_tokens
+    return sum(counted) if counted else None
 
 
 def moment(value: datetime | int | None, style: str = "date") -> str:
@@ -89,7 +97,7 @@ TEMPLATES = Environment(
 TEMPLATES.filters.update(
     {
         each.__name__: each
-        for each in (number, compact, size, tokens, moment, short, known, prose, terminal_text)
+        for each in (number, compact, size, tokens, tokens_in, moment, short, known, prose, terminal_text)
     },
     gap_meaning=gap_meaning,
     counted=units.count,

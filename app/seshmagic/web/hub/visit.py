@@ -69,7 +69,7 @@ class HubVisit(Visit):
 
     @property
     def place(self) -> str | None:
-        return self.token and self.token.info.tenant
+        return self.token.info.tenant if self.token else None
 
     @property
     def proof(self) -> str:

@@ -1,0 +1,211 @@
+"""What the hub's pages say."""
+
+import re
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.support import wire
+from tests.support.indexed import prompts, store
+from tests.support.reading import own, spend
+from tests.web.visiting import links, send_form, signed_in, words
+
+
+def show_run(http, execution="run", source="lab", **more):
+    return http.get("/run", params={"source": source, "execution": execution, **more}, follow_redirects=True)
+
+
+def test_the_fleet_page_has_findings_coverage_and_each_sources_trouble(demo):
+    seen = words(signed_in(demo).get("/"))
+
+    assert (
+        seen.index("Transcripts rewritten")
+        < seen.index("Runs that are not complete")
+        < seen.index("Coverage of")
+    )
+    assert "reconciled 5 open 2 missing 1 conflicting 1" in seen
+    assert "stream-exports-413 revision 1 waits: 0 of 24 records are listed" in seen
+    assert "403 on POST /v1/inventory/revisions" in seen
+
+
+def test_the_demo_has_a_deleted_and_an_erased_transcript(demo):
+    http = signed_in(demo)
+    runs = demo.http(demo.admin_token).get("/v1/workflow-runs").json()["items"]
+    pages = [words(show_run(http, run["execution_id"], run["source_instance_id"])) for run in runs]
+
+    assert sum("Transcripts deleted 1" in page for page in pages) == 2
+    assert "finished Requested" in words(http.get("/audit/erasures"))
+
+
+@pytest.mark.parametrize(
+    ("filters", "numbers"),
+    [
+        ({"coverage": "open"}, ["412", "411"]),
+        ({"coverage": "open", "source": "ci-macos"}, ["411"]),
+        ({"failed": "true", "gap": ""}, ["410"]),
+        ({"gap": "conflicting_parentage"}, ["409"]),
+        ({"prefix": "speed"}, ["409", "404"]),
+        ({"until": "2020-01-01"}, []),
+    ],
+)
+def test_runs_are_filtered_by_the_address(demo, filters, numbers):
+    assert re.findall(r"[a-z]-(4\d\d)\b", words(signed_in(demo).get("/runs", params=filters))) == numbers
+
+
+def test_a_run_lists_its_agents_in_order_with_gaps_and_errors_beside_them(demo):
+    http = signed_in(demo)
+    seen = words(show_run(http, "fix-double-charge-410", "build-cluster")).partition("Details")[2]
+    second = words(show_run(http, "fix-double-charge-410", "build-cluster", attempt="2")).partition(
+        "Details"
+    )[2]
+
+    assert re.findall(r"(\w+) attempt (\d)", seen) == [
+        ("plan", "1"),
+        ("implement", "1"),
+        ("implement", "2"),
+        ("review", "1"),
+    ]
+    assert re.search(r"regression test for charge Exited with an error\. spawn of .{60,120} timed out", seen)
+    assert re.findall(r"(\w+) attempt (\d)", second) == [("implement", "2")]
+
+
+def test_an_address_keeps_showing_its_revision_after_the_next(hub):
+    lab, http = wire.Installation(), signed_in(hub)
+    lab.publish(hub.admin, "run", [wire.node(wire.ref("first"))], "open")
+    pinned = show_run(http).url
+    lab.publish(hub.admin, "run", [wire.node(wire.ref("first")), wire.node(wire.ref("second"))])
+
+    old, new = words(http.get(pinned)), words(show_run(http))
+
+    assert "This is revision 1 of 2" in old and "second" not in old
+    assert "Unlinked" in new and "second" in new and "the hub lacks 2 transcripts" in new
+
+
+def test_what_is_not_known_is_not_shown_as_zero(hub):
+    wire.Installation().publish(hub.admin, "run", [wire.node(wire.ref("s1"))])
+    store(hub, "s1", prompts("hello"))
+    http = signed_in(hub)
+
+    assert "Tokens – Of them output –" in words(show_run(http))
+    assert "Tokens – Size" in words(http.get("/session?id=s1"))
+    assert "Input – Output –" in words(http.get("/usage"))
+
+
+def test_a_gap_that_moves_to_another_session_is_a_change(hub):
+    lab, nodes = wire.Installation(), [wire.ref("a"), wire.ref("b")]
+    for lacking in nodes:
+        lab.publish(
+            hub.admin, "run", [*map(wire.node, nodes), wire.gap("expected_body_unavailable", lacking)]
+        )
+
+    seen = words(signed_in(hub).get("/run/diff?source=lab&execution=run"))
+
+    assert re.findall(r"([+-]) claude (\w): Its transcript has not been captured", seen) == [
+        ("-", "a"),
+        ("+", "b"),
+    ]
+
+
+def test_a_huge_cyclic_run_is_drawn_in_part_and_listed_whole(hub):
+    nodes = [wire.ref(f"agent{number}x") for number in range(700)]
+    edges = [wire.edge(nodes[number - 1], node) for number, node in enumerate(nodes)]
+    wire.Installation().publish(hub.admin, "run", [*map(wire.node, nodes), *edges])
+    http, listed = signed_in(hub), []
+
+    reply = first = show_run(http)
+    while True:
+        listed += re.findall(r"claude (agent\d+x) not received", words(reply).partition("Details")[2])
+        if not (following := re.search(r'href="([^"]+)" rel="next"', reply.text)):
+            break
+        reply = http.get(following[1].replace("&amp;", "&"))
+
+    assert "The other 580 agents" in words(first)
+    assert sorted(listed) == sorted(node["local_id"] for node in nodes)
+
+
+@pytest.mark.parametrize("name", ["..", "a/b?c=d&e#f", "<b>é</b> +%2F"])
+def test_any_id_can_be_followed_from_the_list_to_the_download(hub, name):
+    operations = wire.Installation().snapshot(name, [wire.node(wire.ref(name))]).operations()
+    wire.send_batch(hub.admin, operations)
+    store(hub, name, raw := prompts("hello"))
+    http = signed_in(hub)
+
+    reply = http.get("/runs")
+    for path in ("/run?", "/session?", "/session/raw?"):
+        assert "<b>é" not in reply.text
+        reply = http.get(next(link for link in links(reply) if link.startswith(path)))
+
+    assert reply.content == raw
+    assert re.fullmatch(r'attachment; filename="\w+\.jsonl"', reply.headers["content-disposition"])
+
+
+def test_an_id_that_two_sources_hold_offers_both(hub):
+    for source in ("lab", "ci"):
+        store(hub, "s1", prompts(f"said on {source}"), source=source)
+    http = signed_in(hub)
+
+    choices = [link for link in links(http.get("/session?id=s1")) if "version=" in link]
+
+    assert [re.search(r"said on (\w+)", http.get(link).text)[1] for link in choices] == ["lab", "ci"]
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["/sessions", "/sessions?q=hello", "/run?source=lab&execution=run"]
+    + [f"/session{rest}&id=s1" for rest in ("?", "?part=turns", "/raw?", "/event?at=1")],
+)
+def test_every_view_of_text_is_in_the_log(hub, path):
+    wire.Installation().publish(hub.admin, "run", [wire.node(wire.ref("s1"))])
+    store(hub, "s1", prompts("hello"))
+    hub.finish_jobs()
+    token = hub.token("read")
+
+    assert "hello" in signed_in(hub, token).get(path, follow_redirects=True).text
+
+    reads = hub.admin.get("/v1/audit/entries", params={"action": "text_read", "session_id": "s1"}).json()[
+        "items"
+    ]
+    assert [entry["actor"] for entry in reads] == [hub.http(token).get("/v1/whoami").json()["id"]]
+
+
+def test_usage_adds_up_by_day_model_source_and_repository(hub):
+    now = datetime.now(UTC).isoformat()
+    spending = spend("a", 100, "opus", at=now), spend("b", 20, "haiku", at=now)
+    store(hub, "s1", own("s1", *spending), metadata={"repo": "acme/shop"})
+
+    seen = words(signed_in(hub).get("/usage?tokens=output"))
+
+    assert f"{now[:10]}: 120 output" in seen
+    assert "By model opus 100 haiku 20 By source lab 120 By repository acme/shop 120" in seen
+
+
+def test_an_admin_mints_a_token_that_is_shown_once_and_revokes_it(hub):
+    http = signed_in(hub)
+
+    minted = send_form(
+        http, "/settings/tokens", scopes="inventory capture", source="lab", name="ci", days="30"
+    )
+    holder = hub.http(re.search(r'class="secret">(\w+)', minted.text)[1])
+    token = holder.get("/v1/whoami").json()
+
+    assert token["grants"] == [
+        {"scope": scope, "source_instance_id": "lab"} for scope in ("inventory", "capture")
+    ]
+    assert token["expires_at"] and "smg_" not in http.get("/settings").text
+    send_form(http, "/settings/revoke", id=token["id"])
+    assert holder.get("/v1/whoami").status_code == 401
+
+
+def test_a_policy_that_would_delete_at_once_asks_first(hub):
+    store(hub, "s1", prompts("hello"))
+    hub.sql(
+        "UPDATE versions SET received_at = now() - interval '9 days'"
+        " WHERE copy_key IN (SELECT key FROM copies WHERE tenant_id = :id)",
+        id=hub.id,
+    )
+    http = signed_in(hub)
+
+    assert "Delete 1 version now?" in words(send_form(http, "/settings/policy", retention_days="7"))
+    assert hub.admin.get("/v1/policy").json() == {"retention_days": None}
+    send_form(http, "/settings/policy", retention_days="7", confirmed="true")
+    assert hub.admin.get("/v1/policy").json() == {"retention_days": 7}

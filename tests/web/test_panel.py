@@ -1,0 +1,96 @@
+"""The Sessions panel of `source serve`."""
+
+import re
+
+import httpx
+import pytest
+
+from seshmagic.servers.local import local_app
+from seshmagic.source.local_api.gate import Credentials
+from tests.support.evidence import SOURCE, Story, base_run
+from tests.support.source import native, publish, two_phases
+from tests.web.visiting import links, words
+
+RUN = {"source": SOURCE, "execution": "exec-1"}
+SESSION = {"execution": "exec-1", "harness": "claude", "id": "c"}
+
+
+@pytest.fixture
+async def panel(local_source):
+    transport = httpx.ASGITransport(local_app(local_source, Credentials("admin", "password")))
+    options = {"auth": ("admin", "password"), "base_url": "http://127.0.0.1", "follow_redirects": True}
+    async with httpx.AsyncClient(transport=transport, **options) as client:
+        yield client
+
+
+async def test_the_panel_needs_the_password(panel):
+    for path in ("/", "/runs", "/run", "/session", "/session/raw"):
+        assert (await panel.get(path, auth=("admin", "wrong"))).status_code == 401
+
+
+async def test_a_run_repeats_the_servers_verdict_and_groups_its_sessions(panel, local_source):
+    two_phases(local_source)
+    summary = local_source.inventory.status("exec-1").summary
+    listed = links(await panel.get("/"))
+
+    seen = words(await panel.get(next(link for link in listed if link.startswith("/run?"))))
+    planning = words(await panel.get("/run", params=RUN | {"phase": "plan"})).partition("Details")[2]
+
+    assert summary.coverage_display in seen and summary.counts_display in seen
+    assert re.search(
+        r"claude c present Exited with an error\. spawn of s \(corroborated\) invocation C", seen
+    )
+    assert "claude r present" in planning and "claude s" not in planning
+
+
+async def test_a_run_with_no_revision_has_no_counts(panel, local_source):
+    local_source.append_all(base_run().batches())
+
+    assert "– –" in words(await panel.get("/runs"))
+    assert "No published inventory (reconstruction pending)" in words(await panel.get("/run", params=RUN))
+
+
+async def test_runs_are_filtered_and_paged(panel, local_source):
+    for number in range(104):
+        local_source.append_all(
+            base_run(f"exec-{number}", ("failed",) if number % 2 else ("completed",)).batches()
+        )
+    local_source.reconstruct()
+
+    first = await panel.get("/runs", params={"failed": "true"})
+    second = await panel.get(next(link for link in links(first) if "cursor=" in link))
+
+    assert list(map(int, re.findall(r"exec-(\d+)", words(first) + words(second)))) == list(range(103, 0, -2))
+
+
+async def test_revisions_are_compared(panel, local_source):
+    publish(local_source, base_run(life=("launched",)))
+    publish(local_source, Story(prefix="later").life("R", "completed", start=2))
+
+    assert "- invocation R: Still running" in words(await panel.get("/run/diff", params=RUN))
+
+
+@pytest.mark.parametrize(
+    ("act", "state", "status"), [("delete", "deleted", 410), ("revoke", "withheld", 403)]
+)
+async def test_a_body_that_was_just_read_is_refused_once_deleted_or_withheld(
+    panel, local_source, act, state, status
+):
+    digest = two_phases(local_source)["c"]
+    assert "said by c" in (await panel.get("/session", params=SESSION)).text
+    assert (await panel.get("/session/raw", params=SESSION)).content == native("c")
+
+    getattr(local_source.archive, act)("exec-1", "claude", "c", digest)
+
+    for path in ("/session", "/session/raw", "/session/event"):
+        assert (await panel.get(path, params=SESSION | {"version": digest})).status_code == status
+    assert f"claude c {state} recorded present" in words(await panel.get("/run", params=RUN))
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"execution": "other"}, {"id": "x"}, {"version": "0" * 64}, {"version": "../x"}]
+)
+async def test_a_transcript_that_the_run_never_captured_is_refused(panel, local_source, wrong):
+    two_phases(local_source)
+
+    assert (await panel.get("/session", params=SESSION | wrong)).status_code in (400, 404)
