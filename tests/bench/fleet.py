@@ -61,6 +61,10 @@ def fill(hub, sent, multiple):
     installations = [wire.Installation(f"source-{number}") for number in range(_SOURCES)]
     for number in range(sent):
         planted.update(_send_run(hub, installations[number % _SOURCES], number))
+    for number in range(sent // 2):
+        expired = wire.identity(f"gone-{number}", "source-1", content_hash=f"sha256:{number:064}")
+        hub.request("DELETE", "/v1/transcripts?" + urlencode(expired))
+    planted["deletion_burst"] = 1
     hub.settle()
     _multiply(hub.database_url, multiple)
     return {kind: amount * multiple for kind, amount in planted.items()}
@@ -125,6 +129,9 @@ def _multiply(database_url, multiple):
         "run_sessions": rekeyed("run_key", "session_key"),
         "copies": rekeyed("key", "session_key") | renumbered("latest_version") | earlier("last_activity_at"),
         "versions": rekeyed("copy_key") | renumbered("id") | earlier("received_at"),
+        "tombstones": rekeyed("session_key")
+        | renumbered("number")
+        | {"deleted_at": "deleted_at + n * interval '1 day'"},
         "comparisons": rekeyed("session_key") | renumbered("older_id", "newer_id"),
     }
     columns_of = "SELECT array_agg(column_name::text) FROM information_schema.columns WHERE table_name = '{}'"

@@ -1,6 +1,8 @@
 """Every tool, through the SDK's client, over both transports."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -177,3 +179,11 @@ async def test_a_large_run_is_paged_and_an_explicit_limit_of_records_is_exact(hu
     assert [node["ref"] for node in nodes] == refs
     path = "/v1/workflow-runs/lab/nightly/sessions"
     assert pages == [hub.admin.get(path).json(), hub.admin.get(path, params={"limit": 500}).json()]
+
+
+@pytest.mark.parametrize("page", ["docs/mcp.md", "skills/review-run/SKILL.md"])
+def test_the_manual_and_the_skill_name_only_tools_that_exist(page):
+    text = (Path(__file__).parents[2] / page).read_text()
+    named = set(re.findall(r"`((?:get|list|search|hydrate)_\w+)`", text))
+
+    assert named and named <= CALLS.keys()

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import TypedDict, Unpack
 
 from seshmagic.client.connection import Connection
-from seshmagic.protocol.report import Finding, FleetReport
+from seshmagic.protocol.report import MAX_PAGE_FINDINGS, Finding, FleetReport
 
 
 class ReportFilters(TypedDict, total=False):
@@ -29,4 +29,4 @@ class Report:
 
     def findings(self, *, limit: int | None = None, **filters: Unpack[ReportFilters]) -> Iterator[Finding]:
         """Gravest kind and newest first."""
-        return self._connection.items("/v1/audit/findings", Finding, filters, limit)
+        return self._connection.items("/v1/audit/findings", Finding, filters, limit, MAX_PAGE_FINDINGS)

@@ -23,6 +23,7 @@ from seshmagic.protocol.report import FindingKind
 
 tools = Tools()
 
+_WITNESSES_SHOWN = 30
 _OF_HIT = ("session_id", "harness", "source_instance_id", "content_hash", "last_activity_at", "matches")
 _OF_METADATA = ("repo", "project", "model", "workflow_id")
 
@@ -87,7 +88,12 @@ async def get_audit_report(hub: Hub, arguments: Report) -> Answer:
 
     async def fetch(limit: int) -> Json:
         report = await hub("/v1/audit/report", query | {"limit": limit})
-        return report | {"tallies": [tally for tally in report["tallies"] if tally["count"]]}
+        witnesses = report.pop("witnesses")
+        return report | {
+            "tallies": [tally for tally in report["tallies"] if tally["count"]],
+            "witness_count": len(witnesses),
+            "latest_witnesses": witnesses[:_WITNESSES_SHOWN],
+        }
 
     return await fit_page(fetch, arguments.limit, "items")
 

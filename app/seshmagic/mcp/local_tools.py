@@ -70,7 +70,7 @@ async def _read(inventory: Inventory, wanted: Selection) -> Answer:
 
 def _everything(inventory: Inventory, wanted: Selection) -> Answer:
     status = inventory.status(wanted.execution_id)
-    head = status.snapshot and status.snapshot.snapshot_id
+    head = status.snapshot.snapshot_id if status.snapshot else None
     snapshot_id = wanted.snapshot_id or head
     read: Json = {"run": _plain(status.run), "summary": _plain(status.summary), "snapshot_id": snapshot_id}
     if snapshot_id is None:

@@ -25,6 +25,8 @@ from seshmagic.protocol.inventory import Coverage, Run
 
 tools = Tools()
 
+_NODES_OF_A_GAP = 10
+"""In the tree, each node names its own gaps."""
 _DEFAULT_RECORDS = 100
 _RECORD_PAGE_BYTES = 64_000
 """Room for the default page of ordinary records."""
@@ -120,5 +122,13 @@ async def workflow_run_sessions(hub: Hub, arguments: RecordPage) -> Answer:
 
 
 def _explained(run: Json) -> Json:
-    gaps = [gap | {"meaning": gap_meaning(gap["reason"])} for gap in run["gaps"]]
+    gaps = [
+        {
+            "reason": gap["reason"],
+            "meaning": gap_meaning(gap["reason"]),
+            "node_count": len(gap["nodes"]) + len(gap["unresolved_keys"]),
+            "first_nodes": gap["nodes"][:_NODES_OF_A_GAP],
+        }
+        for gap in run["gaps"]
+    ]
     return run | {"coverage_meaning": COVERAGE_MEANING[run["coverage"]], "gaps": gaps}

@@ -16,7 +16,9 @@ Json = dict[str, Any]
 Name = Annotated[str, Meta(min_length=1)]
 Limit = Annotated[int, Meta(ge=1, le=MAX_PAGE_ITEMS)]
 Cursor = Annotated[str, Meta(description="`next_cursor` of the page before.")]
-Offset = Annotated[int, Meta(ge=0, description="Where to go on, if the reply before said that it was cut.")]
+Offset = Annotated[
+    int, Meta(ge=0, description="Where to go on after a cut reply. Pin its revision or version too.")
+]
 Time = Annotated[str, Meta(description="Such as 2026-05-01T00:00:00Z.")]
 Harness = Annotated[str, Meta(min_length=1, description="claude, codex, cursor, grok, gemini or opencode.")]
 SourceId = Annotated[str, Meta(min_length=1, description="The installation.")]

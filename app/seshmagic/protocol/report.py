@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from seshmagic.protocol.audit import Witness
 
+MAX_PAGE_FINDINGS = 5000
+"""Some kinds are worked out in full for every page, so exports ask for few and large ones."""
+
 Severity = Literal["critical", "warning", "info"]
 FindingKind = Literal[
     "log_fault",

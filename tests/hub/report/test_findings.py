@@ -68,6 +68,7 @@ def test_a_reconciled_run_is_reported_until_each_body_has_arrived_or_was_deleted
     assert [each["count"] for each in findings(hub.admin, "missing_bodies")] == [3]
 
     wire.upload(hub.admin, wire.envelope("session-0"))
+    assert findings(hub.admin, "missing_bodies", until="2026-05-02T08:30:00Z") == []
     wire.upload_batch(hub.admin, wire.envelope("session-1"))
     assert [each["count"] for each in findings(hub.admin, "missing_bodies")] == [1]
 
@@ -98,7 +99,7 @@ def test_a_stuck_run_is_one_finding_that_names_the_first_cause_whatever_the_rang
     [stuck] = findings(hub.admin, "stuck_replication", since=ago(days=1))
 
     assert (stuck["execution_id"], stuck["causes"], stuck["count"]) == ("run", ["records"], 2)
-    assert "revision 1 waits for its records, for 9d" in stuck["detail"]
+    assert "revision 1, begun 9d ago, lacks records" in stuck["detail"]
     wire.send_batch(hub.admin, first.operations())
     assert findings(hub.admin, "stuck_replication") == []
 
@@ -147,6 +148,8 @@ def test_deletions_make_a_burst_only_when_one_source_sends_many_without_a_pause(
 
     assert (burst["source_instance_id"], burst["count"], burst["session_id"]) == ("lab", 10, "s6")
     assert [each["count"] for each in findings(hub.admin, "deletion_burst", burst_size=6)] == [10, 6]
+    wire.delete(hub.admin, wire.envelope(), source="once")
+    assert sum(each["count"] for each in findings(hub.admin, "deletion_burst", burst_size=1)) == 33
 
 
 def test_secrets_are_counted_once_however_many_versions_hold_them(hub):

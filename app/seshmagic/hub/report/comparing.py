@@ -67,7 +67,7 @@ async def _compare_sessions(hub: Hub, tx: Tx, tenant_id: int, session_keys: list
         await tx.execute(insert(comparisons), {"tenant_id": tenant_id, **ids, **outcome})
 
 
-async def _changes(tx: Tx, session_keys: list[UUID]) -> tuple[list[_Pair], list[Row[Any]]]:
+async def _changes(tx: Tx, session_keys: list[UUID]) -> tuple[list[_Pair], list[Any]]:
     """The pairs that lack a verdict, and the verdicts that lack a pair."""
     live = (await tx.execute(_LIVE, {"sessions": session_keys})).all()
     pairs = {(pair.older.id, pair.newer.id): pair for pair in (*_successions(live), *_rivals(live))}

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Row, case, func, select, true, union_all
+from sqlalchemy import FromClause, FunctionElement, Row, case, func, select, true, union_all
 from sqlalchemy.dialects.postgresql import aggregate_order_by
 
 from seshmagic.hub.deletion.receipts import IS_PENDING
@@ -17,7 +17,7 @@ from seshmagic.hub.deletion.tables import (
 )
 from seshmagic.hub.jobs.queue import jobs
 from seshmagic.hub.jobs.runner import MAX_ATTEMPTS
-from seshmagic.hub.report.scope import Check, Rows, Scope, heading, listed
+from seshmagic.hub.report.scope import Check, Column, Rows, Scope, heading, listed
 from seshmagic.hub.runs.store import header_of
 from seshmagic.hub.runs.tables import heads, revisions
 from seshmagic.hub.transcripts.lookup import visible_to
@@ -29,39 +29,43 @@ _BURST_PAUSE = timedelta(minutes=10)
 
 
 def _find_bursts(scope: Scope) -> Rows:
+    """Keeps only the deletions that begin or end a burst, and pairs them: grouping all is much slower."""
     at, source = tombstones.c.deleted_at, tombstones.c.source
-    previous = func.lag(at).over(partition_by=source, order_by=tombstones.c.number)
+
+    def in_turn(value: FunctionElement[Any], table: FromClause = tombstones) -> Column:
+        return value.over(partition_by=table.c.source.collate("C"), order_by=table.c.number)
+
     deletions = (
-        select(tombstones, case((at - previous <= _BURST_PAUSE, 0), else_=1).label("begins"))
+        select(source, tombstones.c.number, at, in_turn(func.row_number()).label("position"))
+        .add_columns(func.coalesce(at - _BURST_PAUSE > in_turn(func.lag(at)), True).label("begins"))
+        .add_columns(func.coalesce(at + _BURST_PAUSE < in_turn(func.lead(at)), True).label("ends"))
         .where(visible_to(scope.caller, tombstones), scope.of_source(source), ~tombstones.c.expired)
         .where(tombstones.c.content_hash.is_not(None) | IS_ERASURE)
         .subquery()
     )
-    burst = func.sum(deletions.c.begins).over(partition_by=deletions.c.source, order_by=deletions.c.number)
-    numbered = select(deletions, burst.label("burst")).subquery().c
-    began, ended = func.min(numbered.deleted_at), func.max(numbered.deleted_at)
-    cause = case((numbered.source.is_(None), "erased_by_admin"), else_="deleted_by_source")
+
+    def at_end(column: Column) -> Column:
+        return case((deletions.c.ends, column), else_=in_turn(func.lead(column), deletions))
+
     bursts = (
-        select(
-            *heading(ended, func.min(numbered.number), numbered.source, listed(cause)),
-            func.min(numbered.number).label("first_number"),
-            began.label("began_at"),
-            func.count().label("deletions"),
-            func.count(numbered.session_key.distinct()).label("sessions"),
-        )
-        .group_by(numbered.source, numbered.burst)
-        .having(func.count() >= scope.query.burst_size, scope.during(began, ended))
+        select(deletions, at_end(deletions.c.deleted_at).label("ended_at"))
+        .add_columns((at_end(deletions.c.position) - deletions.c.position + 1).label("deletions"))
+        .where(deletions.c.begins | deletions.c.ends)
         .subquery()
+        .c
     )
-    first = (tombstones.c.tenant_id == scope.tenant_id) & (tombstones.c.number == bursts.c.first_number)
-    return select(bursts, *tombstones.c["harness", "session_id"]).join_from(bursts, tombstones, first)
+    cause = case((source.is_(None), "erased_by_admin"), else_="deleted_by_source")
+    return (
+        select(*heading(bursts.ended_at, bursts.number, source, listed(cause)), bursts.deletions)
+        .add_columns(*tombstones.c["harness", "session_id", "deleted_at"])
+        .where(tombstones.c.tenant_id == scope.tenant_id, tombstones.c.number == bursts.number)
+        .where(bursts.begins, bursts.deletions >= scope.query.burst_size, scope.during(at, bursts.ended_at))
+    )
 
 
 def _burst(row: Row[Any], _: Scope) -> dict[str, Any]:
-    detail = (
-        f"{count(row.deletions, 'deletion')} in {count(row.sessions, 'session')} "
-        f"within {span(row.at - row.began_at)}, starting with this one"
-    )
+    lasted = span(row.at - row.deleted_at)
+    detail = f"{count(row.deletions, 'deletion')} within {lasted}, starting with this session"
     return {"harness": row.harness, "session_id": row.session_id, "count": row.deletions, "detail": detail}
 
 

@@ -32,7 +32,9 @@ def _runs(
 
 
 def _find_missing_bodies(scope: Scope) -> Rows:
-    return _runs(scope, listed(), runs.c.coverage == "reconciled", runs.c.absent_count > 0)
+    # Only once a run has ended are its bodies due.
+    due = scope.standing(runs.c.ended_at)
+    return _runs(scope, listed(), runs.c.coverage == "reconciled", runs.c.absent_count > 0, due)
 
 
 def _missing_bodies(row: Row[Any], _: Scope) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from seshmagic.hub.db.database import is_any
 from seshmagic.hub.http.queries import Paged, Time
 from seshmagic.protocol import ids
 from seshmagic.protocol.errors import Malformed
-from seshmagic.protocol.report import MEANINGS, FindingKind
+from seshmagic.protocol.report import MAX_PAGE_FINDINGS, MEANINGS, FindingKind
 
 Column: TypeAlias = ColumnElement[Any]
 Rows: TypeAlias = Select[*tuple[Any, ...]]
@@ -25,6 +25,7 @@ Seconds = Annotated[int, Meta(ge=0, le=100 * 365 * 86400)]
 class ReportQuery(Paged, kw_only=True):
     """`kind` is a comma-separated list. What is still wrong now is reported whatever `since` says."""
 
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_FINDINGS)] = 100
     since: Time | None = None
     until: Time | None = None
     source_instance_id: ids.ShortId | None = None

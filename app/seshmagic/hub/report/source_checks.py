@@ -12,6 +12,13 @@ from seshmagic.hub.sources.health import describe_waiting
 from seshmagic.hub.sources.tables import NO_SOURCE, refusals, sources
 from seshmagic.protocol.units import count, span
 
+_WAITS = {
+    "publish": "was staged but not finished",
+    "manifest": "lacks part of its manifest",
+    "records": "lacks records",
+    "parent": "waits for its parent",
+    "conflict": "is in conflict",
+}
 _REPLICATING = "/v1/(inventory|tombstones|sessions/batch)|^(POST|DELETE) /v1/transcripts"
 """A source's health also lists its refused reads, which lose nothing."""
 
@@ -44,8 +51,8 @@ def _find_stuck(scope: Scope) -> Rows:
 
 def _stuck(row: Row[Any], scope: Scope) -> dict[str, Any]:
     first = describe_waiting(row)
-    state = "is in conflict" if first.waiting_for == "conflict" else f"waits for its {first.waiting_for}"
-    detail = f"revision {first.revision_sequence} {state}, for {span(scope.now - row.at)} now: {first.detail}"
+    began = f"revision {first.revision_sequence}, begun {span(scope.now - row.at)} ago"
+    detail = f"{began}, {_WAITS[first.waiting_for]}: {first.detail}"
     if row.waiting > 1:
         detail += f"; {row.waiting:,} revisions of the run are unpublished"
     return {"execution_id": first.execution_id, "count": row.waiting, "detail": detail}

@@ -5,6 +5,7 @@ from sqlalchemy import ColumnElement, Select, func, select, true
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import is_any
+from seshmagic.hub.db.keys import key_range
 from seshmagic.hub.indexing.service import count_unindexed
 from seshmagic.hub.jobs.queue import jobs
 from seshmagic.hub.runs.jobs import refresh_run_list
@@ -29,7 +30,7 @@ async def hub_status(hub: Hub, caller: Caller) -> HubStatus:
         "sessions": select(func.count()).select_from(
             select(copies.c.session_key, copies.c.harness).where(*live).distinct().subquery()
         ),
-        "versions": _count(*live, versions.c.copy_key == copies.c.key, ~versions.c.deleted),
+        "versions": _count(_versions_visible_to(caller), ~versions.c.deleted),
         "unindexed": count_unindexed(caller),
         "pending_jobs": _count(jobs.c.tenant_id == caller.tenant_id),
     }
@@ -42,6 +43,13 @@ async def hub_status(hub: Hub, caller: Caller) -> HubStatus:
     return HubStatus(
         tenant=caller.token.info.tenant, hosts=[HostStatus(*row) for row in by_host], **totals.one()._asdict()
     )
+
+
+def _versions_visible_to(caller: Caller) -> ColumnElement[bool]:
+    # For most callers the key alone decides, which saves joining every version to its copy.
+    if any(grant.source_instance_id is None and grant.harness is None for grant in caller.grants):
+        return versions.c.copy_key.between(*key_range(caller.tenant_id))
+    return (versions.c.copy_key == copies.c.key) & visible_to(caller)
 
 
 def _count(*conditions: ColumnElement[bool]) -> Select[int]:
