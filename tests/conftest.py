@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.engines import S3
 from tests.support.hub import Tenant, running_server
 from tests.support.postgres import create_database, temporary_postgres
 from tests.support.reading import connect
@@ -36,3 +37,16 @@ def quiet_server(postgres_url):
     """A hub that runs no jobs unasked, for tests that compare whole tables."""
     with running_server(create_database(postgres_url), run_jobs=False) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with S3.running() as engine:
+        yield engine
+
+
+@pytest.fixture(scope="module")
+def s3(s3_server):
+    """An S3 server with an empty bucket. Modules share it, since it takes long to start."""
+    s3_server.empty()
+    return s3_server

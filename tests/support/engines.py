@@ -146,10 +146,13 @@ class S3(Engine):
 
     def answers(self):
         with suppress(BaseError, OSError):
-            # A write that comes before the volume server has joined is held up for 15 seconds.
-            if "added volume server" not in (self.directory / "log").read_text():
-                return False
-            return self.store.put("ready", b"yes") and self.store.get("ready").bytes() == b"yes"
+            # Every write but the very first waits until the server is 15 seconds old.
+            for _ in range(2):
+                self.store.put("ready", b"yes")
+            return self.store.get("ready").bytes() == b"yes"
+
+    def empty(self):
+        self.store.delete([entry["path"] for entry in self.store.list().collect()])
 
     def objects_of(self, hub_id):
         return {entry["path"] for entry in self.store.list(f"hubs/{hub_id.hex}").collect()}

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import traceback
 from contextvars import ContextVar
@@ -55,10 +56,10 @@ def _add_request_id(_logger: object, _method: str, event: EventDict) -> EventDic
 
 
 class _LibraryHandler(logging.Handler):
-    """Keeps the first line of a library's message and leaves out its arguments, which can quote a request."""
+    """Keeps the start of a library's message and leaves out its arguments, which can quote a request."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        event = str(record.msg).partition("\n")[0]
+        event = re.split(r"[\n(]", str(record.msg), maxsplit=1)[0]
         if record.exc_info and (error := record.exc_info[1]):
             log_failure(event, error, library=record.name)
         else:

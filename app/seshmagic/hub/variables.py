@@ -37,6 +37,8 @@ def redis_url() -> str | None:
 
 def _blob_url() -> str | None:
     url = _matching(BLOB, r"s3://[\w.-]+(/[\w.-]+)*/?", "like s3://BUCKET or s3://BUCKET/PREFIX")
+    if url:
+        _matching("AWS_ENDPOINT_URL", r"https?://[\w.:\[\]-]+(/[\w./-]*)?", "like https://HOST:PORT")
     # Left to itself, the client would ask the cloud's metadata address, and hang where there is none.
     if url and not any(os.environ.get(name) for name in _CREDENTIALS):
         raise Problem(

@@ -2,8 +2,8 @@
 
 import asyncio
 import gc
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import cache
 
 import msgspec
@@ -20,11 +20,13 @@ from seshmagic.hub.http.routing import route_by_raw_path
 from seshmagic.hub.indexing.service import schedule_rebuilds
 from seshmagic.hub.jobs.periodic import repeat_forever
 from seshmagic.hub.jobs.runner import run_forever
+from seshmagic.hub.log import log, log_failure
 from seshmagic.hub.monitoring import routes as monitoring
 from seshmagic.hub.monitoring.requests import observed
 from seshmagic.hub.recovery import service as recovery
 from seshmagic.hub.settings import HubSettings
 from seshmagic.hub.transcripts.resanitising import schedule_outdated
+from seshmagic.protocol.errors import Problem
 from seshmagic.servers.dashboard import dashboard
 from seshmagic.servers.mcp_route import mcp
 
@@ -39,11 +41,12 @@ def create_litestar(settings: HubSettings) -> Litestar:
 
     @asynccontextmanager
     async def lifespan(app: Litestar) -> AsyncIterator[None]:
-        async with open_hub(settings) as hub:
-            app.state.hub = hub
-            consulted = await recovery.recover_at_start(hub)
-            await schedule_outdated(hub)
-            await schedule_rebuilds(hub)
+        async with AsyncExitStack() as stack:
+            with _logged_failure():
+                hub = app.state.hub = await stack.enter_async_context(open_hub(settings))
+                consulted = await recovery.recover_at_start(hub)
+                await schedule_outdated(hub)
+                await schedule_rebuilds(hub)
             gc.freeze()  # What exists by now lasts, and scanning it again would only stall requests.
             loops = [asyncio.create_task(hub.activity.flush_forever())]
             loops.append(asyncio.create_task(recovery.watch_forever(hub, consulted=consulted)))
@@ -71,6 +74,19 @@ def create_litestar(settings: HubSettings) -> Litestar:
         openapi_config=None,
         logging_config=None,
     )
+
+
+@contextmanager
+def _logged_failure() -> Iterator[None]:
+    """The HTTP server's own report is a traceback with messages, of which the log keeps nothing."""
+    try:
+        yield
+    except Problem as problem:
+        log.error("cannot start", cause=str(problem))
+        raise
+    except Exception as error:
+        log_failure("cannot start", error)
+        raise
 
 
 @get("/schema")

@@ -17,10 +17,9 @@ from seshmagic.hub.jobs.runner import run_round
 from seshmagic.protocol.errors import Problem
 from tests.support import wire
 from tests.support.audit import findings
-from tests.support.engines import S3
 from tests.support.hub import Tenant, running_server
 from tests.support.indexed import prompts
-from tests.support.installation import wait_for
+from tests.support.installation import scratch_installation, wait_for
 from tests.support.postgres import create_database
 
 NOW = timedelta(seconds=-5)
@@ -37,15 +36,12 @@ def conversation(turns):
 
 
 @pytest.fixture(scope="module")
-def s3():
-    with S3.running() as engine, patch.dict(os.environ, engine.environment):
-        yield engine
-
-
-@pytest.fixture(scope="module")
 def server(postgres_url, s3):
     blob_url = s3.environment["SESHMAGIC_BLOB_URL"]
-    with running_server(create_database(postgres_url), blob_url=blob_url, run_jobs=False) as running:
+    with (
+        patch.dict(os.environ, s3.environment),
+        running_server(create_database(postgres_url), blob_url=blob_url, run_jobs=False) as running,
+    ):
         yield running
 
 
@@ -211,3 +207,18 @@ def test_a_node_that_forgot_the_bucket_says_so(hub):
         assert wire.read_raw(plain.admin).status_code == 503
         with pytest.raises(Problem, match="SESHMAGIC_BLOB_URL"):
             plain.server.call(check_bucket(plain.server.hub))
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [{"AWS_SECRET_ACCESS_KEY": "hunter2"}, {"AWS_ALLOW_HTTP": ""}, {"AWS_ENDPOINT_URL": "127.0.0.1"}],
+)
+def test_a_hub_does_not_start_on_a_bucket_that_it_cannot_use(postgres_url, s3, mistake):
+    with scratch_installation() as machine:
+        database = {"SESHMAGIC_DATABASE_URL": create_database(postgres_url)}
+        done = machine.run("serve", "--port", "0", **database, **s3.environment | mistake)
+
+    assert done.returncode == 1
+    assert "AWS_ENDPOINT_URL" in done.stderr.splitlines()[-1]
+    assert "hunter2" not in done.stderr
+    assert "Admin token" not in done.stdout

@@ -5,6 +5,7 @@ import pytest
 from seshmagic.hub.db.database import metadata
 from seshmagic.hub.db.migrations import holds_data, migrate
 from seshmagic.protocol.errors import Problem
+from tests.support.hub import running_server
 from tests.support.postgres import create_database, fetch_value
 
 
@@ -31,3 +32,17 @@ async def test_a_newer_schema_is_refused(postgres_url):
 
     with pytest.raises(Problem, match="newer than this release"):
         await migrate(url)
+
+
+def test_commits_are_synced_even_where_the_database_s_default_is_not_to(postgres_url):
+    url = create_database(postgres_url)
+    fetch_value(
+        url, f"ALTER DATABASE {fetch_value(url, 'SELECT current_database()')} SET synchronous_commit = off"
+    )
+
+    async def directly():
+        return await server.hub.db.direct.fetchval("SHOW synchronous_commit")
+
+    with running_server(url) as server:
+        assert server.sql("SHOW synchronous_commit") == [("on",)]
+        assert server.call(directly()) == "on"

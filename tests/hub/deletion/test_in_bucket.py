@@ -6,16 +6,15 @@ from unittest.mock import patch
 import pytest
 
 from seshmagic.hub.access.removal import remove_tenant
-from tests.support.engines import S3
 from tests.support.hub import Tenant, running_server
 from tests.support.postgres import create_database
 from tests.support.wire import envelope, read_raw, upload
 
 
 @pytest.fixture(scope="module")
-def site(postgres_url):
+def site(postgres_url, s3):
     """A hub, and a function that lists the objects of its chunks that are in the bucket."""
-    with S3.running() as s3, patch.dict(os.environ, s3.environment):
+    with patch.dict(os.environ, s3.environment):
         blob_url = s3.environment["SESHMAGIC_BLOB_URL"]
         with running_server(create_database(postgres_url), blob_url=blob_url, run_jobs=False) as server:
             [(hub_id,)] = server.sql("SELECT id FROM hub_identity")

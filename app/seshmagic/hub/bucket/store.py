@@ -61,7 +61,8 @@ class Bucket:
     async def written_before(self, moment: datetime) -> AsyncIterator[list[UUID]]:
         """Our objects, a page at a time. Anything named otherwise is somebody else's."""
         with _outages():
-            async for page in self._store.list_async(chunk_size=1000):
+            # The sweep may take a lock for each of a page, and PostgreSQL's table of locks is small.
+            async for page in self._store.list_async(chunk_size=250):
                 names = []
                 for entry in page:
                     with suppress(ValueError):
