@@ -8,11 +8,7 @@ RUN python -m venv /opt/seshmagic \
     && /opt/seshmagic/bin/pip install --no-cache-dir --constraint constraints.txt .
 
 FROM python:3.13-slim
-# `backup` and `restore` need PostgreSQL's client programs, no older than the server.
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends postgresql-client \
-    && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 10001 --home-dir /var/lib/seshmagic --create-home seshmagic
+RUN useradd --uid 10001 --home-dir /var/lib/seshmagic --create-home seshmagic
 COPY --from=build /opt/seshmagic /opt/seshmagic
 ENV PATH=/opt/seshmagic/bin:$PATH SESHMAGIC_DATA_DIR=/var/lib/seshmagic
 USER 10001

@@ -140,7 +140,7 @@ class Stock(Actor):
         self.published.append(snapshot)
         session = f"stock-{name}"
         body = wire.envelope(session, whole_text(session)[: some_length(dice, session)].decode())
-        assert self.insist(wire.upload, self.http, body, "stock").status_code in (200, 201, 410)
+        assert self.insist(wire.upload, self.http, body, "stock").status_code in (200, 410)
 
 
 class Admin(Actor):

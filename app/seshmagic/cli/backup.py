@@ -10,7 +10,7 @@ import typer
 from seshmagic.cli.operator import operate
 from seshmagic.cli.options import Json, new_app
 from seshmagic.cli.output import print_fields, print_json, print_text, remark
-from seshmagic.cli.text import count, size
+from seshmagic.cli.text import count, one_line, size
 from seshmagic.protocol.errors import Problem
 
 if TYPE_CHECKING:
@@ -59,17 +59,30 @@ def restore(
     if verify:
         _print_backup(directory, restoring.verified(directory), as_json)
     else:
-        _print_recovery(restoring.restore(directory, key_file), as_json)
+        _print_recovery(recovery := restoring.restore(directory, key_file), as_json)
+        if recovery and recovery.failures:
+            raise Problem(f"the hub is restored and can run, with {count(len(recovery.failures), 'failure')}")
 
 
 @recover_app.command()
-def recover(as_json: Json = False) -> None:
+def recover(
+    drop_unreadable: Annotated[
+        bool,
+        typer.Option(
+            "--drop-unreadable",
+            help="Remove versions that the bucket has lost, so that a resend stores them.",
+        ),
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """After pg_restore or the like, do what the hub would do at its start; then show the last recovery."""
-    from seshmagic.hub.recovery import service
+    from seshmagic.hub.recovery import lost_bodies, service
 
     async def act(hub: "Hub") -> "Recovery | None":
         if not await service.recover_at_start(hub):
             raise Problem(f"the ledger in {hub.ledger.place} cannot be used")
+        if drop_unreadable:
+            remark(f"Dropped {count(await lost_bodies.drop_unreadable(hub), 'unreadable version')}.")
         return await service.last_recovery(hub)
 
     _print_recovery(operate(act), as_json)
@@ -91,8 +104,6 @@ def _print_recovery(recovery: "Recovery | None", as_json: bool) -> None:
         print_text("There is no sign that this database ever went back in time.")
     else:
         _describe(recovery)
-    if recovery and recovery.failures:
-        raise Problem(f"the hub can run, but repeat these by hand: {'; '.join(recovery.failures)}")
 
 
 def _describe(recovery: "Recovery") -> None:
@@ -108,6 +119,8 @@ def _describe(recovery: "Recovery") -> None:
         }
     )
     print_text()
+    for failure in recovery.failures:
+        print_text(one_line(f"FAILED: {failure}."))
     for window in recovery.uncovered:
         print_text(f"Not covered: {_moment(window.since)} to {_moment(window.until)}.")
     print_text(

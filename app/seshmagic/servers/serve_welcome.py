@@ -9,6 +9,7 @@ from seshmagic.client.login import Login, is_loopback, save_login, saved_login
 from seshmagic.hub.access import service as access
 from seshmagic.hub.bucket.readiness import check_bucket
 from seshmagic.hub.context import Hub, open_hub
+from seshmagic.hub.recovery.service import recover_at_start
 from seshmagic.hub.settings import HubSettings
 from seshmagic.protocol.errors import Conflict, Problem
 from seshmagic.protocol.replies import Grant
@@ -18,9 +19,10 @@ FIRST_TENANT = "default"
 
 
 async def welcome_if_first_start(settings: HubSettings, url: str) -> None:
-    """Opening the hub also proves the master key and the bucket, before any worker starts."""
+    """Before any worker starts, this also proves the master key and the bucket, and finishes a restore."""
     async with open_hub(settings) as hub:
         await check_bucket(hub)
+        await recover_at_start(hub)
         token = await _first_token(hub)
     if token is None:
         return

@@ -14,7 +14,6 @@ from seshmagic.hub.jobs.queue import Kind
 from seshmagic.hub.jobs.runner import run_due_batch
 from tests.support import wire
 from tests.support.audit import findings
-from tests.support.engines import S3
 from tests.support.installation import scratch_installation
 from tests.support.postgres import fetch_value
 from tests.support.remains import tables
@@ -165,12 +164,6 @@ def test_an_embedded_hub_is_destroyed_and_comes_back_from_its_backup_and_its_key
             assert wire.read_raw(admin, "s1").text == TEXT
 
 
-@pytest.fixture(scope="module")
-def s3():
-    with S3.running() as engine:
-        yield engine
-
-
 @pytest.fixture
 def bucket_site(site, s3):
     site.user.export(**s3.environment, SESHMAGIC_LEDGER_DIR="")
@@ -233,3 +226,28 @@ def test_no_object_is_removed_during_a_backup_and_a_lost_one_does_not_stop_it(bu
     done = site.user.run("backup", site.backup)
     assert (done.status, "the bucket lacked 1 object" in done.err) == (1, True)
     site.operate("restore", "--verify", site.backup)
+
+
+def test_versions_that_a_database_restored_without_its_bucket_cannot_read_are_resent(bucket_site):
+    site = bucket_site
+    fill(hub := site.start())
+    short, long = (wire.envelope("grown", text) for text in (TEXT[:5000], TEXT))
+    for body in (long, short):
+        wire.upload(hub.admin, body).raise_for_status()
+    with site.copied():
+        hub = site.start()
+        wire.delete(hub.admin, long).raise_for_status()
+        hub.finish_jobs()
+
+    [failure] = site.operate("recover", "--json").json["failures"]
+    assert "no longer has all of 1 version" in failure
+    site.user.export(SESHMAGIC_BLOB_URL="s3://bodies/mistyped")
+    assert "has none of this hub's objects" in site.user.run("recover", "--drop-unreadable").err
+    site.user.export(SESHMAGIC_BLOB_URL=site.options["blob_url"])
+    assert "Dropped 1 unreadable version" in site.operate("recover", "--drop-unreadable").err
+
+    hub = site.start()
+    assert wire.upload(hub.admin, short).json()["duplicate"] is False
+    assert wire.upload(hub.admin, long).status_code == 410
+    assert [wire.read_raw(hub.admin, each).text for each in ("grown", "s1")] == [short["raw"], TEXT]
+    assert findings(hub) == []

@@ -131,14 +131,15 @@ def test_an_older_copy_of_the_files_starts_an_epoch_though_nothing_was_deleted(s
     assert epoch(site.start()) > 1
 
 
-def test_a_running_node_notices_that_its_database_went_back(site, monkeypatch):
+@pytest.mark.parametrize("shift", ["-1 hour", "+1 hour"], ids=["first to stamp", "another node stamped"])
+def test_a_running_node_notices_that_its_database_went_back(site, monkeypatch, shift):
     monkeypatch.setattr(service, "COPY_EVERY_SECONDS", 0.05)
     hub = site.start()
     token = hub.token("read")
     hub.server.call(access.revoke_token(hub.server.hub, token))
 
-    hub.sql("""WITH unrevoked AS (UPDATE tokens SET revoked_at = NULL), unlisted AS (DELETE FROM ledger)
-               UPDATE ledger_state SET stamp = stamp - interval '1 hour'""")
+    hub.sql(f"""WITH unrevoked AS (UPDATE tokens SET revoked_at = NULL), unlisted AS (DELETE FROM ledger)
+               UPDATE ledger_state SET stamp = stamp + interval '{shift}'""")
 
     wait_for(lambda: epoch(hub) > 1)
     assert hub.http(token).get("/v1/whoami").status_code == 401
@@ -217,7 +218,7 @@ def test_a_damaged_entry_is_reported_and_the_others_are_replayed(site, user):
 
     done = user.run("restore", site.backup)
 
-    assert (done.status, "1 file of the ledger cannot be read" in done.err) == (1, True)
+    assert (done.status, "1 file of the ledger cannot be read" in done.out) == (1, True)
     assert wire.upload(site.start().admin, UNSEEN).status_code == 410
 
 

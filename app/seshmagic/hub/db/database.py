@@ -124,6 +124,8 @@ def is_transient(error: BaseException) -> bool:
         error, BucketDown | OSError | exc.TimeoutError | exc.InterfaceError | asyncpg.InterfaceError
     ):
         return not isinstance(error, ValueError)
+    if isinstance(error, asyncpg.InternalClientError):
+        return True  # What an idle connection raises between the server's goodbye and its hanging up.
     sqlstate = getattr(getattr(error, "orig", error), "sqlstate", None) or ""
     return sqlstate.startswith(_TRANSIENT_SQLSTATE_CLASSES) or getattr(error, "connection_invalidated", False)
 

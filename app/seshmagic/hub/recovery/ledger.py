@@ -58,6 +58,7 @@ ledger_state = Table(
 )
 
 _HEAD = UUID(int=0)
+_REMEMBERED = 100
 _EVER = datetime.max.replace(tzinfo=UTC)
 _STATE = select(
     ledger_state.c.stamp,
@@ -87,6 +88,7 @@ class Ledger:
         self._turn = asyncio.Lock()
         self._begun = 0
         self._failing = False
+        self._written: list[UUID] = []
         self._store: Bucket | Folder | None = None
         self.place: str | None = None
         if settings.ledger_directory:
@@ -127,6 +129,16 @@ class Ledger:
         async with self._db.read() as tx:
             return bool((await tx.execute(_STATE)).one().moved)
 
+    async def lacks_what_was_copied(self) -> bool:
+        """After a failover, a node that missed the lost moment may stamp first, so no head is ahead."""
+        written = self._written.copy()
+        if not written:
+            return False
+        async with self._db.read() as tx:
+            held = set(await tx.scalars(select(ledger.c.id).where(is_any(ledger.c.id, written))))
+        self._written[: len(written)] = [name for name in written[-_REMEMBERED:] if name in held]
+        return not held.issuperset(written)
+
     async def reconcile(self, key: Key) -> tuple[list[Entry], int]:
         """Complete the copy. Gives the entries that only it has, oldest first, and how many are damaged."""
         if self._store is None:
@@ -156,8 +168,9 @@ class Ledger:
                 return  # A new stamp would hide that.
             stamp = await _stamp(tx)
             newer = [] if standing.head is None else [ledger.c.stamp > standing.head]
-            rows = (await tx.execute(_ENTRIES.where(*newer))).all()
+            rows = (await tx.execute(_ENTRIES.where(*newer).order_by(ledger.c.stamp))).all()
         await self._write(standing.key, rows)
+        self._written += [row.id for row in rows]
         await self._store.put({_HEAD: standing.key.seal(msgspec.json.encode(stamp), _HEAD.bytes)})
 
     async def _sealed_head(self) -> bytes | None:

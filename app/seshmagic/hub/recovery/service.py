@@ -20,6 +20,7 @@ from seshmagic.hub.log import log, log_failure
 from seshmagic.hub.policy import scrubbing
 from seshmagic.hub.recovery import model
 from seshmagic.hub.recovery.ledger import Standing, ledger, mark_as_recovered, mark_as_restored
+from seshmagic.hub.recovery.lost_bodies import count_unreadable
 from seshmagic.hub.recovery.model import Entry, Recovery, Window
 from seshmagic.hub.recovery.replay import replay, skip_tenant_numbers
 from seshmagic.protocol.errors import Problem, Refusal
@@ -72,6 +73,8 @@ async def watch_forever(hub: Hub, *, consulted: bool) -> None:
     while True:
         await asyncio.sleep(COPY_EVERY_SECONDS)
         try:
+            if await hub.ledger.lacks_what_was_copied():
+                consulted = False
             if not consulted or (await hub.ledger.standing()).went_back:
                 consulted = await recover_at_start(hub)
         except Exception as error:
@@ -128,6 +131,11 @@ async def _recover(hub: Hub, standing: Standing, lost: list[_Lost], damaged: int
     for tenant_id in tenant_ids:
         # Until it is scrubbed, a secret can be read again.
         await catch_up(hub, tenant_id, deletion.ERASE, *scrubbing.JOBS)
+    if unreadable := await count_unreadable(hub):
+        recovery.failures.append(
+            f"the bucket no longer has all of {count(unreadable, 'version')}: "
+            "restore its objects, or run 'seshmagic recover --drop-unreadable' before sources resend"
+        )
     if earlier and is_sequel:
         _continue(earlier, recovery)
     else:
@@ -167,7 +175,9 @@ async def _replay_all(hub: Hub, lost: list[_Lost], recovery: Recovery) -> None:
                 if is_transient(refusal):
                     raise
                 when = f"{entry.at:%Y-%m-%d %H:%M:%S} UTC"
-                recovery.failures.append(f"{kind} of {when} in tenant {change.tenant.name}: {refusal}")
+                recovery.failures.append(
+                    f"{kind} of {when} in {change.tenant.name} was not repeated: {refusal}"
+                )
         await _keep(hub, entry, change)
 
 

@@ -1,0 +1,71 @@
+"""Versions whose objects are gone, as when a database is restored without its bucket.
+
+Deleting, scrubbing or expiring after the backup removed objects that the restored rows still name.
+"""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import Row, exists, select
+
+from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import is_any
+from seshmagic.hub.db.keys import lock
+from seshmagic.hub.deletion import service as deletion
+from seshmagic.hub.jobs.queue import Kind
+from seshmagic.hub.jobs.runner import catch_up
+from seshmagic.hub.transcripts import copies as copy_rows
+from seshmagic.hub.transcripts.tables import chunks, copies, versions
+from seshmagic.protocol.errors import Problem
+
+
+async def count_unreadable(hub: Hub) -> int:
+    lost, _ = await _lost_objects(hub)
+    return len(await _needing(hub, lost))
+
+
+async def drop_unreadable(hub: Hub) -> int:
+    """Remove them without tombstones, so that a resend stores them anew instead of finding duplicates."""
+    lost, found = await _lost_objects(hub)
+    if lost and not found:
+        raise Problem("the bucket has none of this hub's objects, so check SESHMAGIC_BLOB_URL first")
+    unreadable = await _needing(hub, lost)
+    by_session: dict[tuple[int, UUID], list[int]] = defaultdict(list)
+    for version in unreadable:
+        by_session[version.tenant_id, version.session_key].append(version.id)
+    for (tenant_id, session), ids in by_session.items():
+        async with hub.db.transaction() as tx:
+            await lock(tx, session)
+            for copy in await copy_rows.copies_of(tx, session):
+                await deletion.hide_versions(tx, copy, is_any(versions.c.id, ids))
+            await copy_rows.announce_change(tx, tenant_id, session, Kind.ERASE)
+        await catch_up(hub, tenant_id, deletion.ERASE)
+    return len(unreadable)
+
+
+async def _lost_objects(hub: Hub) -> tuple[set[UUID], int]:
+    """Those that rows name and the bucket lacks, and how many objects it has."""
+    if hub.bucket is None:
+        return set(), 0
+    async with hub.db.read() as tx:
+        lost = set(await tx.scalars(select(chunks.c.object).where(chunks.c.object.is_not(None))))
+    found = 0
+    async for names in hub.bucket.written_before(datetime.max.replace(tzinfo=UTC)):
+        lost.difference_update(names)
+        found += len(names)
+    return lost, found
+
+
+async def _needing(hub: Hub, objects: set[UUID]) -> list[Row[*tuple[Any, ...]]]:
+    needs_one = exists().where(
+        chunks.c.stream_id == versions.c.stream_id,
+        chunks.c.start < versions.c.length,
+        is_any(chunks.c.object, objects),
+    )
+    live = select(versions.c.id, copies.c.tenant_id, copies.c.session_key).where(
+        versions.c.copy_key == copies.c.key, ~versions.c.deleted
+    )
+    async with hub.db.read() as tx:
+        return list(await tx.execute(live.where(needs_one)))
