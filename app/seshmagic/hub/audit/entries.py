@@ -7,10 +7,11 @@ import os
 from collections.abc import Mapping, Sequence
 from uuid import UUID
 
-from sqlalchemy import BigInteger, Column, DateTime, Integer, LargeBinary, Table, Text, Uuid, insert, update
+from sqlalchemy import BigInteger, Column, DateTime, Integer, LargeBinary, Table, Text, Uuid, update
 from sqlalchemy.dialects.postgresql import JSONB
 
 from seshmagic.hub.db.database import Tx, is_any, metadata
+from seshmagic.hub.db.inserts import insert_rows
 from seshmagic.protocol.audit import SALT_BYTES, salted_digest
 
 OPERATOR = "operator"
@@ -34,8 +35,6 @@ audit_entries = Table(
     Column("subtrees", LargeBinary),
 )
 
-_INSERT = insert(audit_entries).inline()
-
 
 async def record(
     tx: Tx,
@@ -54,20 +53,18 @@ async def record(
     if attests is not None:
         salt = os.urandom(SALT_BYTES)
         digest = salted_digest(salt, attests)
-    await tx.execute(
-        _INSERT,
-        {
-            "tenant_id": tenant_id,
-            "action": action,
-            "actor": actor,
-            "subject": subject,
-            "session_key": session_key,
-            "version_id": version_id,
-            "revision_key": revision_key,
-            "salt": salt,
-            "digest": digest,
-        },
-    )
+    entry = {
+        "tenant_id": tenant_id,
+        "action": action,
+        "actor": actor,
+        "subject": subject,
+        "session_key": session_key,
+        "version_id": version_id,
+        "revision_key": revision_key,
+        "salt": salt,
+        "digest": digest,
+    }
+    await insert_rows(tx, audit_entries, [entry])
 
 
 async def destroy_salts(tx: Tx, session_key: UUID, version_ids: Sequence[int]) -> None:

@@ -10,16 +10,13 @@ from sqlalchemy import (
     Column,
     DateTime,
     Integer,
-    Interval,
     Table,
     Text,
     Uuid,
-    bindparam,
-    func,
-    insert,
 )
 
 from seshmagic.hub.db.database import Tx, metadata
+from seshmagic.hub.db.inserts import insert_rows
 
 jobs = Table(
     "jobs",
@@ -52,19 +49,10 @@ class Kind(StrEnum):
 
 # These wait for a burst of changes to end; the reads that need them do not wait.
 _DELAYS = dict.fromkeys([Kind.SUMMARISE_RUN, Kind.RETIME_RUNS, Kind.COMPARE], timedelta(seconds=2))
-_INSERT = insert(jobs).values(due_at=func.now() + bindparam("delay", type_=Interval)).inline()
 
 
 async def enqueue(tx: Tx, tenant_id: int, subject: UUID, kinds: Iterable[Kind]) -> None:
-    await tx.execute(
-        _INSERT,
-        [
-            {
-                "tenant_id": tenant_id,
-                "kind": kind,
-                "subject": subject,
-                "delay": _DELAYS.get(kind, timedelta()),
-            }
-            for kind in kinds
-        ],
+    job = {"tenant_id": tenant_id, "subject": subject}
+    await insert_rows(
+        tx, jobs, [job | {"kind": kind, "due_at": _DELAYS.get(kind, timedelta())} for kind in kinds]
     )

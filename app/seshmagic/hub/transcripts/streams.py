@@ -5,12 +5,13 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID, uuid4
 
-from sqlalchemy import ARRAY, BigInteger, Row, Uuid, bindparam, delete, func, insert, select, true, update
+from sqlalchemy import ARRAY, BigInteger, Row, Uuid, bindparam, delete, func, select, true, update
 
 from seshmagic.hub.access.keys import Key
 from seshmagic.hub.bucket.errors import LostObject
 from seshmagic.hub.bucket.objects import move_to_bucket, required_bucket
 from seshmagic.hub.db.database import Tx
+from seshmagic.hub.db.inserts import insert_rows
 from seshmagic.hub.transcripts.blocks import BLOCK_BYTES, Body, compress, decompress
 from seshmagic.hub.transcripts.tables import chunks, streams, versions
 from seshmagic.protocol.errors import Corrupt
@@ -49,8 +50,6 @@ _in_range = (
     .lateral()
 )
 _CHUNKS_OF_RANGES = select(_ranges.c.position, _in_range).join_from(_ranges, _in_range, true())
-_NEW_STREAM = insert(streams)
-_NEW_CHUNKS = insert(chunks)
 _RESIZE = update(streams).where(streams.c.id == bindparam("stream_id")).values(extended_at=func.now())
 
 
@@ -102,7 +101,7 @@ async def place(tx: Tx, key: Key, copy_key: UUID, body: Body, *, is_first: bool 
                     await _append(tx, key, copy_key, stream_id, body, length)
                 return stream_id  # type: ignore[no-any-return]
     stream_id = uuid4()
-    await tx.execute(_NEW_STREAM, {"id": stream_id, "copy_key": copy_key, "length": body.length})
+    await insert_rows(tx, streams, [{"id": stream_id, "copy_key": copy_key, "length": body.length}])
     await _append(tx, key, copy_key, stream_id, body, 0)
     return stream_id
 
@@ -159,7 +158,7 @@ async def _append(tx: Tx, key: Key, copy_key: UUID, stream_id: UUID, body: Body,
 
 async def _store(tx: Tx, copy_key: UUID, rows: list[dict[str, Any]]) -> None:
     await move_to_bucket(tx, copy_key, rows)
-    await tx.execute(_NEW_CHUNKS, rows)
+    await insert_rows(tx, chunks, rows)
 
 
 async def _excerpt(tx: Tx, key: Key, rows: Sequence[Row[Any]], low: int, high: int) -> Excerpt:

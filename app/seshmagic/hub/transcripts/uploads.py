@@ -9,6 +9,7 @@ from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.audit import entries as audit
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx
+from seshmagic.hub.db.inserts import insert_rows, inserting_together
 from seshmagic.hub.db.keys import lock_all
 from seshmagic.hub.deletion.holders import notify_uploader
 from seshmagic.hub.deletion.tombstones import SESSION_ERASED, is_erased, refuse_if_deleted
@@ -28,7 +29,6 @@ _HELD = select(versions.c.copy_key, versions.c.stored_hash).where(
     versions.c.content_hash == bindparam("content_hash"),
 )
 _NEW_VERSION = insert(versions).returning(versions.c.id)
-_NEW_COPY = insert(copies)
 
 
 class Address(NamedTuple):
@@ -100,7 +100,8 @@ async def _store(
                 await _add_tags(tx, caller, address, candidates[held.copy_key], header)
                 return Received(held.stored_hash, duplicate=True)
         key = copy_key(caller.tenant_id, *address)
-        await _add_version(hub, tx, caller, address, key, session, candidates.get(key), header, prepared)
+        async with inserting_together(tx):
+            await _add_version(hub, tx, caller, address, key, session, candidates.get(key), header, prepared)
     hub.jobs_added.set()
     return Received(prepared.sanitised.body.stored_hash, duplicate=False)
 
@@ -148,7 +149,9 @@ async def _add_version(
     else:
         identity = dict(zip(("source", "harness", "session_id"), address, strict=True))
         keys = {"key": key, "tenant_id": tenant_id, "session_key": session}
-        await tx.execute(_NEW_COPY, keys | identity | copy_rows.facets(tenant_id, version_id, header, tags))
+        await insert_rows(
+            tx, copies, [keys | identity | copy_rows.facets(tenant_id, version_id, header, tags)]
+        )
     await copy_rows.announce_change(tx, tenant_id, session)
     await audit.record(
         tx,
