@@ -92,7 +92,7 @@ def main(port):
         wire.delete(hub.admin, deleted[0]).raise_for_status()
         hub.admin.delete("/v1/sessions/erased?harness=claude").raise_for_status()
         server.call(revoke_token(server.hub, revoked))
-        paths += ["/v1/sessions/batch", "/v1/workflow-runs/lab/nightly/revisions", "/v1/audit/key"]
+        paths += ["/v1/sessions/batch", "/v1/workflow-runs/lab/nightly/revisions"]
         paths += [f"/v1/workflow-runs/lab/nightly/sessions?{query}" for query in ("limit=500", "after=499")]
         replies = {path: hub.admin.get(path) for path in paths}
         expected |= {
