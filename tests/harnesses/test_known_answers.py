@@ -6,8 +6,8 @@ from seshmagic.harnesses.formats import CLAUDE, CODEX, CURSOR_STATE
 from seshmagic.harnesses.reading import describe, index_block, start
 from seshmagic.harnesses.relations import settle
 from seshmagic.harnesses.transcript import read_transcript
-from tests.bench.make_corpus import generate
 from tests.harnesses.transcripts import CASES, FORMAT_OF, SAMPLES, measured, raw_of, tokens
+from tests.support.make_corpus import generate
 
 SAMPLE_ANSWERS = json.loads((SAMPLES / "expected.json").read_text()) if SAMPLES.exists() else {}
 NOT_COUNTS = {

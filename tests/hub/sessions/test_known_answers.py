@@ -7,10 +7,10 @@ import pytest
 
 from seshmagic.harnesses.formats import CLAUDE, CODEX, CURSOR_STATE
 from seshmagic.harnesses.reading import describe
-from tests.bench.make_corpus import generate
 from tests.harnesses.transcripts import CASES, FORMAT_OF, SAMPLES, raw_of
 from tests.support import wire
 from tests.support.indexed import store
+from tests.support.make_corpus import generate
 from tests.support.reading import all_rows, exported
 
 SAMPLE_ANSWERS = json.loads((SAMPLES / "expected.json").read_text()) if SAMPLES.exists() else {}
