@@ -50,11 +50,8 @@ class HubVisit(Visit):
             raise Forbidden("the form belongs to another sign-in; reload its page and send it again")
         self.caller = self.require(scope)
         self.scope["state"]["tenant_id"] = token.tenant_id
-        self.hub.admission.enter(token.tenant_id)
-        try:
+        with self.hub.admission.of(token.tenant_id):
             yield
-        finally:
-            self.hub.admission.leave(token.tenant_id)
 
     def require(self, scope: str) -> Caller:
         if not (self.token and self.may(scope)):
