@@ -16,7 +16,7 @@ from seshmagic.protocol.errors import Problem
 from seshmagic.protocol.inventory import FactKind
 from seshmagic.protocol.limits import MAX_PAGE_ITEMS
 from seshmagic.source import Source
-from seshmagic.source.reads.model import Filters
+from seshmagic.source.reads.model import Execution, Filters
 from seshmagic.source.reads.traversal import MAX_PAGES, Request, traverse
 
 DELIVERY_SECONDS = 60
@@ -178,10 +178,7 @@ def end(
         execution_id = _caught_up(source, execution_id)
         backlog = source.replication.deliver(execution_id, seconds=DELIVERY_SECONDS)
         execution = source.inventory.execution(execution_id)
-    if as_json:
-        print_json(execution)
-    else:
-        print_text("\n".join(execution_text.summary_lines(execution.summary)))
+    _print_summary(execution, as_json=as_json)
     for line in backlog.lines():
         remark(line)
     if require_delivery and execution.summary.remote_replication == "disabled":
@@ -212,6 +209,28 @@ def backfill(
     else:
         print_text(f"Archived {count(done.receipts, 'transcript')}")
         print_text("\n".join(execution_text.summary_lines(summary)))
+
+
+@app.command()
+def dismiss(
+    execution_id: ExecutionId,
+    sessions: Annotated[list[str], typer.Argument(metavar="HARNESS/ID...", help="As the gap names them.")],
+    as_json: Json = False,
+) -> None:
+    """Say that unattributed sessions, such as your own in the same directory, are no part of a run."""
+    from seshmagic.source.capture import strays
+
+    with Source() as source:
+        strays.dismiss(source, execution_id, sessions)
+        execution = source.inventory.execution(_caught_up(source, execution_id))
+    _print_summary(execution, as_json=as_json)
+
+
+def _print_summary(execution: Execution, *, as_json: bool) -> None:
+    if as_json:
+        print_json(execution)
+    else:
+        print_text("\n".join(execution_text.summary_lines(execution.summary)))
 
 
 def _caught_up(source: Source, prefix: str) -> str:

@@ -1,5 +1,6 @@
 """`seshmagic run`."""
 
+import shlex
 import signal
 import time
 from typing import Annotated
@@ -12,6 +13,7 @@ from seshmagic.protocol.errors import Problem
 from seshmagic.source import Source
 from seshmagic.source.capture.collect import collect
 from seshmagic.source.capture.recording import COLLECTION_FAULTS, Phase, Recording
+from seshmagic.source.capture.strays import strays_of
 from seshmagic.source.replication.backlog import Backlog
 
 app = new_app()
@@ -67,12 +69,21 @@ def run(
             _say(f"the command ran, but its record is unfinished: {error}; 'seshmagic sync' tries again")
             raise typer.Exit(_status(recording) or 1) from None
         if not quiet:
-            summary = source.inventory.status(execution).summary
-            _say(f"{summary.counts_display}; {summary.coverage_display}")
-            _say(f"details: {summary.follow_up_command}")
+            _report(source, execution)
     for line in backlog.lines():
         _say(line)
     raise typer.Exit(_status(recording) or int(require_delivery and not backlog.empty))
+
+
+def _report(source: Source, execution_id: str) -> None:
+    summary = source.inventory.status(execution_id).summary
+    _say(f"{summary.counts_display}; {summary.coverage_display}")
+    if not summary.native_transcripts and summary.coverage_state in ("reconciled", "unsupported"):
+        _say("no Claude Code or Codex session was seen; other agents and containers are not recorded")
+    if strays := strays_of(source, execution_id):
+        remedy = shlex.join(["seshmagic", "execution", "dismiss", execution_id, *strays])
+        _say(f"sessions appeared here that no launch explains; if they are no part of this run: {remedy}")
+    _say(f"details: {summary.follow_up_command}")
 
 
 def _finish_despite_signals(recording: Recording) -> None:

@@ -39,8 +39,6 @@ def sync(
             _summarise(report, source.replication.url)
     for reason, bodies in report.held.items():
         remark(f"{count(bodies, 'transcript')} kept past retention: {reason}")
-    if report.expired_unsent:
-        remark(f"{count(report.expired_unsent, 'transcript')} expired before reaching the hub")
     for run in report.unresolved:
         remark(f"{run.execution_id} is not reconstructed: {run.reason}")
     for line in report.backlog.lines():

@@ -1,6 +1,7 @@
 """Each run's append-only journal of evidence, and the settlement deadline that it implies."""
 
 from collections.abc import Callable, Iterator
+from hashlib import sha256
 from typing import NamedTuple
 
 import msgspec
@@ -46,6 +47,11 @@ class Entry(NamedTuple):
     claim_count: int
     ending: SettlementClaim | None
     evidence: bytes
+
+
+def short_digest(subject: object) -> str:
+    """Stands for any subject in a batch or evidence id."""
+    return sha256(msgspec.json.encode(subject)).hexdigest()[:32]
 
 
 def check_batch_size(data: bytes) -> None:

@@ -2,10 +2,11 @@
 
 import math
 import time
+from collections import Counter
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from seshmagic.source.archive.bodies import Body
 from seshmagic.source.archive.retention import expire
@@ -13,6 +14,8 @@ from seshmagic.source.replication.backlog import Backlog
 
 if TYPE_CHECKING:
     from seshmagic.source import Source
+
+_UNSENT = "the hub has not received it yet"
 
 
 class Unresolved(Struct, frozen=True):
@@ -23,14 +26,13 @@ class Unresolved(Struct, frozen=True):
 
 
 class SyncReport(Struct, frozen=True):
-    """`expired_unsent` counts expired bodies that the hub never received; `held`, those kept past a limit."""
+    """`held` counts the bodies that are kept past a retention limit, by reason."""
 
     done: bool
     backlog: Backlog
     unresolved: list[Unresolved]
     recording: int
     expired: int
-    expired_unsent: int
     held: dict[str, int]
     pruned_revisions: int
 
@@ -45,19 +47,12 @@ def sync(source: "Source", *, seconds: float | None = None, retry_now: bool = Tr
     source.reconstruct()
     deadline = math.inf if seconds is None else time.monotonic() + seconds
     backlog = replication.deliver(seconds=seconds, retry_now=retry_now)
-    # After delivery, so that a body gets its chance to reach the hub before it expires.
     expired, held = _apply_retention(source, deadline)
     source.archive.bodies.remove_strays()
     pruned = source.prune(replication.prunable_through)
-    destination = replication.destination
-    unsent = 0
-    if destination and destination.capture:
-        unsent = sum(destination.destination_id not in replication.holders(body) for body in expired)
-    if unsent:
-        backlog = structs.replace(backlog, items=replication.backlog().items)
     waiting = unresolved(source)
     done = backlog.empty and not waiting and not backlog.alarm and not backlog.resend_due
-    return SyncReport(done, backlog, waiting, recording, len(expired), unsent, held, pruned)
+    return SyncReport(done, backlog, waiting, recording, len(expired), held, pruned)
 
 
 def unresolved(source: "Source") -> list[Unresolved]:
@@ -69,12 +64,12 @@ def unresolved(source: "Source") -> list[Unresolved]:
     return found
 
 
-def _apply_retention(source: "Source", deadline: float) -> tuple[list[Body], dict[str, int]]:
+def _apply_retention(source: "Source", deadline: float) -> tuple[list[Body], Counter[str]]:
     if not source.settings.archive_confirm_enabled:
-        return expire(source, lambda _: True), {}
+        # Until a hub has it, ours may be the only copy.
+        return expire(source, lambda body: _UNSENT if source.replication.awaits(body) else None)
     from seshmagic.source.replication.confirmation import Confirmation
     from seshmagic.source.replication.link import Link
 
     with closing(Link(deadline)) as link:
-        confirmation = Confirmation(source, link)
-        return expire(source, confirmation.allows), confirmation.held
+        return expire(source, Confirmation(source, link).objection)

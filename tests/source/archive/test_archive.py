@@ -250,7 +250,7 @@ def test_age_runs_from_the_newest_capture(open_source, clock):
     keep(source, transcript("t", 1), "t", "other")
     clock.now += 60
 
-    expire(source, lambda _: True)
+    expire(source, lambda _: None)
 
     assert [source.archive.read(*name).status for name in (old, renewed)] == ["expired", "present"]
     assert source.archive.deletion(*old).deletion.reason == "retention_age"
@@ -267,7 +267,7 @@ def test_the_quota_counts_a_shared_body_once_and_evicts_the_least_recently_captu
         names[session] = keep(source, bodies[session], session, f"run-{run}")
         clock.now += 1
 
-    expire(source, lambda _: True)
+    expire(source, lambda _: None)
 
     assert [source.archive.read(*name).status for name in names.values()] == ["present", "expired", "present"]
     assert source.archive.deletion(*names["b"]).deletion.reason == "retention_quota"

@@ -1,7 +1,7 @@
 """Stands in for `claude` and `codex`: their options, hooks and files, as the real ones were seen to use them.
 
 The prompt is a JSON list of steps, each a name and its arguments. With STANDIN_HOOKS=0 it runs no hooks, like
-an old version.
+an old version; with STANDIN_HOOKS=deaf it also ignores `--session-id`, like a wrapper that drops options.
 """
 
 import json
@@ -16,6 +16,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 ARGUMENTS = sys.argv[1:]
+HOOKS = os.environ.get("STANDIN_HOOKS", "1")
 
 
 def option(name):
@@ -41,7 +42,7 @@ class Agent:
     def hook(self, event, **fields):
         call = {"hook_event_name": event, "session_id": self.root.id, "transcript_path": str(self.root.path)}
         call |= fields | ({"agent_id": self.id} if self.parent else {})
-        if os.environ.get("STANDIN_HOOKS") == "0" or "--bare" in ARGUMENTS:
+        if HOOKS != "1" or "--bare" in ARGUMENTS:
             return 0
         groups = [group for config in self.hook_configs() for group in config.get(event, ())]
         return sum(
@@ -54,7 +55,7 @@ class Agent:
         )
 
     def perform(self, steps):
-        self.say("user", f"work of {self.id}")
+        self.say("user", json.dumps(steps))
         for name, *arguments in steps:
             getattr(self, f"step_{name}")(*arguments)
         self.say("assistant", "done")
@@ -113,7 +114,8 @@ class Claude(Agent):
         if origin and "--fork-session" not in ARGUMENTS:
             self.begin(origin, "resume")
         else:
-            self.begin(option("--session-id") or str(uuid.uuid4()), "fork" if origin else "startup")
+            named = HOOKS != "deaf" and option("--session-id")
+            self.begin(named or str(uuid.uuid4()), "fork" if origin else "startup")
             if origin:
                 self.path.write_text((self.project / f"{origin}.jsonl").read_text().replace(origin, self.id))
 
@@ -146,6 +148,8 @@ class Claude(Agent):
         self.begin(str(uuid.uuid4()), "clear")
 
     def main(self, steps):
+        if "stream-json" in ARGUMENTS:
+            print(json.dumps({"type": "system", "subtype": "init", "session_id": self.id}), flush=True)
         if steps is not None:
             self.hook("UserPromptSubmit")
             self.perform(steps)

@@ -3,6 +3,7 @@
 import json
 import shlex
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 
@@ -177,9 +178,9 @@ def test_a_subagent_dies_with_its_process(machine):
 
 @pytest.mark.parametrize("command", [["no-such-program"], script(codex())])
 def test_a_program_that_cannot_start_has_its_cause(machine, command):
-    (machine.bin / "codex").unlink()
+    machine.install("codex", "#!/no/such/interpreter\n")
 
-    run = machine.record(command, PATH=str(machine.bin) if command[0] != "sh" else f"{machine.bin}:/bin")
+    run = machine.record(command)
 
     assert run.exit_code == 127
     assert "invocation_launch_failed_process_start_failed" in run.gaps
@@ -212,8 +213,19 @@ def test_an_agent_that_we_cannot_observe_makes_the_run_unsupported(machine, comm
     assert machine.record(command).coverage == "unsupported"
 
 
-def test_a_run_is_unsupported_until_it_shows_an_agent(machine):
-    assert machine.record(["true"], end=False).coverage == "unsupported"
+@pytest.mark.parametrize(
+    "command", [["true"], script("exit 0"), ["./nothing-to-do.sh"], ["claude", "--version"]]
+)
+def test_an_ordinary_command_that_starts_no_agent_is_reconciled(machine, command):
+    machine.install("idle", "#!/bin/sh\n")
+    (machine.work / "nothing-to-do.sh").symlink_to(machine.bin / "idle")
+
+    assert machine.record(command, end=False).coverage == "open"
+    assert (machine.record(command).coverage, machine.view().gaps) == ("reconciled", [])
+
+
+def test_a_program_that_may_be_an_unknown_agent_is_unsupported_until_the_run_shows_a_known_one(machine):
+    assert machine.record([sys.executable, "-c", ""], end=False).coverage == "unsupported"
     assert machine.record(claude()).coverage == "reconciled"
 
 
@@ -238,6 +250,18 @@ def test_a_session_that_nothing_explains_is_a_gap_and_is_not_taken(machine):
     run = machine.record(claude(sh([str(machine.bin / "codex"), *codex()[1:]])))
 
     assert (run.coverage, run.gaps, len(run.transcripts)) == ("open", ["unattributed_transcript"], 1)
+
+
+def test_a_users_own_session_beside_a_run_can_be_dismissed_as_the_run_says(machine):
+    wrapper = machine.start("run", "--execution", "run", "--end", *claude(["touch", "a"], ["await", "own"]))
+    machine.signal_of("a")
+    machine.cli(*claude(["touch", "own"]), program=[])
+    remedy = wrapper.communicate()[1].partition("this run: seshmagic ")[2].splitlines()[0].split()
+
+    assert machine.cli(*remedy[:-1], "claude/another").returncode == 1
+    assert machine.view().gaps == ["unattributed_transcript"]
+    assert [machine.cli(*remedy).returncode for _ in range(2)] == [0, 0]
+    assert (machine.view().coverage, machine.view().transcripts) == ("reconciled", set(ids(machine, "a")))
 
 
 def test_sessions_from_before_the_run_or_from_elsewhere_are_no_concern(machine):

@@ -204,32 +204,22 @@ def test_a_killed_wrapper_leaves_a_gap_and_its_transcript_is_still_collected(mac
 
 
 @pytest.mark.parametrize(
-    ("agent", "hooks", "options"),
-    [(claude, "1", []), (claude, "0", []), (codex, "1", []), (codex, "0", ["--json"])],
+    ("agent", "hooks"), [(claude, "1"), (claude, "0"), (claude, "deaf"), (codex, "1"), (codex, "0")]
 )
-def test_two_runs_at_once_never_take_each_others_sessions(machine, agent, hooks, options):
-    for run, own in two_runs(machine, agent, hooks, options):
-        assert (run.coverage, run.transcripts) == ("reconciled", {own})
-
-
-def test_two_agents_that_cannot_be_told_apart_are_gaps_and_not_guesses(machine):
-    for run, own in two_runs(machine, codex, "0", []):
-        # Only start times more than a second apart can tell them apart.
-        assert (run.coverage, run.transcripts) in (("missing", set()), ("reconciled", {own}))
-
-
-def two_runs(machine, agent, hooks, options):
-    """Two overlapping runs in one directory, each with the id of its own session."""
+def test_two_runs_at_once_in_one_directory_each_get_their_own_session(machine, agent, hooks):
     wrappers = [
         machine.start(
             *("run", "--execution", own, "--end"),
-            *agent(["touch", own], ["await", other], ["say", "more"], options=options),
+            *agent(["touch", own], ["await", other], ["say", "more"]),
             STANDIN_HOOKS=hooks,
         )
         for own, other in ("ab", "ba")
     ]
+
     assert [wrapper.wait() for wrapper in wrappers] == [0, 0]
-    return [(machine.view(name), machine.signal_of(name)[0]) for name in "ab"]
+    for name in "ab":
+        run = machine.view(name)
+        assert (run.coverage, run.transcripts) == ("reconciled", {machine.signal_of(name)[0]})
 
 
 def test_a_run_inside_a_run_records_for_itself(machine):

@@ -173,13 +173,28 @@ def test_expiry_stays_local_and_a_deletion_still_names_the_hubs_longer_version(c
 
     report = source.sync()
 
-    assert (report.expired, report.expired_unsent) == (2, 0)
+    assert (report.expired, report.held) == (2, {})
     assert source.archive.deletion(*long).deletion.replication == "not_applicable"
     assert source.sync().done
     assert site.raw("s") == transcript("s", 3)
     assert [each.archive_sha256 for each in source.archive.delete(*short).deletion.longer_versions] == [
         long[3]
     ]
+
+
+@pytest.mark.parametrize("limit", [{"local_body_retention_seconds": 10}, {"local_body_max_bytes": 1}])
+def test_a_body_does_not_expire_before_the_hub_has_it(connect, site, clock, limit):
+    source = connect(**limit)
+    name = keep(source)
+    clock.now += 11
+    site.intercept = lambda _: (400, b"")
+
+    for report in (source.sync(seconds=0), source.sync()):
+        assert (report.expired, report.held) == (0, {"the hub has not received it yet": 1})
+
+    site.intercept = None
+    assert (source.sync().expired, source.archive.read(*name).status) == (1, "expired")
+    assert site.raw("s") == transcript("s", 2)
 
 
 def test_confirmed_expiry_waits_for_the_attestation_and_for_the_hubs_copy(connect, site, clock):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from sys import intern
 from typing import Any
 
 from msgspec import Struct
@@ -58,7 +59,10 @@ class _Pool(Struct):
 
     def proof(self, proof: Proof) -> Proof:
         known = self.proofs.setdefault((proof.producer_id, proof.evidence_id), proof)
-        if known != proof:
+        if known is proof:
+            for field in ("producer_id", "source_revision", "extractor_version"):
+                force_setattr(proof, field, intern(getattr(proof, field)))
+        elif known != proof:
             raise InvalidEvidence(
                 f"producer {proof.producer_id!r} has two different proofs named {proof.evidence_id!r}"
             )

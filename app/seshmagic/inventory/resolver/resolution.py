@@ -47,15 +47,17 @@ def resolve(run: Run, journal: Iterable[Evidence]) -> Resolution:
     edges, unresolved_parents = resolve_edges(claims.edges, gaps)
     coverage = resolve_coverage(claims, nodes, placement, unresolved_parents, gaps)
 
+    captures, retractions = set(claims.captures), set(claims.retractions)
+    del claims, weighed  # The sections take as much memory again, and can reuse theirs.
     sections: dict[FactKind, list[bytes]] = {
         "node": [
             _encode(Node(ref, in_order(nodes[ref]))) for ref in sorted(nodes, key=gaps.keys.__getitem__)
         ],
         "membership": _canonical(_memberships(run, placement)),
         "edge": _canonical(_edges(edges)),
-        "capture": _canonical(set(claims.captures)),
+        "capture": _canonical(captures),
         "gap": _canonical(gaps.found),
-        "retraction": _canonical(set(claims.retractions)),
+        "retraction": _canonical(retractions),
         "binding": _canonical(_bindings(placement)),
     }
     counts = Counts(**{kind: len(sections[kind]) for kind in SECTIONS}, namespaces=_namespaces(nodes))

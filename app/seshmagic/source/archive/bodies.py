@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import zstandard
 
-from seshmagic.client.private_files import make_private_directory, write_private
+from seshmagic.client.private_files import make_private_directory, sync_directory, write_private
 from seshmagic.protocol.errors import Unavailable
 from seshmagic.protocol.limits import KIB
 from seshmagic.source.archive.model import OWNER_REASONS, ContentFormat, Reason
@@ -119,7 +119,7 @@ class Bodies:
                         "UPDATE bodies SET deleted_at = ? WHERE archive_sha256 = ?",
                         (now, body.archive_sha256),
                     )
-                self._sync_directory()
+                sync_directory(make_private_directory(self._directory))
 
     def remove_strays(self) -> None:
         """Remove what a process wrote before it died, short of cataloguing it."""
@@ -170,20 +170,13 @@ class Bodies:
             piece = zstandard.ZstdCompressor(dict_data=_context(data, start)).compress(piece)
         make_private_directory(self._directory.parent)
         write_private(self._path(body), piece)
-        self._sync_directory()
+        sync_directory(self._directory)
 
     def _path(self, body: Body) -> Path:
         return self._directory / (body.archive_sha256 + (".zst" if body.compressed else ""))
 
     def _entries(self) -> list[os.DirEntry[str]]:
         return list(os.scandir(self._directory)) if self._directory.exists() else []
-
-    def _sync_directory(self) -> None:
-        descriptor = os.open(make_private_directory(self._directory), os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _context(data: bytes | bytearray, end: int) -> zstandard.ZstdCompressionDict | None:

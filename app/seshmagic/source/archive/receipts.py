@@ -1,15 +1,12 @@
 """The evidence that a capture leaves in its run's journal."""
 
-from hashlib import sha256
 from typing import TYPE_CHECKING
-
-import msgspec
 
 from seshmagic.inventory.evidence import CaptureClaim, Evidence, GapClaim, NativeClaim, NodeClaim
 from seshmagic.protocol.hashes import node_key
 from seshmagic.protocol.inventory import Availability, Gap
 from seshmagic.source.archive.catalogue import Session, Version
-from seshmagic.source.journal import RunRow
+from seshmagic.source.journal import RunRow, short_digest
 
 if TYPE_CHECKING:
     from seshmagic.source import Source
@@ -41,7 +38,7 @@ def record_local(
         )
         node = source.ref("transcript", session.native_id, session.harness)
         # Gaps cite the receipt's own proof, which is what lets a later capture clear them.
-        proof = source.proof(f"capture:{_short_digest(session)}:{sequence}")
+        proof = source.proof(f"capture:{short_digest(session)}:{sequence}")
         facts, reasons = reading or (None, [])
         evidence = Evidence(
             source.run(run.execution_id),
@@ -62,11 +59,7 @@ def record_remote(
     """Journal whether a hub took the version. Saying so again changes nothing."""
     node = source.ref("transcript", version.native_id, version.harness)
     proof = source.proof(
-        f"replica:{destination_id}:{_short_digest((node, version.content_hash, availability))}"
+        f"replica:{destination_id}:{short_digest((node, version.content_hash, availability))}"
     )
     receipt = CaptureClaim(node, availability, 0, proof, "remote", version.content_hash)
     source.record(proof.evidence_id, Evidence(source.run(execution_id), captures=(receipt,)))
-
-
-def _short_digest(value: object) -> str:
-    return sha256(msgspec.json.encode(value)).hexdigest()[:32]

@@ -1,5 +1,6 @@
 """Expiry of bodies by age and by total size."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -10,8 +11,11 @@ if TYPE_CHECKING:
     from seshmagic.source import Source
 
 
-def expire(source: "Source", may_expire: Callable[[Body], bool]) -> list[Body]:
-    """Tombstone and erase the least recently captured bodies until both limits hold. Returns them."""
+def expire(source: "Source", objection: Callable[[Body], str | None]) -> tuple[list[Body], Counter[str]]:
+    """Tombstone and erase the least recently captured bodies until both limits hold.
+
+    Returns them, and how many were kept for each reason that `objection` gave.
+    """
     archive, now = source.archive, source.clock()
     max_seconds, max_bytes = (
         source.settings.local_body_retention_seconds,
@@ -21,11 +25,14 @@ def expire(source: "Source", may_expire: Callable[[Body], bool]) -> list[Body]:
     live = archive.bodies.select("reason IS NULL ORDER BY captured_at, rowid") if limited else []
     total_bytes = sum(body.size for body in live)
     due: dict[Body, Reason] = {}
+    held: Counter[str] = Counter()
     for body in live:
         too_old = max_seconds is not None and now - body.captured_at >= max_seconds
         if not too_old and (max_bytes is None or total_bytes <= max_bytes):
             break
-        if may_expire(body):
+        if why := objection(body):
+            held[why] += 1
+        else:
             due[body] = "retention_age" if too_old else "retention_quota"
             total_bytes -= body.size
     with source.database.write():
@@ -37,4 +44,4 @@ def expire(source: "Source", may_expire: Callable[[Body], bool]) -> list[Body]:
             and archive.catalogue.tombstone(body.archive_sha256, reason, now)
         ]
     archive.bodies.erase_tombstoned(now)
-    return expired
+    return expired, held

@@ -1,9 +1,6 @@
 """Turns what capture saw into evidence. Each finding is journaled once, and the first word on it stands."""
 
-from hashlib import sha256
 from typing import TYPE_CHECKING, Any
-
-import msgspec
 
 from seshmagic.inventory.evidence import (
     HOST_CONTRACT,
@@ -20,13 +17,15 @@ from seshmagic.inventory.evidence import (
     StatusClaim,
 )
 from seshmagic.protocol.hashes import node_key
-from seshmagic.protocol.inventory import Confidence, Gap, Proof, Ref, Relation
+from seshmagic.protocol.inventory import Confidence, Gap, Proof, Ref, Relation, Retraction
 from seshmagic.source.capture.launches import Launch
 from seshmagic.source.capture.spool import Manifest
+from seshmagic.source.journal import short_digest
 
 if TYPE_CHECKING:
     from seshmagic.source import Source
 
+UNATTRIBUTED = "unattributed_transcript"
 UNSUPPORTED = "unsupported_harness_evidence"
 
 
@@ -96,18 +95,22 @@ class Claims:
     def membership(
         self, node: Ref, confidence: Confidence, phase_id: str | None, attempt_id: str | None
     ) -> None:
-        proof = self._proof("member", _digest(node, confidence, phase_id, attempt_id))
+        proof = self._proof_about("member", node, confidence, phase_id, attempt_id)
         claim = MembershipClaim(node, self._run, confidence, proof, phase_id, attempt_id)
         self._add(proof, memberships=(claim,))
 
     def edge(self, parent: Ref, child: Ref, relation: Relation) -> None:
-        proof = self._proof(relation, _digest(child))
+        proof = self._proof_about(relation, child)
         self._add(proof, edges=(EdgeClaim(parent, child, relation, "corroborated", proof),))
 
     def gap(self, reason: str, node: Ref, *evidence_ids: str) -> None:
-        proof = self._proof(reason, _digest(node, evidence_ids))
+        proof = self._proof_about(reason, node, evidence_ids)
         gap = Gap(reason, (node_key(node),), evidence_ids)
         self._add(proof, acquisition_gaps=(GapClaim(gap, proof),))
+
+    def retract(self, target: Proof) -> None:
+        proof = self._proof_about("retraction", target)
+        self._add(proof, retractions=(Retraction(target=target, evidence=proof),))
 
     def journal_unreadable(self, manifest: Manifest) -> None:
         proof = self._proof("unreadable", manifest.invocation_id)
@@ -115,7 +118,7 @@ class Claims:
         self._add(proof, acquisition_statuses=(claim,))
 
     def agents(self, *, seen: bool) -> None:
-        """A run in which we saw no agent may have had one that we cannot see. Seeing any outranks that."""
+        """A program that started no agent may be one that we do not know. Seeing any agent outranks that."""
         proof = self._proof("agents", "seen" if seen else "unseen")
         self._add(
             proof, acquisition_statuses=(StatusClaim("agents", 1 + seen, not seen, UNSUPPORTED, proof),)
@@ -124,9 +127,8 @@ class Claims:
     def _proof(self, kind: str, subject: str) -> Proof:
         return self._source.proof(f"{kind}:{subject}")
 
+    def _proof_about(self, kind: str, *subjects: object) -> Proof:
+        return self._proof(kind, short_digest(subjects))
+
     def _add(self, proof: Proof, **claims: Any) -> None:
         self._waiting.setdefault(proof.evidence_id, Evidence(self._run, **claims))
-
-
-def _digest(*parts: object) -> str:
-    return sha256(msgspec.json.encode(parts)).hexdigest()[:32]

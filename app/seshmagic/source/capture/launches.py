@@ -30,6 +30,8 @@ class Event(Struct, kw_only=True):
     interactive: bool = False
     ephemeral: bool = False
     observable: bool = True
+    ordinary: bool = False
+    checksums: list[int] = []
     exit_code: Annotated[int, Meta(ge=-255, le=255)] | None = None
     reason: Id | None = None
     process: str | None = None
@@ -59,6 +61,8 @@ class Launch(Struct, kw_only=True, eq=False):
     reason: str | None = None
     ended_at: float | None = None
     announcement: Event | None = None
+    printed: str | None = None
+    """The session that its output named."""
     prompted: bool = False
     subagents: set[str] = field(default_factory=set)
     spawn_calls: set[str | None] = field(default_factory=set)
@@ -70,7 +74,11 @@ class Launch(Struct, kw_only=True, eq=False):
     @property
     def session(self) -> str | None:
         """The session that it announced, or else was told to use."""
-        return self.announcement.session if self.announcement else self.intent.session
+        return self.announcement.session if self.announcement else self.printed or self.intent.session
+
+    @property
+    def is_announced(self) -> bool:
+        return bool(self.announcement or self.printed)
 
     @property
     def relation(self) -> Continuation | None:
@@ -132,6 +140,8 @@ class Launches:
         elif event.event == "exited" and event.exit_code is not None:
             launch.exit_code = event.exit_code
             self._end(launch, status_of_exit(event.exit_code), event)
+        elif event.event == "printed":
+            launch.printed = event.session
         elif event.event == "session":
             self._announce(launch, event)
         else:

@@ -1,6 +1,7 @@
 """Recording a command, or a block of an orchestrator's own code, as one phase of an execution."""
 
 import os
+import re
 import signal
 import sqlite3
 import time
@@ -9,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from threading import Thread
+from threading import Event, Thread
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -23,6 +24,7 @@ from seshmagic.source.capture.inside.arguments import OBSERVED, UNOBSERVED, Plan
 from seshmagic.source.capture.inside.launch import homes_of, intend, launch
 from seshmagic.source.capture.inside.process import Child, executables
 from seshmagic.source.capture.launches import Launches
+from seshmagic.source.capture.shims import cover_installed_agents
 from seshmagic.source.capture.spool import Manifest, Spool
 
 if TYPE_CHECKING:
@@ -33,7 +35,9 @@ COLLECTION_FAULTS = (OSError, sqlite3.Error, Problem, Refusal)
 _FIRST_PASS_SECONDS = 0.25
 _PASS_DELIVERY_SECONDS = 20
 _LINGER_SECONDS = 2
-_LINGER_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.05
+_ORDINARY = re.compile(r".*\.(ba|z)?sh|(ba|da|k|z)?sh|cat|echo|false|just|make|printf|sleep|test|true")
+"""Shells, their scripts and plain tools. Unlike any other program, these are known not to be agents."""
 
 
 class Phase(Struct, frozen=True, kw_only=True):
@@ -65,6 +69,7 @@ class Recording:
         self._interval_seconds = interval_seconds
         self._wakes: SimpleQueue[bool] = SimpleQueue()
         self._watcher: Thread | None = None
+        self._ended = Event()
         self._was_stopped = False
         is_new = phase.execution_id is None
         self.execution_id = (
@@ -92,14 +97,12 @@ class Recording:
         name, launch_id = Path(program).name, self._manifest.invocation_id
         with self._attending() as spool:
             inner = spool.environment(self._outer)
-            agent = (
-                plan(name, arguments, str(spool.path), launch_id)
-                if name in (*OBSERVED, *UNOBSERVED)
-                else None
-            )
-            self._register(spool, name if agent else None, agent.facts if agent else {})
+            is_known = name in (*OBSERVED, *UNOBSERVED)
+            agent = plan(name, arguments, str(spool.path), launch_id) if is_known else None
+            planned = agent or Plan(arguments, ordinary=is_known or bool(_ORDINARY.fullmatch(name)))
+            self._register(spool, name if agent else None, planned.facts)
             path = next(iter(executables(program, inner)), None)
-            planned, child = agent or Plan(arguments), Child(on_stop=self._hurry)
+            child = Child(on_stop=self._hurry)
             self.exit_code = launch(str(spool.path), launch_id, program, path, planned, inner, child)
             if self._was_stopped:
                 _linger(spool)
@@ -132,6 +135,7 @@ class Recording:
                 note_earlier_sessions(spool, homes_of(self._outer))
                 yield spool
         finally:
+            self._ended.set()
             self._wakes.put(False)
             if spool and spool.exists():
                 collect_spool(self._source, spool)
@@ -145,6 +149,12 @@ class Recording:
         collect_spool(self._source, spool)
         self._watcher = Thread(target=self._watch, args=(spool,), name="seshmagic-capture", daemon=True)
         self._watcher.start()
+        Thread(target=self._await_installs, args=(spool,), name="seshmagic-shims", daemon=True).start()
+
+    def _await_installs(self, spool: Spool) -> None:
+        """The command may install an agent and then start it."""
+        while not (cover_installed_agents(spool.path, self._outer) or self._ended.wait(_POLL_SECONDS)):
+            pass
 
     def _hurry(self) -> None:
         """SIGKILL may follow before the command has wound down, so save what there is now."""
@@ -173,4 +183,4 @@ def _linger(spool: Spool) -> None:
     while time.monotonic() < deadline:
         if all(each.is_over or each.is_subagent for each in Launches(spool.read_journal()).by_id.values()):
             return
-        time.sleep(_LINGER_POLL_SECONDS)
+        time.sleep(_POLL_SECONDS)

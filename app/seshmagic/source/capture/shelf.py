@@ -15,18 +15,24 @@ from seshmagic.harnesses.discovery.native import Native, read_native
 from seshmagic.harnesses.transcript import read_transcript
 from seshmagic.protocol.errors import Problem, Refusal
 from seshmagic.protocol.limits import KIB, MAX_ID_CHARACTERS
+from seshmagic.source.capture.inside.arguments import OBSERVED, checksum
 from seshmagic.source.capture.inside.launch import HOME_VARIABLES
 
 _ROLLOUT_PREFIX = re.compile(r"\Arollout-\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d-")
 _MESSAGE_ID = re.compile(rb'"uuid":\s*"([^"]+)"')
 _OPENING_BYTES = 32 * KIB
-_FILE_CLOCK_LAG_SECONDS = 0.01
+_CLOCK_LAG_SECONDS = 0.01
 _UNREADABLE = (OSError, Problem, Refusal)
 
 
 def is_id(text: str) -> bool:
     """Whether evidence can carry what a file's name or content offers as an id."""
     return text.isprintable() and bool(text.strip()) and len(text) <= MAX_ID_CHARACTERS
+
+
+def is_since(stamp: float, moment: float) -> bool:
+    """Some file systems and harnesses keep whole seconds, and all have a coarser clock than ours."""
+    return stamp >= moment - (1 if float(stamp).is_integer() else _CLOCK_LAG_SECONDS)
 
 
 class Transcript(NamedTuple):
@@ -39,9 +45,7 @@ class Transcript(NamedTuple):
         return f"{self.harness}/{self.native_id}"
 
     def written_since(self, moment: float) -> bool:
-        modified = self.found.modified
-        # Some file systems keep whole seconds, and all stamp files from a coarser clock.
-        return modified >= moment - (1 if modified.is_integer() else _FILE_CLOCK_LAG_SECONDS)
+        return is_since(self.found.modified, moment)
 
     def read(self, *, ends_only: bool = False) -> Native | None:
         """None if it is empty, gone, unreadable or too large."""
@@ -57,6 +61,7 @@ class Head(NamedTuple):
     started_at: float
     spawned_by: str | None
     forked_from: str | None
+    prompt_checksums: set[int]
 
 
 class Family(NamedTuple):
@@ -86,6 +91,9 @@ class Shelf:
                     listing[native_id] = Transcript(harness, native_id, found)
         return self._listings[harness, home]
 
+    def sessions(self, homes: Mapping[str, str]) -> list[Transcript]:
+        return [each for harness in OBSERVED for each in self.listing(harness, homes).values()]
+
     def find(
         self, harness: str, native_id: str, homes: Mapping[str, str], path: str | None = None
     ) -> Transcript | None:
@@ -99,7 +107,7 @@ class Shelf:
         path = transcript.found.path
         if path not in self._heads:
             native = transcript.read(ends_only=True)
-            self._heads[path] = native and _head_of(native)
+            self._heads[path] = native and _head_of(native, transcript.found.modified)
         return self._heads[path]
 
     def subagents(self, root: Transcript, homes: Mapping[str, str], since: float) -> list[Transcript]:
@@ -167,15 +175,17 @@ class Shelf:
         return origin
 
 
-def _head_of(native: Native) -> Head:
+def _head_of(native: Native, modified: float) -> Head:
     opening = native.raw[: native.raw.find(b"\n", _OPENING_BYTES) + 1 or None]
-    links = read_transcript(native.format.name, opening, native.session_id, with_rows=False).relationships
+    read = read_transcript(native.format.name, opening, native.session_id)
     parents = {
         link.relationship: link.parent_session_id
-        for link in links
+        for link in read.relationships
         if link.child_session_id == native.session_id and is_id(link.parent_session_id or "")
     }
-    return Head(native.cwd, native.started_at.timestamp(), parents.get("delegated"), parents.get("fork"))
+    prompts = {checksum(event.text) for event in read.rows.events if event.role == "user" and event.text}
+    started_at = min(native.started_at.timestamp(), modified)
+    return Head(native.cwd, started_at, parents.get("delegated"), parents.get("fork"), prompts)
 
 
 def _message_ids(transcript: Transcript, *, ends_only: bool = False) -> list[bytes]:

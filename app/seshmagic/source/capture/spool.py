@@ -2,9 +2,7 @@
 
 import fcntl
 import os
-import re
 import shutil
-import sys
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,9 +15,8 @@ from msgspec import Struct, field
 from seshmagic.client.private_files import make_private_directory, write_private
 from seshmagic.protocol.errors import Problem
 from seshmagic.protocol.ids import Id, ShortId
+from seshmagic.source.capture import shims
 from seshmagic.source.capture.inside import events
-from seshmagic.source.capture.inside.arguments import HOOK_TIMEOUT_SECONDS, OBSERVED, UNOBSERVED, quoted
-from seshmagic.source.capture.inside.process import executables
 
 EXECUTION_VARIABLE = "SESHMAGIC_EXECUTION_ID"
 
@@ -27,7 +24,6 @@ _HUB_VARIABLES = frozenset(
     {
         "SESHMAGIC_BLOB_URL",
         "SESHMAGIC_DATABASE_URL",
-        "SESHMAGIC_MASTER_KEY",
         "SESHMAGIC_REDIS_URL",
         "SESHMAGIC_URL",
         "SESSION_STORE_URL",
@@ -36,21 +32,6 @@ _HUB_VARIABLES = frozenset(
 )
 _OUR_PREFIXES = ("SESHMAGIC_", "SESSIONS_", "SESSION_STORE_", "SYN_API_", "SYN_SESSION_")
 _SECRET_WORDS = frozenset({"KEY", "KEYS", "PASSWORD", "SECRET", "TOKEN", "TOKENS"})
-
-_PLUGIN = "seshmagic-plugin"
-_PLUGINS_VARIABLE = "CLAUDE_CODE_PLUGIN_DIRS"
-_TOOLS = "Agent|Task|Bash"
-_CLAUDE_HOOKS = {
-    "SessionStart": "",
-    "SessionEnd": "",
-    "UserPromptSubmit": "",
-    "PreToolUse": _TOOLS,
-    "PostToolUse": _TOOLS,
-    "PostToolUseFailure": _TOOLS,
-    "SubagentStart": "",
-    "SubagentStop": "",
-}
-_LONGEST_SHEBANG_BYTES = 127
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -102,7 +83,7 @@ class Spool:
         with (spool.path / "wrapper.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             spool.journal.touch(0o600)
-            spool._install(environment)
+            shims.install(spool.path, environment)
             spool.manifest = manifest
             yield spool
 
@@ -162,74 +143,12 @@ class Spool:
     def environment(self, outer: Mapping[str, str]) -> dict[str, str]:
         """What the command runs with: our shims and hooks, and none of the hub's credentials."""
         inner = {name: value for name, value in outer.items() if not _is_credential(name)}
-        # A run inside a run records for itself.
-        path = [
-            each
-            for each in outer.get("PATH", os.defpath).split(os.pathsep)
-            if Path(each).name != events.SHIMS
-        ]
-        plugins = [each for each in outer.get(_PLUGINS_VARIABLE, "").split(os.pathsep) if each]
-        plugins = [each for each in plugins if Path(each).name != _PLUGIN]
-        return inner | {
-            "PATH": os.pathsep.join([str(self.path / events.SHIMS), *path]),
-            "BASH_ENV": re.sub(r"[$`\\]", r"\\\g<0>", str(self.path / "bash-env")),  # Bash expands it.
-            _PLUGINS_VARIABLE: os.pathsep.join([*plugins, str(self.path / _PLUGIN)]),
+        ids = {
             EXECUTION_VARIABLE: self.manifest.execution_id,
             events.LAUNCH_VARIABLE: self.manifest.invocation_id,
         }
-
-    def _install(self, environment: Mapping[str, str]) -> None:
-        shims, hook = self.path / events.SHIMS, self.path / events.HOOK
-        shims.mkdir()
-        for name in (*OBSERVED, *(name for name in UNOBSERVED if executables(name, environment))):
-            _write_program(shims / name, "shim", str(self.path), name)
-        _write_program(hook, "hook", str(self.path))
-        if not os.access(hook, os.X_OK):
-            raise Problem(
-                f"programs cannot run from {self.path}; set SESHMAGIC_HOME to a place where they can"
-            )
-
-        # Codex runs commands in a login shell, whose profile may set PATH anew. Bash reads this after it.
-        own = environment.get("BASH_ENV", "").replace('"', '\\"')
-        first = quoted(f"{shims}{os.pathsep}")
-        (self.path / "bash-env").write_bytes(
-            os.fsencode(
-                (f'[ ! -r "{own}" ] || . "{own}"\n' if own else "")
-                + f'case "$PATH" in {first}*) ;; *) export PATH={first}"$PATH" ;; esac\n'
-            )
-        )
-
-        handler = {
-            "type": "command",
-            "command": f"{quoted(str(hook))} claude",
-            "timeout": HOOK_TIMEOUT_SECONDS,
-        }
-        hooks = {event: [{"matcher": tools, "hooks": [handler]}] for event, tools in _CLAUDE_HOOKS.items()}
-        for name, content in (
-            (".claude-plugin/plugin.json", {"name": "seshmagic-capture"}),
-            ("hooks/hooks.json", {"hooks": hooks}),
-        ):
-            file = self.path / _PLUGIN / name
-            file.parent.mkdir(parents=True)
-            file.write_bytes(msgspec.json.encode(content))
+        return inner | shims.variables(self.path, outer) | ids
 
 
 def _is_credential(name: str) -> bool:
     return name in _HUB_VARIABLES or (name.startswith(_OUR_PREFIXES) and name.split("_")[-1] in _SECRET_WORDS)
-
-
-def _write_program(path: Path, module: str, *arguments: str) -> None:
-    """It holds its spool's path itself, and so still works under a cleared environment."""
-    start = f"#!{sys.executable} -IS"
-    if " " in sys.executable or len(os.fsencode(start)) > _LONGEST_SHEBANG_BYTES:
-        # The second line is a command to sh, and a string to Python.
-        start = f"#!/bin/sh\n'''exec' {quoted(sys.executable)} -IS \"$0\" \"$@\" #'''"
-    lines = (
-        start,
-        "import sys",
-        f"sys.path.append({str(Path(__file__).parent)!a})",
-        f"from inside.{module} import main",
-        f"main({', '.join(map(ascii, arguments))})\n",
-    )
-    path.write_bytes(os.fsencode("\n".join(lines)))
-    path.chmod(0o700)

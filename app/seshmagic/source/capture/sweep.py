@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from seshmagic.protocol.inventory import Confidence, Ref
 from seshmagic.source.capture.attribution import Attribution
-from seshmagic.source.capture.claims import UNSUPPORTED, Claims
+from seshmagic.source.capture.claims import UNATTRIBUTED, UNSUPPORTED, Claims
 from seshmagic.source.capture.launches import Launch, Launches
 from seshmagic.source.capture.shelf import Shelf, Transcript, is_id
 from seshmagic.source.capture.spool import Archived, Progress, Spool
@@ -58,11 +58,16 @@ class Sweep:
         progress, claims = self._progress, self._claims
         claims.register(self._manifest)
         launches = [each for each in self._launches.by_id.values() if each.launch_id not in progress.finished]
-        self._infer_sessions(launches)
         for launch in launches:
+            if launch.is_over or not self._attended:
+                self._infer_session(launch)
             claims.lifecycle(launch)
             self._look_at(launch)
-        finished = [launch for launch in launches if self._link_to_parent(launch) and launch.is_over]
+        finished = [
+            launch
+            for launch in launches
+            if self._link_to_parent(launch) and launch.is_over and not self._must_wait(launch)
+        ]
         closing = not (self._attended or progress.closed)
         if closing:
             self._close()
@@ -77,19 +82,17 @@ class Sweep:
         progress.closed |= closing
         progress.settled = progress.closed and progress.finished >= self._launches.by_id.keys()
 
-    def _infer_sessions(self, launches: list[Launch]) -> None:
-        """Bind agents that announced nothing. Each one that is bound may leave another a single choice."""
-        silent = [launch for launch in launches if launch.is_over or not self._attended]
-        while any(self._infer_session(launch) for launch in silent):
-            self._attribution.forget_claims()
-
-    def _infer_session(self, launch: Launch) -> bool:
+    def _infer_session(self, launch: Launch) -> None:
+        """Bind an agent that announced nothing."""
         if transcript := self._attribution.inferred(launch):
             # In the child journal, where the collectors of other runs see that it is taken.
             named = {"session": transcript.native_id, "path": transcript.found.path, "source": "inferred"}
             self._spool.note("session", launch=launch.launch_id, harness=launch.harness, **named)
             launch.announcement = replace(launch.intent, **named)
-        return transcript is not None
+
+    def _must_wait(self, launch: Launch) -> bool:
+        """While the command runs, what its other agents do may yet show which transcript is this one's."""
+        return self._attended and self._attribution.is_in_doubt(launch)
 
     def _look_at(self, launch: Launch) -> None:
         claims, harness = self._claims, launch.harness
@@ -112,7 +115,7 @@ class Sweep:
             self._keep(launch, transcript)
             self._link_to_origin(launch, transcript)
             self._look_at_family(launch, transcript)
-        elif launch.is_over:
+        elif launch.is_over and not self._must_wait(launch):
             self._note_no_transcript(launch, harness)
 
     def _look_at_subagent(self, launch: Launch, harness: str) -> None:
@@ -127,9 +130,9 @@ class Sweep:
     def _note_no_transcript(self, launch: Launch, harness: str) -> None:
         intent = launch.intent
         was_idle = intent.interactive and not (launch.prompted or intent.ephemeral or launch.exit_code)
-        if was_idle and not self._attribution.candidates(launch):
+        if was_idle and not self._attribution.is_in_doubt(launch):
             self._claims.owes_no_body(launch)  # Opened and left without a prompt: there was no session.
-        elif launch.session and launch.relation != "resume" and (launch.announcement or intent.ephemeral):
+        elif launch.session and launch.relation != "resume" and (launch.is_announced or intent.ephemeral):
             self._bind(launch, harness, launch.session)
             self._absent.add((harness, launch.session))
         else:
@@ -226,7 +229,7 @@ class Sweep:
                 return self._claims.transcript(harness, session)
         if parent.harness is None or not parent.intent.observable:
             return self._claims.invocation(parent)
-        if not parent.is_over and self._attended:
+        if (self._attended and not parent.is_over) or self._must_wait(parent):
             return None
         if own := self._progress.sessions.get(parent.launch_id):
             return self._claims.transcript(parent.harness, own)
@@ -236,11 +239,11 @@ class Sweep:
         root = self._claims.invocation(self._root)
         if not self._root.is_over:
             self._claims.gap("capture_wrapper_killed", root)
-        elif self._root.started:
+        elif self._root.started and not self._root.intent.ordinary:
             self._claims.agents(seen=False)
         if self._root.started:
             for stray in self._attribution.strays():
-                self._claims.gap("unattributed_transcript", root, stray.key)
+                self._claims.gap(UNATTRIBUTED, root, stray.key)
 
     def _archive(self, resweep_seconds: float) -> None:
         execution_id, now = self._manifest.execution_id, self._source.clock()

@@ -14,28 +14,24 @@ if TYPE_CHECKING:
 
 
 class Confirmation:
-    """`held` counts the bodies kept past their limit, by reason."""
-
     def __init__(self, source: "Source", link: Link) -> None:
         self._source = source
         self._link = link
         self._outage: str | None = None
-        self.held: dict[str, int] = {}
 
-    def allows(self, body: Body) -> bool:
+    def objection(self, body: Body) -> str | None:
+        """Why the body must stay, if it must."""
         now = self._source.clock()
         if body.held_until and body.held_until > now:
-            reason: str | None = "the hub did not confirm a copy when it was last asked"
-        elif not (reason := self._outage or self._unready):
+            return "the hub did not confirm a copy when it was last asked"
+        if not (reason := self._outage or self._unready):
             reason = self._ask(body)
             if reason and not self._outage:
                 self._source.database.execute(
                     "UPDATE bodies SET held_until = ? WHERE archive_sha256 = ?",
                     (now + self._source.settings.archive_confirm_hold_seconds, body.archive_sha256),
                 )
-        if reason:
-            self.held[reason] = self.held.get(reason, 0) + 1
-        return not reason
+        return reason
 
     @cached_property
     def _unready(self) -> str | None:

@@ -112,6 +112,14 @@ class Replication:
         )
         return {destination_id for (destination_id,) in rows}
 
+    def awaits(self, body: Body) -> bool:
+        """Whether these bytes are meant for a hub that has not acknowledged them."""
+        if body.revoked_at is not None:
+            return False
+        if self.destination is None:
+            return self.problem is not None
+        return bool(self.destination.capture) and self.destination.destination_id not in self.holders(body)
+
     def propagation(
         self, body: Body
     ) -> tuple[Literal["disabled", "not_applicable", "propagate"], list[Replica]]:

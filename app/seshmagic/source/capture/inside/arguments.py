@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from binascii import crc32
 
 from .events import HOOK, new_id
 
@@ -73,8 +74,16 @@ def plan(harness: str, arguments: list[str], spool: str, launch_id: str) -> Plan
     if _ELSEWHERE[harness] & {subcommand, *(word for word in words if word.startswith("--"))}:
         return Plan(arguments, observable=False)
     if harness == "claude":
-        return _claude(arguments, words)
-    return _codex(arguments, words, positionals, _codex_hooks(spool, launch_id))
+        planned = _claude(arguments, words)
+    else:
+        planned = _codex(arguments, words, positionals, _codex_hooks(spool, launch_id))
+    # One of these is the prompt, by which we know the transcript of an agent that names none.
+    planned.facts["checksums"] = [checksum(argument) for argument in arguments]
+    return planned
+
+
+def checksum(text: str) -> int:
+    return crc32(text.strip().encode(errors="replace"))
 
 
 def _is_joined(name: str, equals: str, _value: str) -> bool:
@@ -92,6 +101,7 @@ def _claude(arguments: list[str], words: list[str]) -> Plan:
         arguments = ["--session-id", session, *arguments]
     return Plan(
         arguments,
+        announces=_value(words, "--output-format") in ("json", "stream-json"),
         session=session,
         relation="fork" if forks else "resume" if continues else None,
         origin=_as_uuid(_value(words, "--resume", "-r")),

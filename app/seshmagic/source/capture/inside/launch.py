@@ -3,11 +3,10 @@
 import os
 import re
 import sys
-from binascii import crc32
 from collections.abc import Mapping
 
 from . import events
-from .arguments import Plan
+from .arguments import Plan, checksum
 from .process import Child, relay
 
 HANDOVER_VARIABLE = "SESHMAGIC_HANDOVER"
@@ -52,7 +51,7 @@ def inherited_sessions(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def fingerprint(arguments: list[str]) -> str:
-    return str(crc32(os.fsencode("\0".join(arguments))))
+    return str(checksum("\0".join(arguments)))
 
 
 def launch(
@@ -78,9 +77,9 @@ def launch(
         print(f"seshmagic: {program!r}: {message}", file=sys.stderr)
         return exit_code
 
-    def note_thread(line: bytes) -> None:
-        if started := re.search(rb'"thread\.started",\s*"thread_id":\s*"([\w-]+)"', line):
-            note("session", harness="codex", session=started[1].decode())
+    def note_session(line: bytes) -> None:
+        if named := re.search(rb'"(?:session|thread)_id":\s*"([\w-]+)"', line):
+            note("printed", session=named[1].decode())
 
     name = os.path.basename(program)
     if path is None:
@@ -103,7 +102,7 @@ def launch(
         note("launched")
         if pipe:
             os.close(pipe[1])
-            relay(pipe[0], note_thread)
+            relay(pipe[0], note_session)
         exit_code = child.wait()
         note("exited", exit_code=exit_code)
     return exit_code
