@@ -3,17 +3,20 @@ import os
 import pickle
 import subprocess
 import time
-from base64 import b64encode
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from unittest.mock import patch
 from uuid import uuid4
 
 import pytest
 
-from seshmagic.hub.jobs.queue import enqueue
+from seshmagic.hub.jobs.queue import Kind, enqueue
 from seshmagic.hub.jobs.runner import Job
 from seshmagic_workers import process
 from tests.support import wire
+from tests.support.audit import findings
 from tests.support.engines import Valkey
-from tests.support.hub import running_server
+from tests.support.hub import Tenant, running_server
 from tests.support.indexed import prompts, store
 from tests.support.installation import WORKER, scratch_installation, wait_for
 from tests.support.postgres import create_database
@@ -133,3 +136,53 @@ def test_a_worker_without_a_usable_redis_url_says_so(machine, url):
     assert done.returncode == 1
     assert "SESHMAGIC_REDIS_URL" in done.stderr
     assert "hunter2" not in done.stderr
+
+
+def test_every_kind_of_job_has_one_function_and_periodic_work_one_name():
+    assert sorted(job.kind for job in process.JOBS) == sorted(Kind)
+    assert len({periodic.name for periodic in process.PERIODIC}) == len(process.PERIODIC)
+
+
+def test_workers_index_scrub_expire_and_erase_bodies_that_are_in_s3(postgres_url, machine, s3):
+    url, key = create_database(postgres_url), b64decode(machine.environment["SESHMAGIC_MASTER_KEY"])
+    machine.environment |= s3.environment | {"SESHMAGIC_DATABASE_URL": url}
+    options = {"master_key": key, "run_jobs": False, "blob_url": s3.environment["SESHMAGIC_BLOB_URL"]}
+    with patch.dict(os.environ, s3.environment), running_server(url, **options) as server:
+        hub = Tenant(server)
+        for name in ("expired", "erased", "rewritten"):
+            store(hub, name, prompts("hello"))
+        store(hub, "rewritten", prompts("medlar-quince"), at=1)
+        hub.sql(
+            "UPDATE versions SET received_at = now() - interval '9 days' "
+            "WHERE copy_key IN (SELECT key FROM copies WHERE session_id = 'expired')"
+        )
+        hub.admin.put("/v1/policy", json={"retention_days": 7}).raise_for_status()
+        hub.admin.post("/v1/redaction/rules", json={"text": "medlar-quince"}).raise_for_status()
+        hub.admin.delete("/v1/sessions/erased?harness=claude").raise_for_status()
+
+        worker = machine.worker()
+        wait_for(lambda: not pending(hub) and hub.sql("SELECT session_id FROM copies") == [("rewritten",)])
+        wait_for(lambda: not pending(hub))
+        worker.press_ctrl_c()
+
+        named = {row.object.hex for row in hub.sql("SELECT object FROM chunks")}
+        assert {path[-32:] for path in s3.objects_of(server.hub.id)} == named
+        assert hub.sql("SELECT count(*) FROM readings WHERE is_latest") == [(1,)]
+        assert hub.sql("SELECT count(*) FROM comparisons") == [(1,)]
+        assert "medlar" not in wire.read_raw(hub.admin, "rewritten").raise_for_status().text
+        assert findings(hub) == []
+        assert "failed" not in worker.output
+
+
+async def test_stopping_ends_a_task_that_swallows_its_first_cancellation():
+    async def stubborn():
+        with suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        await asyncio.Event().wait()
+
+    task = asyncio.create_task(stubborn())
+    await asyncio.sleep(0)
+
+    await process._cancel([task])
+
+    assert task.cancelled()

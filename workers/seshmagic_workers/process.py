@@ -104,6 +104,7 @@ async def _finish(tasks: list[asyncio.Task[Any]], seconds: float) -> None:
 
 
 async def _cancel(tasks: list[asyncio.Task[Any]]) -> None:
-    for task in tasks:
-        task.cancel()
+    # Until it takes: redis-py uses `asyncio.wait_for`, which in Python 3.11 can swallow a cancellation.
+    while running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=0.5)
     await asyncio.gather(*tasks, return_exceptions=True)

@@ -21,6 +21,10 @@ MAX_ATTEMPTS = 10
 _POLL_SECONDS = 0.05
 """The least rest after finding nothing, in which a burst of uploads becomes one batch."""
 _IDLE_POLL_SECONDS = 0.5
+_IMPATIENT = text("SET LOCAL lock_timeout = '1s'")
+"""A job whose subject is busy gives up its lane, and comes back later."""
+_LOCK_NOT_AVAILABLE = "55P03"
+_BUSY_DELAY = timedelta(seconds=3)
 _LANES = min(max(os.cpu_count() or 1, 2), 4)
 
 # Hops along the index from one (tenant, kind) to the next, so a long backlog costs no more than a short one.
@@ -68,7 +72,8 @@ async def _run_lane(hub: Hub, known: Sequence[Job]) -> None:
             await asyncio.sleep(2)
         await asyncio.sleep(_POLL_SECONDS)
         with suppress(TimeoutError):
-            await asyncio.wait_for(hub.jobs_added.wait(), pause_seconds)
+            async with asyncio.timeout(pause_seconds):
+                await hub.jobs_added.wait()
         hub.jobs_added.clear()
         pause_seconds = min(pause_seconds * 1.1, _IDLE_POLL_SECONDS)
 
@@ -132,11 +137,19 @@ async def _run_batch(
             # A job that has failed runs alone, so that it cannot fail its neighbours again.
             batch = claimed[:1] if claimed[0].attempts else [row for row in claimed if not row.attempts]
             ids = [row.id for row in batch]
+            if skip_locked:
+                await tx.execute(_IMPATIENT)
             await job.run(hub, tx, tenant_id, list(dict.fromkeys(row.subject for row in batch)))
             await tx.execute(delete(jobs).where(is_any(jobs.c.id, ids)))
     except Exception as error:
         if not ids or is_transient(error):
             raise
+        if getattr(getattr(error, "orig", error), "sqlstate", None) == _LOCK_NOT_AVAILABLE:
+            async with hub.db.transaction() as tx:
+                await tx.execute(
+                    update(jobs).where(is_any(jobs.c.id, ids)).values(due_at=func.now() + _BUSY_DELAY)
+                )
+            return True
         log_failure("job failed", error, kind=str(job.kind), tenant_id=tenant_id)
         await _postpone(hub, ids, describe_failure(error))
     return True
