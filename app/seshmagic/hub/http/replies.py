@@ -1,7 +1,7 @@
 """Responses whose bytes are ready, sent without another pass through an encoder."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 
 from litestar.types import Receive, Scope, Send
 
@@ -21,7 +21,7 @@ class Reply:
     __slots__ = ("_body", "_headers", "_status")
 
     def __init__(
-        self, body: bytes | Iterable[bytes], headers: Mapping[str, str] | None = None, status: int = 200
+        self, body: bytes | AsyncIterator[bytes], headers: Mapping[str, str] | None = None, status: int = 200
     ) -> None:
         self._body = body
         self._status = status
@@ -39,9 +39,8 @@ class Reply:
         if isinstance(self._body, bytes):
             await send({"type": "http.response.body", "body": self._body, "more_body": False})
             return
-        for piece in self._body:
+        async for piece in self._body:
             await send({"type": "http.response.body", "body": piece, "more_body": True})
-            await asyncio.sleep(0)
         await send({"type": "http.response.body", "body": b"", "more_body": False})
 
 
@@ -52,4 +51,10 @@ def reply_in_pieces(
     pieces: Iterable[bytes], about_bytes: int, headers: Mapping[str, str] | None = None
 ) -> Reply:
     """A large body is streamed, so that it is never whole in memory and other requests get their turn."""
-    return Reply(pieces if about_bytes > _LARGEST_JOINED_BYTES else b"".join(pieces), headers)
+    return Reply(_in_turns(pieces) if about_bytes > _LARGEST_JOINED_BYTES else b"".join(pieces), headers)
+
+
+async def _in_turns(pieces: Iterable[bytes]) -> AsyncIterator[bytes]:
+    for piece in pieces:
+        yield piece
+        await asyncio.sleep(0)

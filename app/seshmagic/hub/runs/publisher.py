@@ -45,6 +45,8 @@ _PENDING: dict[WaitingFor | None, PublishOutcome] = {
     "parent": "pending_parent",
 }
 _MAX_MANIFESTS_PER_CHECK = 64
+_MAX_UNSAVED_MANIFESTS = 500
+"""Each new manifest is compared with all that are unsaved, but only with its saved neighbours."""
 
 
 class Group(NamedTuple):
@@ -195,6 +197,8 @@ class _Publisher:
         draft.unsaved_names |= added
         draft.listed += len(added)
         self._keep(draft)
+        if len(draft.unsaved) >= _MAX_UNSAVED_MANIFESTS:
+            await store.save_manifests(self._tx, draft)
 
     async def _publish(self, header: Revision, actor: str) -> PublishOutcome:
         draft = await self._held(header) or self._new_draft(header)

@@ -1,9 +1,10 @@
 """Reads published revisions and their facts."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 from uuid import UUID
 
 import msgspec
@@ -16,6 +17,9 @@ from seshmagic.hub.runs.tables import heads, revisions
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol.errors import NotFound
 from seshmagic.protocol.inventory import Fact, Revision, Run
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _PUBLISHED = (
     select(revisions, heads.c.first_published_at, (heads.c.revision_key == revisions.c.key).label("is_head"))
@@ -74,8 +78,14 @@ async def facts_of(tx: Tx, published: Published) -> list[Fact]:
 
 
 async def view_of(facts: list[Fact]) -> RunView:
-    payloads = (fact.payload for fact in facts)
-    return await asyncio.to_thread(RunView, payloads) if len(facts) > _FACTS_PER_TURN else RunView(payloads)
+    return await in_proportion(len(facts), RunView, (fact.payload for fact in facts))
+
+
+async def in_proportion(count: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Work on `count` facts or nodes: in a thread if they are many, so that other requests get their turn."""
+    if count > _FACTS_PER_TURN:
+        return await asyncio.to_thread(work, *args, **kwargs)
+    return work(*args, **kwargs)
 
 
 def _published(row: Row[Any]) -> Published:

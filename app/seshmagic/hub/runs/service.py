@@ -1,12 +1,14 @@
 """Reads of one run. Each sees a single revision, so none can mix two."""
 
+from collections.abc import AsyncIterator
+
 import msgspec
 
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
 from seshmagic.hub.http.queries import Paged, read_cursor, write_cursor
 from seshmagic.hub.runs.keys import run_key
-from seshmagic.hub.runs.revisions import facts_of, find, select_published, view_of
+from seshmagic.hub.runs.revisions import facts_of, find, in_proportion, select_published, view_of
 from seshmagic.hub.runs.summaries import summarise
 from seshmagic.hub.runs.tables import revisions
 from seshmagic.inventory.diff import diff_facts
@@ -19,7 +21,7 @@ from seshmagic.protocol.runs import RevisionInfo, RunDiff, RunSummary, RunTree
 
 async def page(
     hub: Hub, caller: Caller, run: Run, revision_id: str | None, after: int | None, limit: int
-) -> bytes:
+) -> bytes | AsyncIterator[bytes]:
     """A `RunPage` as JSON."""
     caller.require(run.source_instance_id)
     if after is not None and revision_id is None:
@@ -39,7 +41,7 @@ async def tree(hub: Hub, caller: Caller, run: Run, revision_id: str | None) -> R
     async with hub.db.read() as tx:
         published = await find(tx, caller.tenant_id, run, revision_id)
         facts = await facts_of(tx, published)
-    shape = msgspec.structs.asdict((await view_of(facts)).shape())
+    shape = msgspec.structs.asdict(await in_proportion(len(facts), (await view_of(facts)).shape))
     return RunTree(
         **shape, run=run, revision_id=published.header.revision_id, coverage=published.header.coverage
     )
@@ -73,5 +75,6 @@ async def diff(hub: Hub, caller: Caller, run: Run, from_id: str | None, to_id: s
         after = await find(tx, caller.tenant_id, run, to_id)
         from_id = from_id or after.header.parent_revision_id
         before = await find(tx, caller.tenant_id, run, from_id) if from_id else None
-        added, removed = diff_facts(await facts_of(tx, before) if before else [], await facts_of(tx, after))
+        old, new = await facts_of(tx, before) if before else [], await facts_of(tx, after)
+    added, removed = await in_proportion(len(old) + len(new), diff_facts, old, new)
     return RunDiff(run, before.header if before else None, after.header, added, removed)

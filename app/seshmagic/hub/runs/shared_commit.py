@@ -2,6 +2,9 @@
 
 import asyncio
 from collections import deque
+from uuid import UUID
+
+from asyncpg import LockNotAvailableError
 
 from seshmagic.hub.db.database import Database
 from seshmagic.hub.log import log_failure
@@ -11,8 +14,14 @@ from seshmagic.protocol.errors import Refusal
 from seshmagic.protocol.inventory import Acknowledgement
 
 _MAX_RECORDS_PER_COMMIT = 256
+# All tenants share the commit, so it must not wait for one source's long publication.
+_PUT_UNLESS_BUSY = PUT_RECORDS.replace(
+    "$1", "CASE WHEN set_config('lock_timeout', '100ms', true) IS NOT NULL THEN $1::bigint[] END"
+)
+_AWAITED = "SELECT key, awaited_record FROM revisions WHERE key = ANY ($1)"
 
-_Waiting = tuple[RecordRow, asyncio.Future[Acknowledgement | Refusal]]
+_Written = tuple[Acknowledgement | Refusal, list[UUID] | None]
+"""A record's verdict, and the revisions that were waiting for it."""
 
 
 class SharedCommit:
@@ -20,40 +29,61 @@ class SharedCommit:
 
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._waiting: deque[_Waiting] = deque()
+        self._waiting: deque[tuple[RecordRow, asyncio.Future[_Written]]] = deque()
         self._writer: asyncio.Task[None] | None = None
+        self._busy_sources: set[int] = set()
 
     async def put(self, row: RecordRow) -> Acknowledgement:
         """Return only after the commit: the producer never sends an acknowledged record again."""
-        verdict = asyncio.get_running_loop().create_future()
-        self._waiting.append((row, verdict))
-        if self._writer is None or self._writer.done():
-            self._writer = asyncio.create_task(self._write_all())
-        result: Acknowledgement | Refusal = await verdict
-        if isinstance(result, Refusal):
-            raise result
-        return result
-
-    async def _write_all(self) -> None:
-        while self._waiting:
-            group = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MAX_RECORDS_PER_COMMIT))]
-            try:
-                verdicts = await self._write([row for row, _ in group])
-            except Exception as error:
-                for _, waiter in group:
-                    if not waiter.done():
-                        waiter.set_exception(error)
-            else:
-                for (_, waiter), verdict in zip(group, verdicts, strict=True):
-                    if not waiter.done():
-                        waiter.set_result(verdict)
-
-    async def _write(self, rows: list[RecordRow]) -> list[Acknowledgement | Refusal]:
-        [(outcomes, woken)] = await self._db.direct.fetch(PUT_RECORDS, *arguments_of(rows))
+        try:
+            busy = row.keys.source_lock in self._busy_sources
+            verdict, woken = await (self._write_alone(row) if busy else self._join(row))
+        except LockNotAvailableError:
+            verdict, woken = await self._write_alone(row)
         for revision_key in woken or ():
             try:
                 async with self._db.transaction() as tx:
                     await settle_woken(tx, revision_key)
             except Exception as error:
                 log_failure("a waiting revision is left to its job", error)
-        return verdicts_of(outcomes, len(rows))
+        if isinstance(verdict, Refusal):
+            raise verdict
+        return verdict
+
+    def _join(self, row: RecordRow) -> asyncio.Future[_Written]:
+        written = asyncio.get_running_loop().create_future()
+        self._waiting.append((row, written))
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.create_task(self._write_all())
+        return written
+
+    async def _write_all(self) -> None:
+        while self._waiting:
+            group = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MAX_RECORDS_PER_COMMIT))]
+            try:
+                results = await self._write_together([row for row, _ in group])
+            except Exception as error:
+                for _, waiter in group:
+                    if not waiter.done():
+                        waiter.set_exception(error)
+            else:
+                for (_, waiter), result in zip(group, results, strict=True):
+                    if not waiter.done():
+                        waiter.set_result(result)
+
+    async def _write_together(self, rows: list[RecordRow]) -> list[_Written]:
+        [(outcomes, woken)] = await self._db.direct.fetch(_PUT_UNLESS_BUSY, *arguments_of(rows))
+        woken_by: dict[bytes, list[UUID]] = {}
+        for revision_key, record_key in await self._db.direct.fetch(_AWAITED, woken) if woken else ():
+            woken_by.setdefault(record_key, []).append(revision_key)
+        verdicts = verdicts_of(outcomes, len(rows))
+        return [(verdict, woken_by.get(row.record_key)) for row, verdict in zip(rows, verdicts, strict=True)]
+
+    async def _write_alone(self, row: RecordRow) -> _Written:
+        self._busy_sources.add(row.keys.source_lock)
+        try:
+            async with self._db.transaction() as tx:
+                outcomes, woken = (await tx.exec_driver_sql(PUT_RECORDS, arguments_of([row]))).one()
+        finally:
+            self._busy_sources.discard(row.keys.source_lock)
+        return verdicts_of(outcomes, 1)[0], woken

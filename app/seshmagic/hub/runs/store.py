@@ -13,8 +13,9 @@ from seshmagic.hub.db.database import Tx
 from seshmagic.hub.runs.draft import ANOTHER_RUN, Draft, Stretches
 from seshmagic.hub.runs.keys import writer_keys
 from seshmagic.hub.runs.tables import heads, listed_records, manifests, revisions
+from seshmagic.protocol.errors import NotFound
 from seshmagic.protocol.inventory import Revision
-from seshmagic.protocol.limits import MAX_LIST_ITEMS, MAX_PAGE_ITEMS
+from seshmagic.protocol.limits import MAX_LIST_ITEMS
 
 LONGEST_SPAN = 500
 
@@ -66,11 +67,12 @@ _CHILDREN = (
     .where(revisions.c.parent_key == bindparam("key"), text("waiting_for = 'parent'"))
     .order_by(revisions.c.first_seen_at)
 )
-_PAGES = text(f"""
-    SELECT read_records(:key, :producer_key, low, low + {MAX_PAGE_ITEMS})
-    FROM generate_series(CAST(:low AS bigint), :high, {MAX_PAGE_ITEMS}) AS low
+_NEXT_PAGES = text("""
+    SELECT read_records(key, :producer_key, low, low + step), low + step
+    FROM revisions, records_per_read(run_key) AS step,
+        generate_series(CAST(:low AS bigint), least(:low + 4 * step, :count) - 1, step) AS low
+    WHERE key = :key
 """)
-_RECORDS_PER_READ = 8 * MAX_PAGE_ITEMS
 
 
 def header_of(row: Row[Any]) -> Revision:
@@ -159,10 +161,14 @@ async def waiting_children(tx: Tx, key: UUID) -> Sequence[UUID]:
 
 async def read_pages(tx: Tx, key: UUID, producer_key: UUID, count: int) -> AsyncIterator[bytes]:
     """All `count` records of a verified revision, as runs of comma-joined JSON."""
-    for low in range(0, count, _RECORDS_PER_READ):
-        bounds = {"low": low, "high": min(low + _RECORDS_PER_READ, count) - 1}
-        for page in await tx.scalars(_PAGES, {"key": key, "producer_key": producer_key, **bounds}):
+    wanted = {"key": key, "producer_key": producer_key, "count": count}
+    low = 0
+    while low < count:
+        if not (pages := (await tx.execute(_NEXT_PAGES, wanted | {"low": low})).all()):
+            raise NotFound("the revision was removed with its tenant")
+        for page, stop in pages:
             yield page
+            low = stop
 
 
 async def records_digest(tx: Tx, key: UUID, producer_key: UUID, count: int) -> bytes:

@@ -92,7 +92,8 @@ async def publish_revision(call: Call) -> Result:
 async def apply_batch(call: Call) -> OperationResults:
     """Apply many operations in order. Each result is what its own route would have answered."""
     data = await call.body(MAX_INVENTORY_BATCH_BYTES)
-    items = split_batch(data, "operations", MAX_INVENTORY_BATCH_OPERATIONS)
+    # Finding the items of a damaged batch can take seconds.
+    items = await asyncio.to_thread(split_batch, data, "operations", MAX_INVENTORY_BATCH_OPERATIONS)
     results = await _apply(call, _groups(call, items))
     return OperationResults([_answer(call, *pair) for pair in zip(items, results, strict=True)])
 
