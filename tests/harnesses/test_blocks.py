@@ -8,7 +8,7 @@ import pytest
 
 from seshmagic.harnesses.formats import CLAUDE, CODEX, FORMATS
 from seshmagic.harnesses.model import Rows
-from seshmagic.harnesses.reading import describe, index_block, is_incremental, read_block, start
+from seshmagic.harnesses.reading import describe, index_block, is_incremental, read_block, read_events, start
 from seshmagic.harnesses.relations import settle
 from seshmagic.harnesses.transcript import conversation, read_transcript
 from seshmagic.harnesses.usage import merge_requests, roll_up
@@ -55,6 +55,8 @@ def read_in_blocks(source_format, blocks):
     for state, span, block, indexed in saved:
         later = [text for _, _, text, other in saved if any(at in span for at in other.summary.answers)]
         page = read_block(state, block, later)
+        if page.events and is_incremental(source_format):
+            assert read_events(state, block, range(page.events[-1].id, 10**6)) == page.events[-1:]
         for kind in Rows.__struct_fields__:
             assert len(getattr(page, kind)) == getattr(indexed.summary.counts, kind)
             assert all(row.offset in span for row in getattr(page, kind))

@@ -12,7 +12,7 @@ from seshmagic.harnesses.patches import Change, changes_of, set_patch, target_of
 from seshmagic.harnesses.recorder import Recorder, S
 from seshmagic.harnesses.state import MAX_ANSWERED_CALLS, MAX_NAME_CHARACTERS, MAX_OPEN_CALLS, Call
 
-_TRUNCATED = re.compile(r"\A<persisted-output>|…\d+ (?:tokens|chars) truncated…|\[\d+ lines truncated\]")
+_TRUNCATED = re.compile(r"…\d+ (?:tokens|chars) truncated…|\[\d+ lines truncated\]")
 _AGENT_TYPE_KEYS = ("subagent_type", "subagentType", "agent_type", "agent_name")
 
 
@@ -103,7 +103,7 @@ class CallRecorder(Recorder[S]):
             payload = text.encode()
             event.tool_use_id, event.result_status = tool_use_id, status
             event.payload_bytes, event.payload_hash = len(payload), sha256(payload).hexdigest()[:16]
-            event.payload_truncated, event.event_source = bool(_TRUNCATED.search(text)), self.result_source
+            event.payload_truncated, event.event_source = _was_truncated(text), self.result_source
             event.subagent_session_id, event.agent_id = child, child and child.removeprefix("agent-")
             if status == "errored":
                 event.is_error, event.error_signal = True, error_signal
@@ -179,6 +179,11 @@ def _remember(calls: dict[str, Call], tool_use_id: str, call: Call, limit: int) 
     calls[tool_use_id] = call
     if len(calls) > limit:
         del calls[next(iter(calls))]
+
+
+def _was_truncated(text: str) -> bool:
+    # The pattern has no fixed start, and alone would take a quarter of a page's time.
+    return text.startswith("<persisted-output>") or (" truncated" in text and bool(_TRUNCATED.search(text)))
 
 
 def _json_text(arguments: Raw) -> str | None:

@@ -33,11 +33,12 @@ import msgspec
 from msgspec.structs import astuple
 
 from seshmagic.harnesses.formats import FORMATS, UNKNOWN
-from seshmagic.harnesses.model import Counts, Failure, Header, Relationship, Request, Rows
+from seshmagic.harnesses.model import Counts, Event, Failure, Header, Relationship, Request, Rows
 from seshmagic.harnesses.reader import AnyReader
 
 READER_VERSION = 1
 
+_STEP_BYTES = 16 << 10
 _DESCRIBED_LINES = 200
 _DESCRIBED_BYTES = 1 << 20
 
@@ -139,6 +140,17 @@ def read_block(state: bytes, block: bytes, later: Iterable[bytes] = ()) -> Rows:
     for following in later:
         reader.feed(following)
     return rows
+
+
+def read_events(state: bytes, block: bytes, wanted: range) -> list[Event]:
+    """The events of a log's block that have these ids. It builds no other row, and stops at the last."""
+    reader, low = resume(state), 0
+    reader.wanted_events = wanted
+    while low < len(block) and reader.counts.events < wanted[-1]:
+        high = block.find(b"\n", low + _STEP_BYTES) + 1 or len(block)
+        reader.feed(block[low:high])
+        low = high
+    return reader.events
 
 
 def describe(source_format: str, raw: bytes) -> Header:

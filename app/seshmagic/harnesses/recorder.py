@@ -37,6 +37,9 @@ class Recorder(Generic[S]):
         self.header = state.header
         self.counts = state.counts
         self.rows = rows
+        self.events: list[Event] = []
+        self.wanted_events = range(0)
+        """Without `rows`, the events with these ids are still built, into `events`."""
 
         self.texts: list[str] = []
         self.requests: dict[str, Request] = {}
@@ -118,7 +121,7 @@ class Recorder(Generic[S]):
     def event(self, role: Role, kind: EventKind, text: str) -> Event | None:
         self.counts.events += 1
         self.texts.append(text)
-        if self.rows is None:
+        if self.rows is None and self.counts.events not in self.wanted_events:
             return None
         cwd = self.state.cwd
         event = Event(
@@ -136,7 +139,7 @@ class Recorder(Generic[S]):
             is_sidechain=self.sidechain,
             turn_id=self.state.turn_id,
         )
-        self.rows.events.append(event)
+        (self.rows or self).events.append(event)
         return event
 
     def place(self, number: int) -> tuple[int, str, str | None, int, int, int | None, str | None]:

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import random
 
@@ -8,12 +9,16 @@ from seshmagic.harnesses.relations import settle
 from seshmagic.harnesses.transcript import read_transcript
 from seshmagic.hub.indexing import building, facts
 from seshmagic.hub.indexing.model import RowKind
-from seshmagic.hub.indexing.service import schedule_rebuilds
+from seshmagic.hub.indexing.service import INDEX, schedule_rebuilds
 from seshmagic.hub.indexing.tables import links
+from seshmagic.hub.indexing.timeline import read_timeline
+from seshmagic.hub.jobs.runner import catch_up
 from tests.harnesses.examples import EXAMPLES
 from tests.harnesses.transcripts import CASES
 from tests.support import make_corpus, wire
+from tests.support.hub import Tenant, running_server
 from tests.support.indexed import minute, paged, prompts, read_book, store
+from tests.support.postgres import create_database
 
 DERIVED = ("blocks", "requests", "links", "postings")
 
@@ -97,6 +102,25 @@ def test_a_page_reads_only_the_blocks_that_hold_it(hub, long_log):
 
     assert [event.id for event in passage.rows()] == [101]
     assert passage.size_bytes < 350_000 < len(raw) / 3
+
+
+@pytest.mark.parametrize("ending", [b"\n", b""], ids=["finished", "unfinished"])
+def test_one_statement_gives_any_run_of_events_of_any_version(hub, long_log, ending):
+    raw, fields = long_log
+    lines = raw.splitlines()
+    versions = [b"\n".join(lines[:count]) + ending for count in (len(lines) // 3, len(lines) // 3 + 2, None)]
+    bodies = [store(hub, "s1", version, at, **fields) for at, version in enumerate(versions)]
+    rng = random.Random(1)
+    for body in bodies:
+        events = whole(body)[RowKind.EVENTS]
+        for after in (0, len(events) - 1, *rng.sample(range(len(events)), 5)):
+            limit = rng.choice([1, 20, 1000])
+
+            timeline = read_book(
+                hub, body, lambda book, at=(after, limit): read_timeline(hub.server.hub, book.version, *at)
+            )
+
+            assert (timeline.rows(), timeline.total) == (events[after : after + limit], len(events))
 
 
 def test_a_page_of_a_large_document_does_not_read_all_of_it(hub):
@@ -195,3 +219,20 @@ def test_a_fork_sent_under_its_parents_id_is_a_session_of_its_own(hub, fork_firs
     assert hub.admin.get(f"/v1/sessions/{parent_id}").json()["raw"] == parent
     assert hub.admin.get(f"/v1/sessions/{fork_id}").json()["raw"] == fork
     assert {reading.session_id for reading in readings_of(hub) if reading.is_latest} == {parent_id, fork_id}
+
+
+def test_a_version_deleted_while_it_is_indexed_keeps_no_reading(postgres_url, monkeypatch):
+    with running_server(create_database(postgres_url), run_jobs=False) as server:
+        hub = Tenant(server)
+        body = store(hub, "s1", prompts("regretted"))
+        stretches = building._stretches
+
+        async def delete_meanwhile(*arguments):
+            (await asyncio.to_thread(wire.delete, hub.admin, body)).raise_for_status()
+            return await stretches(*arguments)
+
+        monkeypatch.setattr(building, "_stretches", delete_meanwhile)
+        server.call(catch_up(server.hub, hub.id, INDEX))
+
+        assert hub.sql("SELECT deleted FROM versions") == [(True,)]
+        assert readings_of(hub) == hub.sql("SELECT block FROM postings") == []

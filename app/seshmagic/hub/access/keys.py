@@ -55,6 +55,10 @@ class Keyring:
             self._unwrapped[tenant_id] = Key(self._unwrap(wrapped.scalar_one()))
         return self._unwrapped[tenant_id]
 
+    def held(self, tenant_id: int) -> Key | None:
+        """The key, if this process has used it before."""
+        return self._unwrapped.get(tenant_id)
+
     async def rewrap(self, tx: Tx) -> int:
         """Wrap every tenant's key with the master key, and say how many. The keys themselves stay."""
         rows = (await tx.execute(select(tenants.c.id, tenants.c.wrapped_key).order_by(tenants.c.id))).all()

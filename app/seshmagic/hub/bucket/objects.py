@@ -5,9 +5,11 @@ write from before the first byte is sent until it commits, which is how the swee
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
+
+from sqlalchemy import Row
 
 from seshmagic.hub.bucket.errors import BucketDown
 from seshmagic.hub.db.database import Tx
@@ -22,7 +24,17 @@ def bucket_of(tx: Tx) -> "Bucket | None":
 
 
 def required_bucket(tx: Tx) -> "Bucket":
-    if bucket := bucket_of(tx):
+    return _required(bucket_of(tx))
+
+
+async def fetch_objects(bucket: "Bucket | None", rows: Iterable[Row[Any]]) -> dict[UUID, bytes]:
+    """The bytes of those rows of `chunks` that name an object."""
+    names = list({row.object for row in rows if row.object})
+    return await _required(bucket).get(names) if names else {}
+
+
+def _required(bucket: "Bucket | None") -> "Bucket":
+    if bucket:
         return bucket
     raise BucketDown("transcripts are kept in a bucket, but this process has no SESHMAGIC_BLOB_URL")
 

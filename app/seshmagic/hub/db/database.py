@@ -8,6 +8,7 @@ from sqlalchemy import ARRAY, ColumnElement, MetaData, any_, exc, literal
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from seshmagic.hub.bucket.errors import BucketDown
+from seshmagic.hub.db.single import Single
 from seshmagic.hub.limits import Share, current_tenant
 
 Tx = AsyncConnection
@@ -52,6 +53,7 @@ class Database:
         self._repeatable = engine.execution_options(isolation_level="REPEATABLE READ")
         self.direct = direct
         """For the few one-statement requests whose time SQLAlchemy would double."""
+        self.single = Single(direct)
 
     def attach(self, **options: object) -> None:
         """Have every transaction carry `options`, as its engine's execution options."""

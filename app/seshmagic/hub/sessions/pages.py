@@ -10,6 +10,7 @@ from seshmagic.hub.indexing import model
 from seshmagic.hub.indexing.books import Book, open_book
 from seshmagic.hub.indexing.passages import Passage
 from seshmagic.hub.indexing.tables import blocks
+from seshmagic.hub.indexing.timeline import Timeline, read_timeline
 from seshmagic.hub.sessions.queries import EventsQuery, RowsQuery
 from seshmagic.hub.sessions.subject import find_subject
 
@@ -33,17 +34,22 @@ async def read_page(hub: Hub, caller: Caller, session_id: str, kind: RowKind, qu
     name = version.id, version.stored_hash, wanted, after, query.limit, query.max_characters
     if page := hub.row_pages.get(name):
         return page
-    async with open_book(hub, version) as book:
-        total = wanted.count(book.overview.totals)
-        if wanted is _ERRORS:
-            passed, passage = await _errors_after(book, after, query.limit)
-        else:
-            passed, passage = after, await book.passage(wanted, after, query.limit)
+    passage: Passage | Timeline
+    if wanted is _EVENTS and (timeline := await read_timeline(hub, version, after, query.limit)):
+        passed, passage, total, unchanged = after, timeline, timeline.total, True
+    else:
+        async with open_book(hub, version) as book:
+            total = wanted.count(book.overview.totals)
+            if wanted is _ERRORS:
+                passed, passage = await _errors_after(book, after, query.limit)
+            else:
+                passed, passage = after, await book.passage(wanted, after, query.limit)
+        unchanged = book.version.stored_hash == version.stored_hash
     filler = PageFiller(query.limit, query.max_characters)
     page = await hub.offload(
         passage.size_bytes, _fill, filler, passage, subject.about(), kind, after, total, passed
     )
-    if book.version.stored_hash == version.stored_hash and len(page) <= 2 * PAGE_BYTES:
+    if unchanged and len(page) <= 2 * PAGE_BYTES:
         hub.row_pages[name] = page
     return page
 
@@ -71,7 +77,13 @@ async def _errors_after(book: Book, event_id: int, limit: int) -> tuple[int, Pas
 
 
 def _fill(
-    filler: PageFiller, passage: Passage, about: About, kind: RowKind, after: int, total: int, passed: int
+    filler: PageFiller,
+    passage: Passage | Timeline,
+    about: About,
+    kind: RowKind,
+    after: int,
+    total: int,
+    passed: int,
 ) -> bytes:
     rows = passage.rows()
     unseen = [row for row in rows if row.id > after]

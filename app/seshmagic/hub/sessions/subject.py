@@ -32,8 +32,7 @@ class Subject(NamedTuple):
 
 
 async def find_subject(hub: Hub, caller: Caller, session_id: str, narrowing: Narrowing) -> Subject:
-    async with hub.db.read() as tx:
-        version = await locate(tx, caller, session_id, narrowing)
+    version = await locate(hub.db.single, caller, session_id, narrowing)
     if version.fork_id not in (None, session_id) and narrowing.content_hash is None:
         raise NotFound("the hub holds only a fork that was sent under this id")
     return Subject(version.fork_id or version.session_id, version)

@@ -1,8 +1,6 @@
 """The content of one version: a stream's beginning, then the version's own tail."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from hashlib import sha256
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
@@ -12,26 +10,9 @@ from seshmagic.hub.access.keys import Key
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.transcripts import streams
 from seshmagic.hub.transcripts.blocks import compress, decompress
+from seshmagic.hub.transcripts.excerpts import Content, Excerpt
 from seshmagic.hub.transcripts.sanitising import Sanitised
 from seshmagic.redaction import RULES_VERSION
-
-
-@dataclass(frozen=True)
-class Content:
-    """Iterates over the sanitised bytes. It needs the database no longer."""
-
-    excerpt: streams.Excerpt
-    tail: bytes
-
-    def __iter__(self) -> Iterator[bytes]:
-        yield from self.excerpt
-        yield self.tail
-
-    def digest(self) -> bytes:
-        digest = sha256()
-        for piece in self:
-            digest.update(piece)
-        return digest.digest()
 
 
 async def read_content(tx: Tx, key: Key, version: Row[Any]) -> Content:
@@ -45,13 +26,17 @@ async def read_ranges(tx: Tx, key: Key, ranges: Sequence[tuple[Row[Any], int, in
         (version.stream_id, min(low, version.length), min(high, version.length))
         for version, low, high in ranges
     ]
-    contents = []
-    for excerpt, (version, low, high) in zip(
-        await streams.read_many(tx, key, in_streams), ranges, strict=True
-    ):
-        tail = tail_of(key, version) if high > version.length else b""
-        contents.append(Content(excerpt, tail[max(low - version.length, 0) : high - version.length]))
-    return contents
+    excerpts = await streams.read_many(tx, key, in_streams)
+    return [
+        range_of(key, version, excerpt, low, high)
+        for excerpt, (version, low, high) in zip(excerpts, ranges, strict=True)
+    ]
+
+
+def range_of(key: Key, version: Row[Any], excerpt: Excerpt, low: int, high: int) -> Content:
+    """Bytes `low` to `high` of a version, given those of them that are in its stream."""
+    tail = tail_of(key, version) if high > version.length else b""
+    return Content(excerpt, tail[max(low - version.length, 0) : high - version.length])
 
 
 def tail_of(key: Key, version: Row[Any]) -> bytes:

@@ -8,6 +8,7 @@ from sqlalchemy.dialects.postgresql import distinct_on
 
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.db.database import Tx
+from seshmagic.hub.db.single import Single
 from seshmagic.hub.http.queries import Query
 from seshmagic.hub.transcripts.keys import session_key
 from seshmagic.hub.transcripts.tables import copies, versions
@@ -39,13 +40,15 @@ class Narrowing(Query, kw_only=True):
     content_hash: ContentHash | None = None
 
 
-async def locate(tx: Tx, caller: Caller, session_id: str, narrowing: Narrowing) -> Row[Any]:
+async def locate(tx: Tx | Single, caller: Caller, session_id: str, narrowing: Narrowing) -> Row[Any]:
     """The pinned or else the latest version. A batch copy and one source's copy count as one session."""
     found = await candidates(tx, caller, session_id, narrowing)
     return max(found, key=lambda row: (row.fork_key is None, row.last_activity_at, row.id))
 
 
-async def candidates(tx: Tx, caller: Caller, session_id: str, narrowing: Narrowing) -> list[Row[Any]]:
+async def candidates(
+    tx: Tx | Single, caller: Caller, session_id: str, narrowing: Narrowing
+) -> list[Row[Any]]:
     """The pinned or latest version of each copy of one session."""
     if narrowing.source_instance_id is not None:
         caller.require(narrowing.source_instance_id, harness=narrowing.harness)

@@ -1,6 +1,6 @@
 """A copy's append-only streams of compressed, encrypted chunks. Writers hold the session's lock."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 from uuid import UUID, uuid4
@@ -9,10 +9,11 @@ from sqlalchemy import ARRAY, BigInteger, Row, Uuid, bindparam, delete, func, se
 
 from seshmagic.hub.access.keys import Key
 from seshmagic.hub.bucket.errors import LostObject
-from seshmagic.hub.bucket.objects import move_to_bucket, required_bucket
+from seshmagic.hub.bucket.objects import bucket_of, fetch_objects, move_to_bucket
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.db.inserts import insert_rows
 from seshmagic.hub.transcripts.blocks import BLOCK_BYTES, Body, compress, decompress
+from seshmagic.hub.transcripts.excerpts import Excerpt
 from seshmagic.hub.transcripts.tables import chunks, streams, versions
 from seshmagic.protocol.errors import Corrupt
 
@@ -53,24 +54,17 @@ _CHUNKS_OF_RANGES = select(_ranges.c.position, _in_range).join_from(_ranges, _in
 _RESIZE = update(streams).where(streams.c.id == bindparam("stream_id")).values(extended_at=func.now())
 
 
-class Excerpt:
-    """Bytes `low` to `high` of a stream: fetched and authenticated, and decompressed as they are iterated."""
-
-    def __init__(
-        self, key: Key, rows: Sequence[Row[Any]], objects: Mapping[UUID, bytes], low: int, high: int
-    ) -> None:
-        self._low, self._high = low, high
-        self._chunks = [(row.start, _open(key, row, objects)) for row in rows]
-        reached = low
-        for row in rows:
-            if row.start <= reached:
-                reached = row.stop
-        if reached < high:
-            raise Corrupt("part of a stored transcript is missing")
-
-    def __iter__(self) -> Iterator[bytes]:
-        for start, compressed in self._chunks:
-            yield decompress(compressed)[max(self._low - start, 0) : self._high - start]
+def open_excerpt(
+    key: Key, rows: Sequence[Row[Any]], objects: Mapping[UUID, bytes], low: int, high: int
+) -> Excerpt:
+    opened = [(row.start, _open(key, row, objects)) for row in rows]
+    reached = low
+    for row in rows:
+        if row.start <= reached:
+            reached = row.stop
+    if reached < high:
+        raise Corrupt("part of a stored transcript is missing")
+    return Excerpt(opened, low, high)
 
 
 async def read(tx: Tx, key: Key, stream_id: UUID, low: int, high: int) -> Excerpt:
@@ -84,9 +78,9 @@ async def read_many(tx: Tx, key: Key, ranges: Sequence[tuple[UUID, int, int]]) -
         columns = dict(zip(("stream_ids", "lows", "highs"), zip(*ranges, strict=True), strict=True))
         for row in await tx.execute(_CHUNKS_OF_RANGES, columns):
             fetched[row.position - 1].append(row)
-    objects = await _objects(tx, (row for rows in fetched for row in rows))
+    objects = await fetch_objects(bucket_of(tx), (row for rows in fetched for row in rows))
     return [
-        Excerpt(key, sorted(rows, key=lambda row: row.start), objects, low, high)
+        open_excerpt(key, sorted(rows, key=lambda row: row.start), objects, low, high)
         for rows, (_, low, high) in zip(fetched, ranges, strict=True)
     ]
 
@@ -162,12 +156,7 @@ async def _store(tx: Tx, copy_key: UUID, rows: list[dict[str, Any]]) -> None:
 
 
 async def _excerpt(tx: Tx, key: Key, rows: Sequence[Row[Any]], low: int, high: int) -> Excerpt:
-    return Excerpt(key, rows, await _objects(tx, rows), low, high)
-
-
-async def _objects(tx: Tx, rows: Iterable[Row[Any]]) -> dict[UUID, bytes]:
-    names = list({row.object for row in rows if row.object})
-    return await required_bucket(tx).get(names) if names else {}
+    return open_excerpt(key, rows, await fetch_objects(bucket_of(tx), rows), low, high)
 
 
 def _open(key: Key, row: Row[Any], objects: Mapping[UUID, bytes]) -> bytes:
