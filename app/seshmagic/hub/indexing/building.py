@@ -1,18 +1,18 @@
-"""Finishes drafts: many at once, in rounds of bounded size. The caller holds their sessions' locks."""
+"""Finishes drafts: many at once, in rounds of bounded size. The caller holds `lock_contents`."""
 
 import struct
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import ARRAY, LargeBinary, Table, any_, bindparam, select
+from sqlalchemy import ARRAY, LargeBinary, Table, any_, bindparam, delete, select
 from sqlalchemy.dialects.postgresql import insert
 
 from seshmagic.harnesses.reading import is_incremental
 from seshmagic.hub.access.keys import Key
 from seshmagic.hub.context import Hub
-from seshmagic.hub.db.database import Tx, driver_of
+from seshmagic.hub.db.database import Tx, driver_of, is_any
 from seshmagic.hub.indexing.derivation import Block, Derived, Stretch, derive_all, pack
 from seshmagic.hub.indexing.drafts import Draft, request_scope
 from seshmagic.hub.indexing.model import INDEX_VERSION
@@ -20,6 +20,7 @@ from seshmagic.hub.indexing.sealing import seal, word_secret
 from seshmagic.hub.indexing.tables import blocks, links, postings, readings, requests
 from seshmagic.hub.transcripts.contents import read_ranges
 from seshmagic.hub.transcripts.keys import session_key
+from seshmagic.hub.transcripts.tables import versions
 from seshmagic.protocol.limits import MIB
 
 _ROUND_BYTES = 8 * MIB
@@ -34,7 +35,7 @@ _NUMBERS = select(requests.c.key, requests.c.number).where(
 )
 
 
-async def finish(hub: Hub, tx: Tx, key: Key, drafts: Iterable[Draft]) -> None:
+async def finish(hub: Hub, tx: Tx, key: Key, drafts: Sequence[Draft]) -> None:
     waiting = deque((draft, _ROUND_BYTES) for draft in drafts)
     while waiting:
         taken, size_bytes = [], 0
@@ -53,6 +54,15 @@ async def finish(hub: Hub, tx: Tx, key: Key, drafts: Iterable[Draft]) -> None:
                 # No block means that one line is longer than the window.
                 waiting.appendleft((draft, _ROUND_BYTES if result.blocks else 4 * (stop - draft.start)))
         await rows.write(tx)
+    if drafts:
+        await _drop_if_deleted(tx, [draft.version.id for draft in drafts])
+
+
+async def _drop_if_deleted(tx: Tx, version_ids: list[int]) -> None:
+    """A tombstone does not wait for indexing. One that comes after this lock finds the reading."""
+    states = select(versions.c.id, versions.c.deleted).where(is_any(versions.c.id, version_ids))
+    if deleted := [row.id for row in await tx.execute(states.with_for_update(read=True)) if row.deleted]:
+        await tx.execute(delete(readings).where(is_any(readings.c.version_id, deleted)))
 
 
 async def _stretches(tx: Tx, key: Key, taken: list[tuple[Draft, int]]) -> list[Stretch]:

@@ -10,8 +10,9 @@ from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import is_any
 from seshmagic.hub.http.queries import Limit, read_cursor, write_cursor
 from seshmagic.hub.policy.retention import get_policy
-from seshmagic.hub.transcripts.contents import Content, read_content
+from seshmagic.hub.transcripts.contents import read_content
 from seshmagic.hub.transcripts.envelopes import stored_header
+from seshmagic.hub.transcripts.excerpts import Content
 from seshmagic.hub.transcripts.lookup import VERSIONS, Narrowing, candidates, locate
 from seshmagic.hub.transcripts.tables import versions
 from seshmagic.protocol.errors import Conflict, Corrupt
