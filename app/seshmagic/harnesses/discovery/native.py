@@ -13,6 +13,7 @@ import zstandard
 from seshmagic.harnesses import formats
 from seshmagic.harnesses.bundle import bundle
 from seshmagic.harnesses.discovery import layouts, stores, walk
+from seshmagic.harnesses.discovery.checkouts import remote_of
 from seshmagic.harnesses.discovery.found import Found, check_size
 from seshmagic.harnesses.discovery.sniff import SNIFFED_BYTES, sniff
 from seshmagic.harnesses.formats import Format
@@ -135,6 +136,7 @@ def _described(
     header = describe(layout.name, raw)
     name = layouts.stem(path.name) if path else ""
     last_activity_at = header.last_activity_at or header.started_at or modified
+    cwd = header.cwd or (_gemini_project(path) if path and layout is formats.GEMINI else None)
     native = Native(
         format=layout,
         session_id=session_id or _session_id(layout, name, header.session_id),
@@ -143,8 +145,8 @@ def _described(
         last_activity_at=last_activity_at,
         path=str(path) if path else None,
         parent_session_id=(path and _parent_by_path(layout, path)) or header.parent_session_id,
-        cwd=header.cwd or (_gemini_project(path) if path and layout is formats.GEMINI else None),
-        git_remote=header.git_remote,
+        cwd=cwd,
+        git_remote=header.git_remote or (remote_of(cwd) if path and cwd else None),
         model=header.model,
         agent_type=_claude_agent_type(path) if path and name.startswith("agent-") else None,
     )

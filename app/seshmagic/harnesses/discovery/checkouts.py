@@ -1,0 +1,36 @@
+"""The repository that a session worked in, for harnesses that do not record it.
+
+Git's files are read directly: starting `git` for each session would cost more than sending it.
+"""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+_REMOTE = re.compile(r'^\s*\[remote "([^"\n]*)"\][^\[]*?^[ \t]*url[ \t]*=[ \t]*"?([^\s"]+)', re.M | re.I)
+_ADDRESS = re.compile(r"(?P<scheme>[a-z+]+://)?(?:.*@)?(?P<place>[\w.-]+(?(scheme)[:/]|:(?!//))[^?#]+).*")
+
+
+def remote_of(cwd: str) -> str | None:
+    """`origin`, else the first remote, without its login. None unless `cwd` is in a checkout here."""
+    directory = Path(cwd)
+    with suppress(OSError, ValueError):
+        if directory.is_absolute() and directory.is_dir():
+            for folder in (directory, *directory.parents):
+                if (git := folder / ".git").exists():
+                    return _chosen_remote((_common_directory(git) / "config").read_text("utf-8"))
+    return None
+
+
+def _common_directory(git: Path) -> Path:
+    """In a worktree or a submodule, `.git` is a file that points elsewhere."""
+    if git.is_file():
+        git = git.parent / git.read_text("utf-8").removeprefix("gitdir:").strip()
+    pointer = git / "commondir"
+    return git / pointer.read_text("utf-8").strip() if pointer.is_file() else git
+
+
+def _chosen_remote(config: str) -> str | None:
+    remotes = sorted(_REMOTE.findall(config), key=lambda remote: remote[0] != "origin")
+    address = _ADDRESS.fullmatch(remotes[0][1]) if remotes else None
+    return (address["scheme"] or "") + address["place"] if address else None
