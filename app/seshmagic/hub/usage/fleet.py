@@ -4,10 +4,11 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from hashlib import sha256
 from typing import Any
 from uuid import UUID
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from sqlalchemy import BigInteger, ColumnElement, and_, func, literal, or_, select, text
 
 from seshmagic.hub.access.caller import Caller
@@ -27,8 +28,10 @@ from seshmagic.protocol.ids import Id, ShortId, Text
 GroupKey = tuple[str | None, str | None]
 """A group's name, and for a run its source."""
 
+_OVERVIEW: tuple[Grouping, ...] = ("day", "model", "source", "repo")
 _SLACK = timedelta(days=1)
 """No request lasts this long, so all the pieces of one in a period lie within this much of it."""
+_LONGEST_CURSOR_KEY = 512
 _KNOWN_TIMEZONE = text("SELECT count(*) FROM pg_timezone_names WHERE name = :name")
 _moment_ms = func.coalesce(requests.c.last_ts_ms, requests.c.first_ts_ms)
 
@@ -56,6 +59,32 @@ class UsageFilter(Paged, kw_only=True):
 async def totals(hub: Hub, caller: Caller, wanted: UsageFilter) -> UsageReport:
     """Groups in the order of their keys, with the one that has none last."""
     first = wanted.cursor and read_cursor(wanted.cursor, tuple[bool, str, str])
+    held, cells, charged_runs, unindexed = await _charges(hub, caller, wanted, _label(wanted))
+    groups, total = await asyncio.to_thread(_group, wanted, held, cells, charged_runs)
+    listed = [group for group in sorted(groups, key=_position) if not first or _position(group) >= first]
+    next_cursor = write_cursor(_position(listed[wanted.limit])) if len(listed) > wanted.limit else None
+    return UsageReport(wanted.group_by, listed[: wanted.limit], next_cursor, total, unindexed)
+
+
+async def overview(hub: Hub, caller: Caller, wanted: UsageFilter) -> dict[Grouping, UsageReport]:
+    """Every group by day, model, source and repository, for the price of one report."""
+    # A day has no space in it, and a model's name may.
+    both = func.concat(_day(wanted), " ", requests.c.model)
+    held, cells, _, unindexed = await _charges(hub, caller, wanted, both)
+
+    def report(grouping: Grouping) -> UsageReport:
+        part = 0 if grouping == "day" else 2
+        labelled = [cell._replace(label=(cell.label or "").partition(" ")[part] or None) for cell in cells]
+        groups, total = _group(replace(wanted, group_by=grouping), held, labelled, {})
+        return UsageReport(grouping, sorted(groups, key=_position), None, total, unindexed)
+
+    return {grouping: await asyncio.to_thread(report, grouping) for grouping in _OVERVIEW}
+
+
+async def _charges(
+    hub: Hub, caller: Caller, wanted: UsageFilter, label: ColumnElement[Any] | None
+) -> tuple[list[Holder], list[Cell], dict[int, GroupKey], int]:
+    """The sessions, what each spent, their runs if those are wanted, and how many are still unindexed."""
     sessions = SessionFilter(
         source_instance_id=wanted.source_instance_id,
         harness=wanted.harness,
@@ -68,27 +97,30 @@ async def totals(hub: Hub, caller: Caller, wanted: UsageFilter) -> UsageReport:
     if wanted.group_by == "run":
         await refresh_run_list(hub, caller.tenant_id)
     async with hub.db.snapshot() as tx:
+        if wanted.timezone != "UTC" and not await tx.scalar(_KNOWN_TIMEZONE, {"name": wanted.timezone}):
+            raise Malformed("`timezone` must be a name such as Europe/Paris")
         held = await holders(tx, readings.c.is_latest, readings.c.tenant_id == caller.tenant_id, *conditions)
         charged_runs = await _runs_of(tx, caller, held) if wanted.group_by == "run" else {}
         held.sort(key=lambda holder: holder.reading_id not in charged_runs)
-        cells = await cells_of(tx, held, await _label(tx, wanted), **_request_conditions(wanted, held))
-    groups, total = await asyncio.to_thread(_group, wanted, held, cells, charged_runs)
-    listed = [group for group in sorted(groups, key=_position) if not first or _position(group) >= first]
-    next_cursor = write_cursor(_position(listed[wanted.limit])) if len(listed) > wanted.limit else None
-    return UsageReport(wanted.group_by, listed[: wanted.limit], next_cursor, total, unindexed)
+        cells = await cells_of(tx, held, label, **_request_conditions(wanted, held))
+    return held, cells, charged_runs, unindexed
 
 
 def _position(group: UsageGroup) -> tuple[bool, str, str]:
-    return group.key is None, group.key or "", group.source_instance_id or ""
+    key = group.key or ""
+    if len(key) > _LONGEST_CURSOR_KEY:
+        key = key[:_LONGEST_CURSOR_KEY] + sha256(key.encode()).hexdigest()
+    return group.key is None, key, group.source_instance_id or ""
 
 
-async def _label(tx: Tx, wanted: UsageFilter) -> ColumnElement[Any] | None:
-    if wanted.timezone != "UTC" and not await tx.scalar(_KNOWN_TIMEZONE, {"name": wanted.timezone}):
-        raise Malformed("`timezone` must be a name such as Europe/Paris")
+def _label(wanted: UsageFilter) -> ColumnElement[Any] | None:
     if wanted.group_by == "day":
-        local = func.timezone(wanted.timezone, func.to_timestamp(_moment_ms // 1000))
-        return func.to_char(local, "YYYY-MM-DD")
+        return _day(wanted)
     return requests.c.model if wanted.group_by == "model" else None
+
+
+def _day(wanted: UsageFilter) -> ColumnElement[str]:
+    return func.to_char(func.timezone(wanted.timezone, func.to_timestamp(_moment_ms // 1000)), "YYYY-MM-DD")
 
 
 def _request_conditions(wanted: UsageFilter, held: list[Holder]) -> dict[str, Any]:

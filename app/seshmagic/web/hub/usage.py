@@ -1,14 +1,11 @@
 """Tokens by day, model, source and repository."""
 
-import asyncio
 from datetime import date
 from typing import Literal
 
 from seshmagic.harnesses.model import Usage
-from seshmagic.hub.usage.fleet import UsageFilter, totals
-from seshmagic.inventory.spending import Grouping, UsageReport
+from seshmagic.hub.usage.fleet import UsageFilter, overview
 from seshmagic.protocol.ids import ShortId, Text
-from seshmagic.protocol.limits import MAX_PAGE_ITEMS
 from seshmagic.web.charts import daily_chart
 from seshmagic.web.hub.fleet import Recent
 from seshmagic.web.hub.visit import HubVisit
@@ -19,7 +16,6 @@ from seshmagic.web.visit import Answer
 pages = Pages()
 
 _KINDS = ("output", "input", "cache_write", "cache_read")
-_BREAKDOWNS: tuple[Grouping, ...] = ("model", "source", "repo")
 
 
 class UsageWanted(Recent, kw_only=True):
@@ -40,24 +36,10 @@ class UsageWanted(Recent, kw_only=True):
 @pages.get("/usage", "metadata")
 async def show_usage(visit: HubVisit, query: UsageWanted) -> Answer:
     first, last = query.bounds()
-
-    async def report(grouping: Grouping) -> UsageReport:
-        wanted = UsageFilter(
-            group_by=grouping,
-            source_instance_id=query.source,
-            model=query.model,
-            repo=query.repo,
-            since=Period(since=first).start,
-            limit=MAX_PAGE_ITEMS,
-        )
-        whole = await totals(visit.hub, visit.caller, wanted)
-        wanted.cursor = whole.next_cursor
-        while wanted.cursor:
-            page = await totals(visit.hub, visit.caller, wanted)
-            whole.items, wanted.cursor = whole.items + page.items, page.next_cursor
-        return whole
-
-    days, *others = await asyncio.gather(report("day"), *map(report, _BREAKDOWNS))
+    wanted = UsageFilter(
+        source_instance_id=query.source, model=query.model, repo=query.repo, since=Period(since=first).start
+    )
+    days, *others = (await overview(visit.hub, visit.caller, wanted)).values()
     # A request whose clock was wrong may name any day, so keys are compared as text.
     by_day = {
         date.fromisoformat(day.key): query.parts(day.usage)
