@@ -1,5 +1,6 @@
 """Fills a hub with a month of made-up runs from four installations, over HTTP."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -41,7 +42,7 @@ def fill(url: str, admin_token: str, directory: Path, run_count: int = RUN_COUNT
         for age, hours_ago in enumerate([0.25, 0.6, 2, 5, *hours]):
             task, source = TASKS[(age + 3) % len(TASKS)], _source_of(age, sources, random)
             play = Play(source, f"{task.name}-{412 - age}", task, now - timedelta(hours=hours_ago), random)
-            play.perform(_FATES.get(age, "complete"))
+            play.perform(_FATES.get(age, "complete"), stepwise=age <= _REWRITTEN or age in _FATES)
             plays.append((source, play))
         _sync(sources)
 
@@ -72,8 +73,10 @@ def _settings(name: str, url: str, token: str) -> Settings:
 
 
 def _sync(sources: list[Source]) -> None:
-    for source in sources:
-        if not (report := source.sync()).done:
+    with ThreadPoolExecutor() as pool:
+        reports = list(pool.map(Source.sync, sources))
+    for report in reports:
+        if not report.done:
             raise Problem(f"the demo could not send its runs: {' '.join(report.backlog.lines())}")
 
 

@@ -19,7 +19,7 @@ Fate = Literal["complete", "retried", "leaky", "open", "missing", "conflicting"]
 
 
 class Play:
-    """Each phase publishes a revision. `captured` holds the arguments that name each archived body."""
+    """`captured` holds the arguments that name each archived body."""
 
     def __init__(self, source: Source, execution_id: str, task: Task, now: datetime, random: Random) -> None:
         self._source, self._run = source, source.run(execution_id)
@@ -29,7 +29,9 @@ class Play:
         self._expected: list[Ref] = []
         self.captured: list[tuple[str, str, str, str]] = []
 
-    def perform(self, fate: Fate) -> None:
+    def perform(self, fate: Fate, *, stepwise: bool) -> None:
+        """If `stepwise`, each phase publishes a revision; else only the end does, which is quicker."""
+        self._is_stepwise = stepwise
         planner = self._plan()
         if fate == "retried":
             self._implement(planner, "1", fate, delegate_fails=True)
@@ -121,7 +123,8 @@ class Play:
             self._proof().evidence_id, claims.Evidence(self._run, coverage_contract=contract, **told)
         )
         self._claims.clear()
-        self._source.reconstruct(self._run.execution_id)
+        if self._is_stepwise:
+            self._source.reconstruct(self._run.execution_id)
 
     def _ref(self, agent: Writer) -> Ref:
         return self._source.ref("transcript", agent.id, agent.harness)
