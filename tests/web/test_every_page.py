@@ -1,10 +1,13 @@
 """Walks every page, so that a new one cannot be left open by accident."""
 
+from typing import get_type_hints
+
 import pytest
 
 from seshmagic.hub.access.caller import SCOPES
 from seshmagic.servers.dashboard import PAGES
 from seshmagic.web.routing import ANYONE
+from seshmagic.web.transcripts import Position
 from tests.harnesses.examples import claude
 from tests.support import wire
 from tests.support.hub import Tenant
@@ -16,6 +19,7 @@ PRIVATE, TEXT = "privatefact", "privatetext"
 HOLDERS = {"metadata": {"read", "audit"}}
 GUARDED = [page for page in PAGES if page.scope != ANYONE]
 FIELDS = {"source": "lab", "execution": "run", "harness": "claude", "id": "s1"}
+PARSED = "cursor since until days at after before line revision version id q scopes retention_days".split()  # noqa: SIM905
 NAMING = ("/run", "/run/diff", "/session", "/session/event", "/session/raw", "/session/erase")
 
 each_page = pytest.mark.parametrize("visited", GUARDED, ids=lambda page: page.name)
@@ -43,6 +47,14 @@ def visit(http, page, proof=None, **fields):
     if page.method == "POST":
         return http.post(page.path, data={"proof": proof or proof_of(http), **FIELDS, **fields})
     return http.get(page.path, params=(FIELDS if page.path in NAMING else {}) | fields, follow_redirects=True)
+
+
+def fields_of(page):
+    """Those of its query or form that are parsed further."""
+    hints = get_type_hints(page.view)
+    shapes = [hints[name] for name in ("query", "form") if name in hints]
+    shapes += [Position] if page.path in ("/session", "/session/event") else []
+    return [name for shape in shapes for name in shape.__struct_encode_fields__ if name in PARSED]
 
 
 def test_only_signing_in_is_open_to_anyone():
@@ -145,24 +157,10 @@ def test_a_page_answers_nonsense_with_a_refusal_under_the_strict_policy(owner, v
     if visited.method == "POST":
         owner = owner.neighbour()
     http = signed_in(owner)
-    names = (
-        "cursor",
-        "since",
-        "until",
-        "days",
-        "at",
-        "after",
-        "before",
-        "line",
-        "revision",
-        "version",
-        "id",
-        "q",
-    )
     proof = proof_of(http)
 
     for value in ("\0", "-1", "9" * 30, "0001-01-01", "<é>", "1000000"):
-        for name in names if visited.method == "GET" else ("id", "days", "scopes", "retention_days"):
+        for name in fields_of(visited):
             reply = visit(http, visited, proof, **{name: value})
 
             assert reply.status_code < 500, (name, value)

@@ -2,13 +2,14 @@
 
 import re
 from datetime import UTC, datetime
+from unittest.mock import Mock
 
 import pytest
 
 from tests.support import wire
 from tests.support.indexed import prompts, store
 from tests.support.reading import own, spend
-from tests.web.visiting import links, send_form, signed_in, words
+from tests.web.visiting import BROWSER, links, send_form, signed_in, words
 
 
 def show_run(http, execution="run", source="lab", **more):
@@ -209,3 +210,32 @@ def test_a_policy_that_would_delete_at_once_asks_first(hub):
     assert hub.admin.get("/v1/policy").json() == {"retention_days": None}
     send_form(http, "/settings/policy", retention_days="7", confirmed="true")
     assert hub.admin.get("/v1/policy").json() == {"retention_days": 7}
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "said"),
+    [(KeyError("private"), 500, "log has the details"), (ConnectionResetError("private"), 503, "try again")],
+)
+def test_a_failure_is_a_page_that_quotes_nothing(hub, monkeypatch, error, status, said):
+    monkeypatch.setattr("seshmagic.servers.dashboard.list_runs", Mock(side_effect=error))
+
+    reply = signed_in(hub).get("/runs", headers=BROWSER)
+
+    assert (reply.status_code, reply.headers["content-type"]) == (status, "text/html; charset=utf-8")
+    assert said in words(reply) and "private" not in reply.text
+    assert "default-src 'none'" in reply.headers["content-security-policy"]
+
+
+def test_a_wrong_address_is_a_page_only_for_a_browser_outside_the_api(hub):
+    assert "there is no page at this address" in words(hub.http().get("/rnus", headers=BROWSER))
+    assert hub.http().get("/rnus").json() == hub.http().get("/v1/rnus", headers=BROWSER).json()
+
+
+def test_a_refused_search_keeps_its_form_and_a_wrong_filter_is_named_plainly(hub):
+    http = signed_in(hub)
+    refused = http.get("/sessions", params={"q": "???"})
+
+    assert refused.status_code == 400 and 'value="???"' in refused.text
+    assert "the search has no letter or digit" in words(refused)
+    assert "“since” cannot have that value" in words(http.get("/runs?since=yesterday"))
+    assert "“source” is missing" in words(http.get("/run"))

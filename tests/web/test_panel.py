@@ -8,8 +8,9 @@ import pytest
 from seshmagic.servers.local import local_app
 from seshmagic.source.local_api.gate import Credentials
 from tests.support.evidence import SOURCE, Story, base_run
+from tests.support.reading import own, spend
 from tests.support.source import native, publish, two_phases
-from tests.web.visiting import links, words
+from tests.web.visiting import BROWSER, links, words
 
 RUN = {"source": SOURCE, "execution": "exec-1"}
 SESSION = {"execution": "exec-1", "harness": "claude", "id": "c"}
@@ -38,9 +39,24 @@ async def test_a_run_repeats_the_servers_verdict_and_groups_its_sessions(panel, 
 
     assert summary.coverage_display in seen and summary.counts_display in seen
     assert re.search(
-        r"claude c present Exited with an error\. spawn of s \(corroborated\) invocation C", seen
+        r"claude c present – Exited with an error\. spawn of s \(corroborated\) invocation C", seen
     )
     assert "claude r present" in planning and "claude s" not in planning
+
+
+async def test_a_runs_tokens_count_a_request_that_two_transcripts_repeat_once(panel, local_source):
+    two_phases(local_source)
+    for name, requests in {"r": [spend("m1", 100)], "s": [spend("m1", 100), spend("m2", 23)]}.items():
+        local_source.archive.capture("exec-1", "claude", name, own(name, *requests))
+    local_source.reconstruct()
+
+    seen = words(await panel.get("/run", params=RUN))
+
+    assert "Tokens, at least" in seen and "Of them output 123" in seen and "Tokens by phase" in seen
+
+
+async def test_a_wrong_address_is_a_page(panel):
+    assert "there is no page at this address" in words(await panel.get("/rnus", headers=BROWSER))
 
 
 async def test_a_run_with_no_revision_has_no_counts(panel, local_source):

@@ -124,9 +124,13 @@ def test_behind_a_prefix_every_link_redirect_and_cookie_keeps_it(server):
     }
 
 
-def test_signing_out_drops_the_cookie(hub):
-    http = signed_in(hub)
+def test_signing_out_ends_the_cookie_and_its_copies_but_no_other_sign_in(hub):
+    http, other = signed_in(hub), signed_in(hub)
+    [(name, value)] = http.cookies.items()
 
     send_form(http, "/sign-out")
 
     assert (dict(http.cookies), http.get("/runs").status_code) == ({}, 303)
+    for copy in (value, value.upper()):
+        assert hub.http().get("/runs", headers={"Cookie": f"{name}={copy}"}).status_code == 303
+    assert other.get("/runs").status_code == 200

@@ -3,6 +3,8 @@
 import html
 import re
 
+BROWSER = {"Accept": "text/html,*/*;q=0.8"}
+
 
 def signed_in(tenant, token=None):
     http = tenant.http()

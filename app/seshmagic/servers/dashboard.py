@@ -12,6 +12,7 @@ from seshmagic.harnesses.views.replies import EventPage
 from seshmagic.harnesses.views.stretch import Stretch, Wanted
 from seshmagic.hub.access.caller import Caller, Token
 from seshmagic.hub.context import Hub
+from seshmagic.hub.http.errors import answer_failure
 from seshmagic.hub.http.queries import Paged
 from seshmagic.hub.runs import service as runs
 from seshmagic.hub.runs.listing import RunFilter, list_runs
@@ -26,14 +27,14 @@ from seshmagic.hub.transcripts.lookup import Narrowing
 from seshmagic.hub.transcripts.reads import VersionsQuery, list_versions, read_transcript
 from seshmagic.hub.usage.failures import run_failures
 from seshmagic.hub.usage.runs import run_usage
-from seshmagic.inventory.spending import LastError
+from seshmagic.inventory.spending import LastError, RunUsage
 from seshmagic.inventory.wording import COVERAGE_MEANING
 from seshmagic.protocol.decoding import convert
 from seshmagic.protocol.errors import Unauthenticated
 from seshmagic.protocol.hashes import format_hash
 from seshmagic.protocol.inventory import NodeKind, Ref, Run
 from seshmagic.protocol.replies import Page
-from seshmagic.protocol.runs import Body, RunListItem, RunShape, RunSummary
+from seshmagic.protocol.runs import Body, Placement, RunListItem, RunShape, RunSummary
 from seshmagic.protocol.units import count
 from seshmagic.web import reads, routing, transcripts
 from seshmagic.web import runs as run_pages
@@ -57,6 +58,10 @@ _NOUNS: dict[NodeKind, str] = {
 
 def dashboard(master_key: bytes) -> list[HTTPRouteHandler]:
     return routing.handlers(PAGES, partial(HubVisit, Cookies(master_key), HubReads))
+
+
+def failure_handler(master_key: bytes) -> routing.FailureHandler:
+    return routing.as_page_for_browsers(answer_failure, partial(HubVisit, Cookies(master_key), HubReads))
 
 
 class HubReads:
@@ -106,7 +111,7 @@ class HubReads:
                 )
                 for body in summary.bodies
             },
-            usage=await run_usage(hub, caller, run, summary.revision_id),
+            spending=_spending(await run_usage(hub, caller, run, summary.revision_id)),
             last_errors=await _last_errors(hub, reader, summary) if reader and summary.failed_agents else {},
         )
 
@@ -198,6 +203,16 @@ async def _titles(hub: Hub, reader: Caller, summary: RunSummary) -> dict[Copy, s
 
 def _copy(run: Run, body: Body) -> Copy:
     return run.source_instance_id if body.held_as == "source" else None, body.harness, body.native_session_id
+
+
+def _spending(spent: RunUsage) -> reads.Spending:
+    return reads.Spending(
+        usage=spent.usage,
+        partial=bool(spent.sessions_not_held or spent.sessions_without_usage),
+        phases={Placement(each.phase_id, each.attempt_id): each.usage for each in spent.phases},
+        models={each.key: each.usage for each in spent.models},
+        sessions={(each.harness, each.session_id): each.usage for each in spent.sessions},
+    )
 
 
 def _counts_text(shape: RunShape) -> str:

@@ -13,7 +13,6 @@ from litestar.types import ASGIApp
 
 from seshmagic.hub.context import open_hub
 from seshmagic.hub.features import JOBS, PERIODIC, ROUTES
-from seshmagic.hub.http.errors import answer_failure
 from seshmagic.hub.http.mounting import mounted_at
 from seshmagic.hub.http.openapi import openapi_document
 from seshmagic.hub.http.routing import route_by_raw_path
@@ -27,7 +26,7 @@ from seshmagic.hub.recovery import service as recovery
 from seshmagic.hub.settings import HubSettings
 from seshmagic.hub.transcripts.resanitising import schedule_outdated
 from seshmagic.protocol.errors import Problem
-from seshmagic.servers.dashboard import dashboard
+from seshmagic.servers.dashboard import dashboard, failure_handler
 from seshmagic.servers.mcp_route import mcp
 
 
@@ -70,7 +69,7 @@ def create_litestar(settings: HubSettings) -> Litestar:
             *dashboard(settings.master_key),
         ],
         lifespan=[lifespan],
-        exception_handlers={Exception: answer_failure},
+        exception_handlers={Exception: failure_handler(settings.master_key)},
         openapi_config=None,
         logging_config=None,
     )

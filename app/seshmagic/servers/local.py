@@ -9,10 +9,9 @@ import uvicorn
 from litestar import Litestar
 
 from seshmagic.protocol.errors import Problem
-from seshmagic.servers.panel import panel
+from seshmagic.servers.panel import failure_handlers, panel
 from seshmagic.source import Source
 from seshmagic.source.local_api.background import Background
-from seshmagic.source.local_api.errors import HANDLERS
 from seshmagic.source.local_api.gate import Credentials, Gate
 from seshmagic.source.local_api.routes import api_router
 
@@ -29,7 +28,7 @@ def local_app(source: Source, credentials: Credentials, background: Background |
 
     app = Litestar(
         [api_router(source, background.wake if background else lambda: None), *panel(source)],
-        exception_handlers=HANDLERS,
+        exception_handlers=failure_handlers(source),
         lifespan=[working],
         logging_config=None,
         openapi_config=None,

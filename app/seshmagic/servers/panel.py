@@ -8,21 +8,24 @@ from functools import lru_cache, partial
 from itertools import islice
 
 from litestar.handlers import HTTPRouteHandler
-from litestar.types import Scope
+from litestar.types import ExceptionHandlersMap, Scope
 from msgspec.structs import replace
 
-from seshmagic.harnesses.transcript import Transcript, read_transcript
+from seshmagic.harnesses.model import Request
 from seshmagic.harnesses.usage import roll_up
-from seshmagic.harnesses.views.stretch import Stretch, Wanted, cut_stretch
+from seshmagic.harnesses.views.skim import Skim
+from seshmagic.harnesses.views.stretch import Stretch, Wanted
 from seshmagic.inventory.diff import diff_payloads
 from seshmagic.inventory.snapshot import PAYLOAD_TYPES
 from seshmagic.inventory.view import RunView, run_shape
 from seshmagic.protocol.errors import Forbidden, Malformed, NotFound, Tombstoned
 from seshmagic.protocol.inventory import Capture, Gap, Payload, Ref, Run
 from seshmagic.protocol.replies import Page
+from seshmagic.servers.panel_spending import Accountant
 from seshmagic.source import Source
 from seshmagic.source.archive.model import Transcript as Archived
 from seshmagic.source.journal import RunRow
+from seshmagic.source.local_api.errors import HANDLERS
 from seshmagic.source.reads import transcripts as archived
 from seshmagic.source.reads.model import Execution
 from seshmagic.source.reads.summary import summarise
@@ -43,6 +46,11 @@ def panel(source: Source) -> list[HTTPRouteHandler]:
     return routing.handlers(
         [*_home, *runs.pages, *transcripts.pages], partial(_LocalVisit, LocalReads(source))
     )
+
+
+def failure_handlers(source: Source) -> ExceptionHandlersMap:
+    begin = partial(_LocalVisit, LocalReads(source))
+    return {kind: routing.as_page_for_browsers(handler, begin) for kind, handler in HANDLERS.items()}
 
 
 class _LocalVisit(Visit):
@@ -68,8 +76,9 @@ class LocalReads:
 
     def __init__(self, source: Source) -> None:
         self.source, self._inventory = source, source.inventory
-        # Scrolling must not parse the file again for each stretch.
-        self._parsed = lru_cache(2)(self._parse)
+        # Scrolling must not read the file again for each stretch.
+        self._skimmed = lru_cache(2)(self._skim)
+        self._accountant = Accountant(self._requests_of)
 
     async def sources(self) -> list[str]:
         return [self.source.source_id]
@@ -80,7 +89,10 @@ class LocalReads:
         return Page([row for row, _ in page], page[-1][1] if len(found) > len(page) else None)
 
     async def run(self, run: Run, revision_id: str | None) -> reads.RunRecord:
-        return await asyncio.to_thread(self._run, run.execution_id, revision_id)
+        record = await asyncio.to_thread(self._run, run.execution_id, revision_id)
+        if record.revision:
+            record.spending = await asyncio.to_thread(self._accountant.spending, record)
+        return record
 
     async def difference(self, run: Run, from_id: str | None, to_id: str | None) -> reads.Difference:
         return await asyncio.to_thread(self._difference, run.execution_id, from_id, to_id)
@@ -89,9 +101,8 @@ class LocalReads:
         return await asyncio.to_thread(self._session, address)
 
     async def stretch(self, address: reads.Address, wanted: Wanted) -> tuple[Stretch, int]:
-        _, _, transcript, _ = await asyncio.to_thread(self._open, address)
-        stretch = await asyncio.to_thread(cut_stretch, [transcript.rows], transcript.requests, wanted)
-        return stretch, transcript.counts.events
+        _, _, transcript = await asyncio.to_thread(self._open, address)
+        return await asyncio.to_thread(transcript.stretch, wanted), transcript.counts.events
 
     async def raw(self, address: reads.Address) -> Iterable[bytes]:
         key, _ = await asyncio.to_thread(self._locate, address)
@@ -195,22 +206,25 @@ class LocalReads:
         return [payload for shape in PAYLOAD_TYPES.values() for payload in section(shape)]
 
     def _session(self, address: reads.Address) -> reads.SessionHead:
-        pinned, versions, transcript, size_bytes = self._open(address)
+        pinned, versions, transcript = self._open(address)
         return reads.SessionHead(
             address=pinned,
             header=transcript.header,
             counts=transcript.counts,
-            size_bytes=size_bytes,
+            size_bytes=transcript.size_bytes,
             usage=roll_up(transcript.requests).usage,
             versions=[reads.VersionRow(digest, None, None, digest == versions[0]) for digest in versions],
             relationships=transcript.relationships,
-            errors=[event for event in transcript.rows.events if event.is_error][: reads.SHOWN_ERRORS],
+            errors=list(islice(transcript.errors(), reads.SHOWN_ERRORS)),
             runs=[self.source.run(address.execution or "")],
         )
 
-    def _open(self, address: reads.Address) -> tuple[reads.Address, list[str], Transcript, int]:
+    def _open(self, address: reads.Address) -> tuple[reads.Address, list[str], Skim]:
         key, versions = self._locate(address)
-        return replace(address, version=key[-1]), versions, *self._parsed(*key)
+        return replace(address, version=key[-1]), versions, self._skimmed(*key)
+
+    def _requests_of(self, held: reads.Address) -> list[Request]:
+        return self._skimmed(held.execution, held.harness, held.id, held.version).requests
 
     def _locate(self, address: reads.Address) -> tuple[tuple[str, str, str, str], list[str]]:
         """The arguments of an archive read, and the session's versions, newest first."""
@@ -236,10 +250,10 @@ class LocalReads:
             raise NotFound(f"the body is {body.status.replace('_', ' ')}")
         return body
 
-    def _parse(self, execution_id: str, harness: str, native_id: str, digest: str) -> tuple[Transcript, int]:
+    def _skim(self, execution_id: str, harness: str, native_id: str, digest: str) -> Skim:
         body = self._body(execution_id, harness, native_id, digest)
         source_format, raw = archived.native_text(body.content or b"", body.content_format, harness)
-        return read_transcript(source_format, raw, native_id), len(raw)
+        return Skim(source_format, raw, native_id)
 
 
 def _keeps(wanted: reads.RunsWanted, row: reads.RunRow) -> bool:

@@ -67,11 +67,7 @@ def agents_of(record: RunRecord) -> dict[Ref, Agent]:
     for node in nodes:
         for owner in node.represents:
             standing_for.setdefault(owner, node.ref)
-    spent = (
-        {(each.harness, each.session_id): each.usage for each in record.usage.sessions}
-        if record.usage
-        else {}
-    )
+    spent = record.spending.sessions if record.spending else {}
     agents: dict[Ref, Agent] = {}
     for node in nodes:
         ref = standing_for.get(node.ref, node.ref)

@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from seshmagic.harnesses.model import Counts, Event, Header, Relationship, Usage
 from seshmagic.harnesses.views.stretch import Stretch, Wanted
-from seshmagic.inventory.spending import LastError, RunUsage
+from seshmagic.inventory.spending import LastError
 from seshmagic.protocol.ids import Id, ShortId, Text
 from seshmagic.protocol.inventory import Coverage, Payload, Ref, Run
 from seshmagic.protocol.replies import Page
-from seshmagic.protocol.runs import RunShape
+from seshmagic.protocol.runs import Placement, RunShape
 
 PAGE_ROWS = 50
 SHOWN_REVISIONS = 200
@@ -91,6 +91,16 @@ class HeldBody(Struct):
     title: str | None = None
 
 
+class Spending(Struct, kw_only=True):
+    """`partial` says that some session of the run is not in it. `sessions` are by harness and id."""
+
+    usage: Usage | None
+    partial: bool
+    phases: dict[Placement, Usage | None]
+    models: dict[str | None, Usage | None]
+    sessions: dict[tuple[str, str], Usage | None]
+
+
 class RunRecord(Struct, kw_only=True):
     """One revision. `revisions` are the newest ones, head first. `last_errors` are by node key."""
 
@@ -102,7 +112,7 @@ class RunRecord(Struct, kw_only=True):
     caveat: str | None = None
     shape: RunShape
     bodies: dict[Ref, HeldBody]
-    usage: RunUsage | None = None
+    spending: Spending | None = None
     last_errors: dict[str, LastError] = {}
 
 

@@ -14,6 +14,7 @@ from functools import partial
 from mimetypes import guess_type
 from typing import Any, Literal, TypeVar, get_type_hints
 
+from litestar import Request, Response
 from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 
@@ -23,13 +24,14 @@ from seshmagic.web.visit import Answer, Visit, parse_fields, typed
 
 View = TypeVar("View", bound=Callable[..., Awaitable[Answer]])
 Method = Literal["GET", "POST"]
+FailureHandler = Callable[[Request[Any, Any, Any], Any], Response[Any]]
 
 ANYONE = "anyone"
 """In place of a scope, for a page that shows no tenant's data."""
 
+_API_PATHS = ("/v1/", "/api/", "/mcp")
 _MAX_FORM_BYTES = 65_536
 _HEADERS = {
-    "content-type": "text/html; charset=utf-8",
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
         "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -51,6 +53,11 @@ _STATUS: dict[type, int] = {
     errors.TooLarge: 413,
     errors.Throttled: 429,
     errors.Unavailable: 503,
+}
+_FAILURES = {
+    404: "there is no page at this address",
+    405: "this address only takes a form; go back to the page that has it",
+    503: "the data cannot be reached just now; try again in a moment",
 }
 
 
@@ -99,6 +106,25 @@ def handlers(pages: Iterable[Page], begin: Callable[[Scope, str], Visit]) -> lis
     return [_handler(page, begin) for page in (*pages, *map(_static_page, STATIC_FILES))]
 
 
+def as_page_for_browsers(
+    answer_failure: FailureHandler, begin: Callable[[Scope, str], Visit]
+) -> FailureHandler:
+    """The API's handler still logs the failure and chooses the status, and answers for the API's paths."""
+
+    def answer(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+        reply = answer_failure(request, error)
+        status, path = reply.status_code or 500, request.scope["path"]
+        if "text/html" not in request.headers.get("accept", "") or path.startswith(_API_PATHS):
+            return reply
+        cause = errors.Unavailable(
+            _FAILURES.get(status, "something failed; the server's log has the details")
+        )
+        page = begin(request.scope, "/").refuse(cause, status)
+        return Response(page.body, status_code=status, media_type="text/html", headers=_HEADERS)
+
+    return answer
+
+
 def _static_page(name: str) -> Page:
     headers = {
         "content-type": guess_type(name)[0] or "",
@@ -114,7 +140,8 @@ def _static_page(name: str) -> Page:
 def _handler(page: Page, begin: Callable[[Scope, str], Visit]) -> HTTPRouteHandler:
     async def respond(scope: Scope, receive: Receive, send: Send) -> None:
         answer = await page.answer(begin(scope, page.path), receive)
-        headers = [(name.encode(), value.encode()) for name, value in (_HEADERS | answer.headers).items()]
+        named = {"content-type": "text/html; charset=utf-8"} | _HEADERS | answer.headers
+        headers = [(name.encode(), value.encode()) for name, value in named.items()]
         await send({"type": "http.response.start", "status": answer.status, "headers": headers})
         for piece in (answer.body,) if isinstance(answer.body, bytes) else answer.body:
             await send({"type": "http.response.body", "body": piece, "more_body": True})

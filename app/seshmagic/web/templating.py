@@ -18,6 +18,12 @@ STATIC_VERSION = sha256(b"".join(STATIC_FILES.values())).hexdigest()[:10]
 
 UNKNOWN = Markup('<span class="unknown" title="Not recorded">–</span>')
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_PLAINER = (
+    (r".* - at `\$\.(\w+)`", r"`\1` cannot have that value"),
+    (r"Object missing required field (`\w+`)", r"\1 is missing"),
+    (r"`q`", "the search"),
+    (r"`([^`]*)`", r"“\1”"),
+)
 
 
 def number(value: int | None) -> str:
@@ -87,6 +93,21 @@ def known(value: object) -> object:
     return UNKNOWN if value is None else value
 
 
+def plainly(value: object) -> str:
+    """Nested JSON, without its punctuation."""
+    if isinstance(value, dict):
+        return " ".join(f"{name}={plainly(each)}" for name, each in value.items())
+    return ", ".join(map(plainly, value)) if isinstance(value, list) else str(value)
+
+
+def explained(refusal: Exception) -> str:
+    """Its message is written for someone who calls the API."""
+    message = str(refusal)
+    for pattern, plainer in _PLAINER:
+        message = re.sub(pattern, plainer, message)
+    return message
+
+
 TEMPLATES = Environment(
     loader=PackageLoader("seshmagic.web"),
     autoescape=True,
@@ -100,6 +121,8 @@ TEMPLATES.filters.update(
         for each in (number, compact, size, tokens, tokens_in, moment, short, known, prose, terminal_text)
     },
     gap_meaning=gap_meaning,
+    explained=explained,
+    plainly=plainly,
     counted=units.count,
     span=units.span,
 )

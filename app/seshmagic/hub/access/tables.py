@@ -35,3 +35,11 @@ removed_tenants = Table(
     Column("id", Integer, primary_key=True),
     Column("removed_at", DateTime(timezone=True)),
 )
+
+sign_outs = Table(
+    "sign_outs",
+    metadata,
+    Column("sign_in_id", LargeBinary, primary_key=True),
+    Column("tenant_id", Integer),
+    Column("keep_until", DateTime(timezone=True)),
+)

@@ -37,6 +37,10 @@ class Cookies:
         except (ValueError, Corrupt):
             raise Unauthenticated("sign in first") from None
 
+    def sign_in_id(self, cookie: str) -> bytes:
+        """Of a cookie that `token_hash` accepts. It is the same however the digits are spelled."""
+        return sha256(bytes.fromhex(cookie)).digest()
+
     def form_proof(self, cookie: str) -> str:
         """What a form must repeat, to show that it comes from a page of this sign-in."""
         return hmac.digest(self._key.derive("forms"), cookie.encode(), "sha256").hex()

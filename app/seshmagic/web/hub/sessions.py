@@ -1,5 +1,7 @@
 """Listing and searching sessions, and erasing one."""
 
+from functools import partial
+
 import msgspec
 from msgspec import Struct
 
@@ -53,14 +55,15 @@ async def list_sessions(visit: HubVisit, query: SessionsWanted) -> Answer:
         cursor=query.cursor,
         limit=_HITS_PER_PAGE if query.q else PAGE_ROWS,
     )
-    page = msgspec.json.decode(
-        msgspec.json.encode(await search(visit.hub, visit.caller, wanted)), type=SearchPage
-    )
+    show = partial(visit.render, "sessions.html", query=query, sources=await visit.reads.sources())
+    try:
+        found = await search(visit.hub, visit.caller, wanted)
+    except Malformed as refusal:
+        return show(status=400, refusal=refusal)
+    page = msgspec.json.decode(msgspec.json.encode(found), type=SearchPage)
     listed = {(hit.source_instance_id, hit.harness, hit.session_id) for hit in page.items}
     titles = await titles_of(visit.hub, visit.require("read"), listed) if visit.may("read") else {}
-    return visit.render(
-        "sessions.html", query=query, page=page, titles=titles, sources=await visit.reads.sources()
-    )
+    return show(page=page, titles=titles)
 
 
 @pages.get("/session/erase", "admin")

@@ -1,9 +1,11 @@
 """Signing in with a token or a one-time link, and out again."""
 
 import re
+from datetime import timedelta
 
 from msgspec import Struct
 
+from seshmagic.hub.access.sign_outs import end_sign_in
 from seshmagic.hub.access.store import secret_hash
 from seshmagic.protocol.errors import Unauthenticated
 from seshmagic.web.hub.cookies import COOKIE_SECONDS, Cookies
@@ -40,6 +42,7 @@ async def sign_in(visit: HubVisit, form: Arrival) -> Answer:
 
 @pages.post("/sign-out", "metadata")
 async def sign_out(visit: HubVisit) -> Answer:
+    await end_sign_in(visit.hub, visit.caller.tenant_id, visit.sign_in_id, timedelta(seconds=COOKIE_SECONDS))
     return _with_cookie(visit, "/sign-in", "", 0)
 
 

@@ -9,6 +9,7 @@ from litestar import Request
 from litestar.types import Scope
 
 from seshmagic.hub.access.caller import Caller, Token
+from seshmagic.hub.access.sign_outs import has_ended
 from seshmagic.hub.context import Hub
 from seshmagic.protocol.errors import Forbidden, Refusal, Unauthenticated
 from seshmagic.web.hub.cookies import Cookies
@@ -44,6 +45,8 @@ class HubVisit(Visit):
     async def admitted(self, scope: str) -> AsyncIterator[None]:
         token = await self.hub.authenticator.token_by_hash(self.cookies.token_hash(self._cookie))
         token.acting_as(("metadata",))
+        if await has_ended(self.hub, self.sign_in_id):
+            raise Unauthenticated("that sign-in has ended")
         self.token, self.reads = token, self._reads_of(self.hub, token)
         offered = self.form.get("proof", "").encode()
         if self._is_form and not hmac.compare_digest(offered, self.proof.encode()):
@@ -67,6 +70,10 @@ class HubVisit(Visit):
     @property
     def place(self) -> str | None:
         return self.token.info.tenant if self.token else None
+
+    @property
+    def sign_in_id(self) -> bytes:
+        return self.cookies.sign_in_id(self._cookie)
 
     @property
     def proof(self) -> str:
