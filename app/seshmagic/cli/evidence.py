@@ -42,8 +42,7 @@ def append(
         failures = []
         for execution_id in executions:
             source.reconstruct(execution_id)
-            job = source.jobs.latest(source.journal.find(execution_id))
-            if job and job.stage == "failed":
+            if job := source.jobs.failure(execution_id):
                 failures.append(f"{one_line(execution_id)}: {job.failure_code}: {job.failure_detail}")
         if failures:
             raise Problem(f"the batches are stored, but reconstruction failed for {'; '.join(failures)}")

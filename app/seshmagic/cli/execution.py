@@ -9,6 +9,14 @@ import msgspec
 import typer
 
 from seshmagic.cli import execution_text
+from seshmagic.cli.delivery import (
+    DELIVERY_SECONDS,
+    DeliveryTimeout,
+    RequireDelivery,
+    deliver,
+    require_hub,
+    undelivered_lines,
+)
 from seshmagic.cli.options import Json, Limit, new_app, parse_duration
 from seshmagic.cli.output import print_bytes, print_fields, print_json, print_table, print_text, remark
 from seshmagic.cli.text import count, one_line
@@ -18,8 +26,6 @@ from seshmagic.protocol.limits import MAX_PAGE_ITEMS
 from seshmagic.source import Source
 from seshmagic.source.reads.model import Execution, Filters
 from seshmagic.source.reads.traversal import MAX_PAGES, Request, traverse
-
-DELIVERY_SECONDS = 60
 
 app = new_app("Workflow runs recorded on this machine.")
 
@@ -167,24 +173,22 @@ def end(
         timedelta | None,
         typer.Option(parser=parse_duration, metavar="30m", help="How long unsettled sessions may take."),
     ] = None,
-    require_delivery: Annotated[
-        bool, typer.Option("--require-delivery", help="Exit 1 unless the hub has all of the run.")
-    ] = False,
+    require_delivery: RequireDelivery = False,
+    delivery_timeout: DeliveryTimeout = DELIVERY_SECONDS,
     as_json: Json = False,
 ) -> None:
     """Say that an execution is over, so that its coverage can settle, and replicate it."""
     with Source() as source:
         source.end(execution_id, grace_seconds=None if grace is None else grace.total_seconds())
         execution_id = _caught_up(source, execution_id)
-        backlog = source.replication.deliver(execution_id, seconds=DELIVERY_SECONDS)
+        backlog = deliver(source, execution_id, delivery_timeout, persist=require_delivery)
         execution = source.inventory.execution(execution_id)
     _print_summary(execution, as_json=as_json)
-    for line in backlog.lines():
+    for line in undelivered_lines(backlog):
         remark(line)
-    if require_delivery and execution.summary.remote_replication == "disabled":
-        raise Problem("--require-delivery needs a hub: set SESHMAGIC_URL and SESHMAGIC_TOKEN")
-    if require_delivery and not backlog.empty:
-        raise Problem("the hub does not have all of this run; 'seshmagic sync' tries again")
+    if require_delivery:
+        require_hub(source)
+        raise typer.Exit(int(not backlog.empty))
 
 
 @app.command()
@@ -237,7 +241,6 @@ def _caught_up(source: Source, prefix: str) -> str:
     """Do for one run what a daemon would have done by now, and return its full id."""
     execution_id = source.journal.find(prefix).execution_id
     source.catch_up(execution_id)
-    job = source.jobs.latest(source.journal.find(execution_id))
-    if job and job.stage == "failed":
+    if job := source.jobs.failure(execution_id):
         remark(f"Reconstruction failed ({job.failure_code}): {job.failure_detail}")
     return execution_id

@@ -2,24 +2,27 @@
 
 import shlex
 import signal
-import time
 from typing import Annotated
 
 import typer
 
+from seshmagic.cli.delivery import (
+    DELIVERY_SECONDS,
+    DeliveryTimeout,
+    RequireDelivery,
+    deliver,
+    require_hub,
+    undelivered_lines,
+)
 from seshmagic.cli.options import new_app
 from seshmagic.cli.output import remark
-from seshmagic.protocol.errors import Problem
 from seshmagic.source import Source
 from seshmagic.source.capture.collect import collect
 from seshmagic.source.capture.recording import COLLECTION_FAULTS, Phase, Recording
 from seshmagic.source.capture.strays import strays_of
-from seshmagic.source.replication.backlog import Backlog
 
 app = new_app()
 
-_RETRY_PAUSES_SECONDS = (0.5, 1, 2, 4)
-_PASSING_TROUBLE = {"queued", "unavailable", "unreachable"}
 _SIGNAL_BASE = 128
 
 
@@ -38,31 +41,25 @@ def run(
             min=0.1, max=86_400, metavar="SECONDS", help="Archive and replicate this often meanwhile."
         ),
     ] = None,
-    require_delivery: Annotated[
-        bool, typer.Option("--require-delivery", help="Fail unless the hub has received everything.")
-    ] = False,
-    delivery_timeout: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="How long to keep sending after the command.")
-    ] = 60,
+    require_delivery: RequireDelivery = False,
+    delivery_timeout: DeliveryTimeout = DELIVERY_SECONDS,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Report only what is undelivered.")] = False,
 ) -> None:
     """Run a command and record every agent that it starts. Exits as the command did."""
     with Source() as source:
         placed = Phase(execution_id=execution, phase_id=phase, attempt_id=attempt, ends_execution=end)
         recording = Recording(source, placed, interval_seconds=interval)
-        execution, replication = recording.execution_id, source.replication
-        if require_delivery and not replication.enabled:
-            reason = replication.problem or "replication is off; set SESHMAGIC_URL and SESHMAGIC_TOKEN"
-            raise Problem(f"--require-delivery cannot be met: {reason}")
+        execution = recording.execution_id
+        if require_delivery:
+            require_hub(source)
         if not quiet:
-            where = f"sending to {replication.url}" if replication.url else "on this machine only"
-            _say(f"recording {execution} (source {source.source_id}), {where}")
+            _say(f"recording {execution} (source {source.source_id}), {_destination(source)}")
         _finish_despite_signals(recording)
         try:
             recording.run(command)
             # Nothing else may ever run here to collect what a killed wrapper left.
             collect(source, only_abandoned=True)
-            backlog = _deliver(source, execution, delivery_timeout, persist=require_delivery)
+            backlog = deliver(source, execution, delivery_timeout, persist=require_delivery)
         except COLLECTION_FAULTS as error:
             if recording.exit_code is None:
                 raise
@@ -70,9 +67,17 @@ def run(
             raise typer.Exit(_status(recording) or 1) from None
         if not quiet:
             _report(source, execution)
-    for line in backlog.lines():
+    for line in undelivered_lines(backlog):
         _say(line)
     raise typer.Exit(_status(recording) or int(require_delivery and not backlog.empty))
+
+
+def _destination(source: Source) -> str:
+    if (destination := source.replication.destination) is None:
+        return "on this machine only"
+    return (
+        f"sending {'' if destination.capture else 'no transcripts, only its inventory, '}to {destination.url}"
+    )
 
 
 def _report(source: Source, execution_id: str) -> None:
@@ -96,18 +101,6 @@ def _finish_despite_signals(recording: Recording) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, stop_unless_finishing)
-
-
-def _deliver(source: Source, execution_id: str, seconds: float, *, persist: bool) -> Backlog:
-    deadline = time.monotonic() + seconds
-    backlog = source.replication.deliver(execution_id, seconds=seconds)
-    for pause in _RETRY_PAUSES_SECONDS if persist else ():
-        remaining = deadline - time.monotonic() - pause
-        if remaining <= 0 or not any(item.code in _PASSING_TROUBLE for item in backlog.items):
-            break
-        time.sleep(pause)
-        backlog = source.replication.deliver(execution_id, seconds=remaining)
-    return backlog
 
 
 def _status(recording: Recording) -> int:

@@ -2,7 +2,7 @@
 
     from seshmagic.source import Source
 
-Hooks and shims live in this package too, so importing it loads nothing until a name is used.
+`push` lives in this package too and must start quickly, so nothing is loaded until a name is used.
 """
 
 TYPE_CHECKING = False

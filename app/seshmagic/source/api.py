@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 EXTRACTOR_VERSION = "seshmagic/1"
 MAX_KEY_CHARACTERS = 200
+DATABASE_NAME = "source.sqlite"
 
 
 class QueuedBackfill(msgspec.Struct, frozen=True):
@@ -43,9 +44,6 @@ def _checked_key(key: str) -> str:
     if not 1 <= len(key) <= MAX_KEY_CHARACTERS:
         raise Malformed(f"`idempotency_key` must have 1 to {MAX_KEY_CHARACTERS} characters")
     return key
-
-
-DATABASE_NAME = "source.sqlite"
 
 
 class Source:
@@ -150,7 +148,7 @@ class Source:
         """Archive this machine's transcripts of sessions that the run names but has no body for."""
         from seshmagic.source.capture.backfill import backfill
 
-        return backfill(self, self.journal.find(execution_id).execution_id)
+        return backfill(self, execution_id)
 
     def queue_backfill(self, idempotency_key: str) -> QueuedBackfill:
         """Queue a backfill and a reconstruction for every run that has none under this key."""
@@ -177,7 +175,7 @@ class Source:
         """Collect what recorded commands left behind, then reconstruct. Contacts no hub."""
         from seshmagic.source.capture.collect import collect
 
-        collect(self)
+        collect(self, execution_id and self.journal.find(execution_id).execution_id)
         self.reconstruct(execution_id)
 
     def prune(self, delivered: Callable[[int], int] | None = None) -> int:

@@ -89,6 +89,11 @@ class Jobs:
     def latest(self, run: RunRow) -> Job | None:
         return next(iter(self._select("run_id = ? ORDER BY job_number DESC LIMIT 1", run.run_id)), None)
 
+    def failure(self, execution_id: str) -> Job | None:
+        """The run's latest job, if it failed."""
+        job = self.latest(self._journal.find(execution_id))
+        return job if job and job.stage == "failed" else None
+
     def work(self, run: RunRow) -> None:
         """Finish the run's queued jobs, then resolve whatever evidence they did not reach."""
         with self.lock(run):

@@ -137,7 +137,9 @@ class Journal:
             _CANDIDATES_SHOWN,
         )
         if not runs or not prefix:
-            raise NotFound(f"source {self._source_id} has no execution {prefix!r}")
+            raise NotFound(
+                f"source {self._source_id} has no execution {prefix!r} in {self._database.path.parent}"
+            )
         if len(runs) > 1 and runs[0].execution_id != prefix:
             candidates: list[dict[str, str | None]] = [{"execution_id": run.execution_id} for run in runs]
             raise Ambiguous(f"several executions start with {prefix!r}", candidates)

@@ -37,7 +37,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     keep_revisions: Positive | None = None
     local_body_retention_seconds: Positive | None = None
     local_body_max_bytes: Positive | None = None
-    spool_retention_seconds: Positive | None = None
+    spool_retention_seconds: Positive = 7 * 86_400
+    """A quiet spool is still watched, for agents that a background job starts after the command."""
     spool_max_bytes: Positive | None = None
 
     replication_enabled: bool | None = None

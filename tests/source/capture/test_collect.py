@@ -10,10 +10,10 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from seshmagic.inventory.evidence import Evidence, MembershipClaim
+from seshmagic.inventory.evidence import Evidence, MembershipClaim, NodeClaim
 from seshmagic.protocol.inventory import Membership
 from seshmagic.source.capture.backfill import backfill
-from seshmagic.source.capture.collect import SPOOL_RETENTION_SECONDS, collect
+from seshmagic.source.capture.collect import collect
 from seshmagic.source.capture.spool import Spool
 from tests.source.capture.machine import claude, codex, script, sh
 from tests.support.installation import wait_for
@@ -133,10 +133,39 @@ def test_a_quiet_spool_is_removed_after_its_time(machine):
     machine.record(claude())
     assert (collect(machine.source), len(Spool.all_in(machine.state))) == (0, 1)
 
-    machine.source.clock = lambda: time.time() + SPOOL_RETENTION_SECONDS + 1
+    machine.source.clock = lambda: time.time() + machine.source.settings.spool_retention_seconds + 1
 
     assert synced(machine).coverage == "reconciled"
     assert list((machine.state / "spool").iterdir()) == []
+
+
+def test_a_run_can_be_read_while_another_cannot_be_collected(machine):
+    machine.record(claude())
+    (machine.state / "archive").rename(machine.state / "aside")
+    (machine.state / "archive").touch()
+
+    broken = machine.cli("run", "--execution", "other", *claude())
+
+    assert (broken.returncode, "its record is unfinished" in broken.stderr) == (1, True)
+    assert machine.cli("execution", "sessions", "run", "--all", "--require-complete").returncode == 0
+
+
+def test_a_backfill_that_cannot_archive_fails_its_job_and_can_be_asked_for_again(machine, user):
+    machine.cli(*claude(["touch", "a"]), program=[])
+    user.export(**machine.environment)
+    source, native_id = machine.source, machine.signal_of("a")[0]
+    named = NodeClaim(source.ref("transcript", native_id, "claude"), source.proof("old"))
+    source.record("old", Evidence(source.run("run"), nodes=(named,)))
+    source.reconstruct()
+    (machine.state / "archive").touch()
+
+    source.queue_backfill("first")
+    source.reconstruct()
+
+    assert source.jobs.failure("run").failure_code == "backfill_failed"
+    (machine.state / "archive").unlink()
+    source.queue_backfill("second")
+    assert (synced(machine).holds_exactly(machine.files()), source.jobs.failure("run")) == (True, None)
 
 
 def test_evicting_an_unfinished_spool_leaves_a_gap(machine):

@@ -260,6 +260,15 @@ async def test_the_same_key_gives_the_same_job(api, local_source):
     }
 
 
+async def test_a_run_that_is_over_its_quota_is_not_backfilled(api, local_source, monkeypatch):
+    publish(local_source, base_run())
+    monkeypatch.setattr(local_source.jobs, "_settings", Settings(max_evidence_records=1))
+
+    reply = await api.post(f"{INVENTORY}/reconcile", json={"idempotency_key": "k", "include_history": True})
+
+    assert (reply.status_code, "quota" in reply.json()["detail"]) == (422, True)
+
+
 async def test_backfill_finds_this_machines_transcripts(api, local_source, user):
     session = "abcdef00-0000-4000-8000-000000000001"
     natives.claude(user.home, session)

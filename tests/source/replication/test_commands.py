@@ -1,5 +1,9 @@
+import time
+from types import SimpleNamespace
+
 import pytest
 
+from seshmagic.cli import delivery
 from seshmagic.source import Source
 from tests.source.archive.transcripts import transcript
 from tests.source.replication.evidence import add_members
@@ -54,13 +58,16 @@ def test_resend_fills_a_hub_that_lost_everything(user, recorded, site):
     assert (site.facts("nightly"), site.raw("s")) == (facts, transcript("s", 2))
 
 
-def test_sync_says_when_retention_beat_delivery(user, recorded, site):
+def test_sync_says_what_it_keeps_for_the_hub_and_status_what_the_hub_will_never_get(user, recorded, site):
     site.intercept = lambda request: (400, b"") if "/v1/transcripts" in request.target else None
     user.export(
         SESHMAGIC_URL=site.url, SESHMAGIC_TOKEN=site.token, SYN_SESSION_INVENTORY_LOCAL_BODY_MAX_BYTES=1
     )
 
-    assert "1 transcript expired before reaching the hub" in user.run("sync").err
+    assert "1 transcript kept past retention: the hub has not received it" in user.run("sync").err
+    user.export(SYN_SESSION_INVENTORY_CAPTURE_REPLICATION_ENABLED="false")
+    assert "1 transcript expired" in user.run("sync").out
+    user.export(SYN_SESSION_INVENTORY_CAPTURE_REPLICATION_ENABLED="true")
     assert "1 transcript revoked or expired before reaching the hub" in user.run("source", "status").out
 
 
@@ -75,3 +82,19 @@ def test_a_clash_fails_sync_with_its_remedy_until_the_run_is_abandoned(user, rec
     assert "Give each job its own id" in clashed.err
     assert user.run("sync", "--abandon", "night").status == 0
     assert user.run("sync").status == 0
+
+
+def test_ending_a_run_that_must_be_delivered_waits_out_a_short_outage(user, recorded, site, monkeypatch):
+    user.export(SESHMAGIC_URL=site.url, SESHMAGIC_TOKEN=site.token)
+    site.intercept = lambda _: site.HANG_UP
+    unmet = user.run("execution", "end", "nightly", "--require-delivery", "--delivery-timeout", "0")
+    monkeypatch.setattr(delivery, "time", SimpleNamespace(monotonic=time.monotonic, sleep=come_back(site)))
+
+    met = user.run("execution", "end", "nightly", "--require-delivery")
+
+    assert (unmet.status, "'seshmagic sync'" in unmet.err) == (1, True)
+    assert (met.status, met.err, site.raw("s")) == (0, "", transcript("s", 2))
+
+
+def come_back(site):
+    return lambda _: setattr(site, "intercept", None)

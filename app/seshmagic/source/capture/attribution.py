@@ -60,18 +60,15 @@ def match(choices: Mapping[Launch, Mapping[Transcript, Fit]]) -> Matching:
         for launch, fits in doubtful.items():
             if best := _sole_best(fits):
                 suitors.setdefault(best, {})[launch] = fits[best]
-        winners = {
-            launch: transcript
-            for transcript, rivals in suitors.items()
-            if (launch := _sole_best(rivals))
-            and not any(
-                transcript in fits and fits[transcript].same_prompt > rivals[launch].same_prompt
-                for fits in doubtful.values()
+        for transcript, rivals in suitors.items():
+            # A launch that was given this very prompt has the better claim, even while it is in doubt.
+            is_asked_for = any(
+                transcript in fits and fits[transcript].same_prompt for fits in doubtful.values()
             )
-        }
-        if not winners:
+            if (winner := _sole_best(rivals)) and (rivals[winner].same_prompt or not is_asked_for):
+                decided[winner] = transcript
+        if len(decided) == len(taken):
             return Matching(decided, doubtful)
-        decided |= winners
 
 
 def _sole_best(fits: Mapping[Choice, Fit]) -> Choice | None:

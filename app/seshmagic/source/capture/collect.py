@@ -12,20 +12,20 @@ from seshmagic.source.database import exclusive
 if TYPE_CHECKING:
     from seshmagic.source import Source
 
-SPOOL_RETENTION_SECONDS = 7 * 86_400
-"""How long a quiet spool stays, for agents that a background job starts after the command has ended."""
 
-
-def collect(source: "Source", *, only_abandoned: bool = False) -> int:
-    """Journal and archive what recorded commands have left. Returns how many of them are still running."""
+def collect(source: "Source", execution_id: str | None = None, *, only_abandoned: bool = False) -> int:
+    """Journal and archive what the commands of one run, or of all, have left. Returns how many still run."""
     spools, running = _own_spools(source), 0
     for spool in spools:
+        if execution_id not in (None, spool.manifest.execution_id):
+            continue
         with suppress(FileNotFoundError):
             attended = spool.is_attended()
             running += attended
             if not (attended and only_abandoned):
                 collect_spool(source, spool)
-    _evict(source, spools)
+    if execution_id is None:
+        _evict(source, spools)
     return running
 
 
@@ -77,7 +77,7 @@ def _own_spools(source: "Source") -> list[Spool]:
 def _evict(source: "Source", spools: list[Spool]) -> None:
     """Remove spools by age, then the oldest by total size. One that was unfinished leaves a gap."""
     settings = source.settings
-    oldest = source.clock() - (settings.spool_retention_seconds or SPOOL_RETENTION_SECONDS)
+    oldest = source.clock() - settings.spool_retention_seconds
     total_bytes = 0
     for active_at, spool in sorted(((each.active_at(), each) for each in spools), key=lambda pair: -pair[0]):
         with suppress(FileNotFoundError):

@@ -1,0 +1,49 @@
+"""The last delivery of a run, for the commands after which a CI runner's disk may be gone."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from seshmagic.protocol.errors import Problem
+from seshmagic.source import Source
+from seshmagic.source.replication.backlog import Backlog
+
+DELIVERY_SECONDS = 60
+
+RequireDelivery = Annotated[
+    bool, typer.Option("--require-delivery", help="Fail unless the hub has received all of the run.")
+]
+DeliveryTimeout = Annotated[
+    float, typer.Option(min=0, metavar="SECONDS", help="How long to keep sending at the end.")
+]
+
+_RETRY_PAUSES_SECONDS = (0.5, 1, 2, 4)
+_PASSING_TROUBLE = {"queued", "unavailable", "unreachable"}
+
+
+def require_hub(source: Source) -> None:
+    if not source.replication.enabled:
+        reason = source.replication.problem or "replication is off; set SESHMAGIC_URL and SESHMAGIC_TOKEN"
+        raise Problem(f"--require-delivery cannot be met: {reason}")
+
+
+def deliver(source: Source, execution_id: str, seconds: float, *, persist: bool) -> Backlog:
+    """With `persist`, waits out a short outage."""
+    deadline = time.monotonic() + seconds
+    backlog = source.replication.deliver(execution_id, seconds=seconds)
+    for pause in _RETRY_PAUSES_SECONDS if persist else ():
+        remaining = deadline - time.monotonic() - pause
+        if remaining <= 0 or not _may_pass(backlog):
+            break
+        time.sleep(pause)
+        backlog = source.replication.deliver(execution_id, seconds=remaining)
+    return backlog
+
+
+def undelivered_lines(backlog: Backlog) -> list[str]:
+    return backlog.lines() + (["'seshmagic sync' sends what is undelivered"] if _may_pass(backlog) else [])
+
+
+def _may_pass(backlog: Backlog) -> bool:
+    return any(item.code in _PASSING_TROUBLE for item in backlog.items)
