@@ -57,4 +57,5 @@ PERIODIC: tuple[Periodic, ...] = (
     *sequencer.PERIODIC,
     *retention.PERIODIC,
     *removal.PERIODIC,
+    *resanitising.PERIODIC,
 )

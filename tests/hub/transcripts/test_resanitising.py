@@ -1,5 +1,6 @@
 import os
 
+from seshmagic.hub.features import PERIODIC
 from seshmagic.redaction import RULES_VERSION, Redacted
 from tests.support.hub import Tenant, running_server
 from tests.support.postgres import create_database
@@ -37,3 +38,16 @@ def test_newer_rules_reach_bodies_that_are_already_stored(postgres_url, monkeypa
         versions = hub.admin.get("/v1/sessions/s1/versions").json()["items"]
         assert {version["sanitiser_version"] for version in versions} == {RULES_VERSION}
         assert hub.sql("SELECT sum(length) FROM streams")[0][0] <= len("clean\n") + len("clean\n[REDACTED]\n")
+
+
+def test_what_an_older_node_stores_during_an_upgrade_is_caught_up_without_a_restart(hub, monkeypatch):
+    with monkeypatch.context() as older_node:
+        older_node.setattr("seshmagic.hub.transcripts.sanitising.redact", lambda data, *_: Redacted(data, {}))
+        older_node.setattr("seshmagic.hub.transcripts.contents.RULES_VERSION", RULES_VERSION - 1)
+        upload(hub.admin, envelope(raw=f"{KEY}\n"))
+
+    for periodic in PERIODIC:
+        hub.server.call(periodic.run(hub.server.hub))
+    hub.finish_jobs()
+
+    assert read_raw(hub.admin).text == "[REDACTED]\n"

@@ -19,6 +19,7 @@ from seshmagic.hub.jobs.runner import catch_up
 from seshmagic.hub.runs.jobs import lock_run_list, refresh_run_list
 from seshmagic.hub.transcripts import copies as copy_rows
 from seshmagic.hub.transcripts.keys import session_key
+from seshmagic.hub.transcripts.locks import lock_contents
 from seshmagic.hub.transcripts.tables import copies, versions
 from seshmagic.protocol.erasure import ErasurePreview, ErasureReceipt, HeldCopy
 
@@ -53,6 +54,7 @@ async def erase_session(hub: Hub, caller: Caller, harness: str, session_id: str)
     while True:
         async with hub.db.transaction() as tx:
             homes = await _homes(tx, session, harness)
+            await lock_contents(tx, homes)  # Hiding several versions could deadlock with their indexing.
             await lock_all(tx, homes)
             if not await _homes(tx, session, harness) <= homes:
                 continue

@@ -19,6 +19,7 @@ from seshmagic.hub.jobs.runner import Job
 from seshmagic.hub.transcripts import copies as copy_rows
 from seshmagic.hub.transcripts import streams
 from seshmagic.hub.transcripts.keys import session_key
+from seshmagic.hub.transcripts.locks import lock_for_rewriting
 from seshmagic.hub.transcripts.tables import copies, versions
 from seshmagic.hub.transcripts.uploads import Address
 
@@ -57,7 +58,7 @@ async def hide_versions(tx: Tx, copy: Row[Any], *conditions: ColumnElement[bool]
 
 async def _erase(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> None:
     [session] = session_keys
-    await lock(tx, session)
+    await lock_for_rewriting(tx, session)
     for copy in await copy_rows.copies_of(tx, session):
         doomed = delete(versions).where(versions.c.copy_key == copy.key, versions.c.deleted)
         erased = (await tx.scalars(doomed.returning(versions.c.id))).all()

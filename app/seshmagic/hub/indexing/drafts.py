@@ -58,11 +58,12 @@ class Draft:
 
 def draft_of(version: Row[Any], *, is_latest: bool) -> Draft:
     header = decode_header(version.header)
+    agent_type = header.metadata and header.metadata.agent_type
     state = reader.start(
         version.source_format,
         version.fork_id or version.session_id,
         header.parent_session_id,
-        header.metadata.agent_type if header.metadata else None,
+        agent_type if isinstance(agent_type, str) else None,
     )
     lineage = sha256(version.stream_id.bytes + INDEX_VERSION.to_bytes(4) + state).digest()[:16]
     return Draft(version, is_latest, state, lineage)

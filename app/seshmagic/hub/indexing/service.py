@@ -28,7 +28,6 @@ from sqlalchemy.dialects.postgresql import distinct_on
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx, is_any
-from seshmagic.hub.db.keys import lock_all
 from seshmagic.hub.indexing.building import finish
 from seshmagic.hub.indexing.drafts import draft_of, give_ids, take_over
 from seshmagic.hub.indexing.model import INDEX_VERSION
@@ -36,6 +35,7 @@ from seshmagic.hub.indexing.tables import readings
 from seshmagic.hub.jobs.periodic import Periodic
 from seshmagic.hub.jobs.queue import Kind, jobs
 from seshmagic.hub.jobs.runner import Job
+from seshmagic.hub.transcripts.locks import lock_contents
 from seshmagic.hub.transcripts.lookup import VERSIONS, visible_to
 from seshmagic.hub.transcripts.tables import copies, versions
 
@@ -57,6 +57,8 @@ _HELD = (
     .join_from(copies, readings, readings.c.copy_key == copies.c.key)
     .where(copies.c.session_key == any_(_keys))
     .order_by(readings.c.id)
+    # A tombstone must not drop a reading whose blocks are being taken over.
+    .with_for_update(of=readings)
 )
 _is_index_job = jobs.c.kind == Kind.INDEX.value
 _PENDING = union(
@@ -120,7 +122,7 @@ async def schedule_rebuilds(hub: Hub) -> None:
 
 
 async def _index(hub: Hub, tx: Tx, tenant_id: int, session_keys: Sequence[UUID]) -> None:
-    await lock_all(tx, session_keys)
+    await lock_contents(tx, session_keys)
     sessions = {"session_keys": list(session_keys)}
     latest = (await tx.execute(_LATEST, sessions)).all()
     held = (await tx.execute(_HELD, sessions)).all()

@@ -12,7 +12,6 @@ from seshmagic.hub.access.tables import tenants
 from seshmagic.hub.audit import entries as audit
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx
-from seshmagic.hub.db.keys import lock
 from seshmagic.hub.deletion import service as deletion
 from seshmagic.hub.deletion import tombstones
 from seshmagic.hub.jobs.periodic import Periodic
@@ -20,6 +19,7 @@ from seshmagic.hub.jobs.queue import Kind
 from seshmagic.hub.jobs.runner import Job
 from seshmagic.hub.transcripts import copies as copy_rows
 from seshmagic.hub.transcripts.copies import is_queued, queue_sessions
+from seshmagic.hub.transcripts.locks import lock_for_rewriting
 from seshmagic.hub.transcripts.tables import copies, versions
 from seshmagic.hub.transcripts.uploads import Address
 from seshmagic.protocol.administration import Policy, PolicyPreview
@@ -78,7 +78,7 @@ async def _retention_days(tx: Tx, tenant_id: int) -> int | None:
 
 async def _expire(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> None:
     [session] = session_keys
-    await lock(tx, session)
+    await lock_for_rewriting(tx, session)
     # The policy may have been relaxed since this was queued.
     if (days := await _retention_days(tx, tenant_id)) is None:
         return

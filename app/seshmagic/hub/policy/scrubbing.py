@@ -8,12 +8,12 @@ from sqlalchemy.dialects.postgresql import insert
 
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx
-from seshmagic.hub.db.keys import lock
 from seshmagic.hub.jobs.queue import Kind, jobs
 from seshmagic.hub.jobs.runner import Job
 from seshmagic.hub.policy.matching import match_copy
 from seshmagic.hub.policy.tables import scrubbed_copies
 from seshmagic.hub.transcripts import copies as copy_rows
+from seshmagic.hub.transcripts.locks import lock_for_rewriting
 from seshmagic.hub.transcripts.resanitising import rewrite_copy
 from seshmagic.hub.transcripts.tables import copies
 from seshmagic.protocol.administration import ScrubProgress
@@ -34,7 +34,7 @@ async def progress(tx: Tx, tenant_id: int) -> ScrubProgress:
 
 async def _scrub(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> None:
     [session] = session_keys
-    await lock(tx, session)
+    await lock_for_rewriting(tx, session)
     if not (rules := await hub.rulebook.current(tx, tenant_id)).by_id:
         return
     changed = False

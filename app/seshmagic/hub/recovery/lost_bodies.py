@@ -12,11 +12,11 @@ from sqlalchemy import Row, exists, select
 
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import is_any
-from seshmagic.hub.db.keys import lock
 from seshmagic.hub.deletion import service as deletion
 from seshmagic.hub.jobs.queue import Kind
 from seshmagic.hub.jobs.runner import catch_up
 from seshmagic.hub.transcripts import copies as copy_rows
+from seshmagic.hub.transcripts.locks import lock_for_rewriting
 from seshmagic.hub.transcripts.tables import chunks, copies, versions
 from seshmagic.protocol.errors import Problem
 
@@ -37,7 +37,7 @@ async def drop_unreadable(hub: Hub) -> int:
         by_session[version.tenant_id, version.session_key].append(version.id)
     for (tenant_id, session), ids in by_session.items():
         async with hub.db.transaction() as tx:
-            await lock(tx, session)
+            await lock_for_rewriting(tx, session)
             for copy in await copy_rows.copies_of(tx, session):
                 await deletion.hide_versions(tx, copy, is_any(versions.c.id, ids))
             await copy_rows.announce_change(tx, tenant_id, session, Kind.ERASE)

@@ -14,13 +14,13 @@ from sqlalchemy import ARRAY, Row, Uuid, any_, bindparam, delete, exists, insert
 from seshmagic.harnesses.formats import CLAUDE, CODEX, FORMATS
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx
-from seshmagic.hub.db.keys import lock_all
 from seshmagic.hub.jobs.queue import Kind
 from seshmagic.hub.jobs.runner import Job
 from seshmagic.hub.policy.rulebook import effort
 from seshmagic.hub.report.lines import compare
 from seshmagic.hub.report.tables import comparisons
 from seshmagic.hub.transcripts.contents import read_content, read_ranges, tail_of
+from seshmagic.hub.transcripts.locks import lock_contents
 from seshmagic.hub.transcripts.tables import copies, versions
 from seshmagic.protocol.errors import Corrupt
 
@@ -56,7 +56,7 @@ async def _compare_sessions(hub: Hub, tx: Tx, tenant_id: int, session_keys: list
     fresh, stale = await _changes(tx, session_keys)
     if not (changed := {pair.older.session_key for pair in fresh} | {row.session_key for row in stale}):
         return
-    await lock_all(tx, changed)
+    await lock_contents(tx, changed)
     fresh, stale = await _changes(tx, list(changed))
     for row in stale:
         await tx.execute(_FORGET, {"older": row.older_id, "newer": row.newer_id})

@@ -11,7 +11,7 @@ from seshmagic.hub.access.keys import Key
 from seshmagic.hub.audit import entries as audit
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx
-from seshmagic.hub.db.keys import lock
+from seshmagic.hub.jobs.periodic import Periodic
 from seshmagic.hub.jobs.queue import Kind
 from seshmagic.hub.jobs.runner import Job
 from seshmagic.hub.policy.rulebook import effort
@@ -19,10 +19,12 @@ from seshmagic.hub.transcripts import copies as copy_rows
 from seshmagic.hub.transcripts import streams
 from seshmagic.hub.transcripts.contents import read_content, write_content
 from seshmagic.hub.transcripts.copies import is_queued, queue_sessions
+from seshmagic.hub.transcripts.locks import lock_for_rewriting
 from seshmagic.hub.transcripts.prefixes import sanitise_prefixes
 from seshmagic.hub.transcripts.sanitising import sanitise, sanitise_header
 from seshmagic.hub.transcripts.tables import copies, versions
 from seshmagic.hub.transcripts.uploads import Address
+from seshmagic.protocol.audit import attested_version
 from seshmagic.redaction import RULES_VERSION, CustomRule
 
 _OUTDATED = versions.c.sanitiser_version < RULES_VERSION
@@ -39,7 +41,7 @@ async def schedule_outdated(hub: Hub) -> None:
 
 async def _resanitise(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> None:
     [session_key] = session_keys
-    await lock(tx, session_key)
+    await lock_for_rewriting(tx, session_key)
     for copy in await copy_rows.copies_of(tx, session_key):
         await rewrite_copy(hub, tx, copy, (), _OUTDATED)
     await copy_rows.announce_change(tx, tenant_id, session_key)
@@ -48,7 +50,7 @@ async def _resanitise(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]
 async def rewrite_copy(
     hub: Hub, tx: Tx, copy: Row[Any], rules: tuple[CustomRule, ...], *only: ColumnElement[bool]
 ) -> None:
-    """Sanitise a copy's tags and versions again, with the tenant's `rules` too. Hold the session's lock."""
+    """Sanitise a copy's tags and versions again, with the tenant's `rules` too. Hold both its locks."""
     key = await hub.keyring.of(tx, copy.tenant_id)
     # Longest first, so that the shorter versions find their bytes already there.
     chosen = select(versions).where(versions.c.copy_key == copy.key, ~versions.c.deleted, *only)
@@ -87,7 +89,7 @@ async def _rewrite_together(
             effort(len(version.header), rules), sanitise_header, header, rules
         )
         columns = {"stream_id": stream_id, "length": length, "size_bytes": length, "stored_hash": stored_hash}
-        columns["header"] = msgspec.json.encode(clean)
+        columns["header"] = msgspec.json.encode(clean) if in_header else version.header
         await _save(tx, copy, version, columns, Counter(in_body) + Counter(in_header))
     return left
 
@@ -117,7 +119,8 @@ async def _save(
             audit.HUB,
             "version_resanitised",
             Address(copy.source, copy.harness, copy.session_id)._asdict(),
-            attests=version.content_hash + columns["stored_hash"],
+            attests=attested_version(version.content_hash, columns["stored_hash"]),
+            envelope=columns["header"],
             session_key=copy.session_key,
             version_id=version.id,
         )
@@ -126,3 +129,5 @@ async def _save(
 
 
 JOBS = (Job(Kind.RESANITISE, _resanitise),)
+# During a rolling upgrade, older nodes go on storing by their rules, and take these jobs to no effect.
+PERIODIC = (Periodic("outdated redaction", schedule_outdated, every_seconds=300),)
