@@ -8,6 +8,7 @@ from seshmagic.protocol.errors import Problem
     "url",
     [
         *(f"postgresql://hub:hunter{mark}2@127.0.0.1:1/hub" for mark in "/?#@"),
+        *(f"postgresql://127.0.0.1:1{mark}hunter2@127.0.0.1:1/hub" for mark in "/#"),
         "postgresql://hub:hunter2@127.0.0.1:99999/hub",
         "postgresql://hub@127.0.0.1:1/hub?hunter2",
         "postgresql+asyncpg://hub:hunter2@127.0.0.1:1/hub",

@@ -38,7 +38,7 @@ def data_directory() -> Path:
 
 
 def is_stateless() -> bool:
-    """With both a database and a key from outside, the hub has no use for a data directory."""
+    """With both a database and a key from outside, a data directory holds at most the ledger's copy."""
     return bool(_outside_database_url() and os.environ.get(master_key.VARIABLE))
 
 
@@ -118,7 +118,8 @@ def _outside_database_url() -> str | None:
         parts = urlsplit(url)
         parse_qs(parts.query, strict_parsing=True)
         ports = [urlsplit(f"//{host}").port for host in parts.netloc.rpartition("@")[2].split(",")]
-        if parts.scheme in ("postgresql", "postgres") and 0 not in ports and parts.netloc.count("@") <= 1:
+        password_is_whole = parts.netloc.count("@") <= 1 and "@" not in parts.path + parts.fragment
+        if parts.scheme in ("postgresql", "postgres") and 0 not in ports and password_is_whole:
             return url
     raise Problem(
         f"{_DATABASE_VARIABLE} must look like postgresql://USER:PASSWORD@HOST:PORT/NAME, "

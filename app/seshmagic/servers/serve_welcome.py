@@ -12,7 +12,6 @@ from seshmagic.hub.context import Hub, open_hub
 from seshmagic.hub.recovery.service import recover_at_start
 from seshmagic.hub.settings import HubSettings
 from seshmagic.protocol.errors import Conflict, Problem
-from seshmagic.protocol.replies import Grant
 from seshmagic.web.hub.sign_in import one_time_link
 
 FIRST_TENANT = "default"
@@ -41,10 +40,9 @@ async def _first_token(hub: Hub) -> str | None:
     if await access.list_tenants(hub):
         return None
     try:
-        await access.create_tenant(hub, FIRST_TENANT)
+        return await access.create_tenant_with_admin(hub, FIRST_TENANT, "first start")
     except Conflict:  # Another node is starting on the same database.
         return None
-    return (await access.create_token(hub, FIRST_TENANT, [Grant("admin")], "first start")).secret
 
 
 def _dashboard_link(settings: HubSettings, url: str, token: str) -> str:

@@ -89,3 +89,15 @@ def test_every_change_has_its_audit_entry(hub):
         "versions_erased",
     ]
     assert wire.hash_of(wire.envelope())[7:] not in str(entries)
+
+
+def test_a_first_tenant_is_never_left_without_its_token(server, monkeypatch):
+    def crash(*_):
+        raise RuntimeError
+
+    with monkeypatch.context() as failing, pytest.raises(RuntimeError):
+        failing.setattr(service, "register_sources", crash)
+        server.call(service.create_tenant_with_admin(server.hub, "first", "first start"))
+
+    secret = server.call(service.create_tenant_with_admin(server.hub, "first", "first start"))
+    assert server.http(secret).get("/v1/whoami").json()["tenant"] == "first"

@@ -40,14 +40,28 @@ class _Named(Closed, frozen=True):
 
 
 async def create_tenant(hub: Hub, name: str) -> None:
-    convert({"name": name}, _Named)
     async with hub.db.transaction() as tx:
-        new = insert(tenants).values(name=name, wrapped_key=hub.keyring.new_wrapped_key())
-        tenant_id = await tx.scalar(new.on_conflict_do_nothing().returning(tenants.c.id))
-        if tenant_id is None:
-            raise Conflict(f"tenant {name} already exists")
-        await audit.record(tx, tenant_id, audit.OPERATOR, "tenant_created", {"tenant": name})
+        await _add_tenant(hub, tx, name)
     await hub.ledger.copy()
+
+
+async def create_tenant_with_admin(hub: Hub, name: str, token_name: str) -> str:
+    """The admin token's secret. One transaction, so that a crash cannot leave a tenant with no way in."""
+    secret = _new_secret()
+    async with hub.db.transaction() as tx:
+        await _add_tenant(hub, tx, name)
+        await _add_token(tx, name, [Grant("admin")], token_name, None, secret, audit.OPERATOR)
+    await hub.ledger.copy()
+    return secret
+
+
+async def _add_tenant(hub: Hub, tx: Tx, name: str) -> None:
+    convert({"name": name}, _Named)
+    new = insert(tenants).values(name=name, wrapped_key=hub.keyring.new_wrapped_key())
+    tenant_id = await tx.scalar(new.on_conflict_do_nothing().returning(tenants.c.id))
+    if tenant_id is None:
+        raise Conflict(f"tenant {name} already exists")
+    await audit.record(tx, tenant_id, audit.OPERATOR, "tenant_created", {"tenant": name})
 
 
 async def list_tenants(hub: Hub) -> list[TenantInfo]:
@@ -69,39 +83,52 @@ async def create_token(
     convert({"name": name}, _Named)
     _check(grants)
     if secret is None:
-        secret = TOKEN_PREFIX + "".join(
-            secrets.choice(string.ascii_letters + string.digits) for _ in range(43)
-        )
+        secret = _new_secret()
     elif not _USABLE_SECRET.fullmatch(secret):
         raise Malformed(f"a token is 1 to {MAX_TOKEN_BYTES} printable ASCII characters, without spaces")
-    digest = secret_hash(secret.encode())
     async with hub.db.transaction() as tx:
-        tenant_id = await tenant_id_of(tx, tenant)
-        token_id, action = "tok_" + secrets.token_hex(6), "token_created"
-        for held in await find_tokens(tx, tokens.c.secret_hash == digest):
-            if held.tenant_id != tenant_id or held.info.revoked_at:
-                raise Conflict("that token was revoked, or belongs to another tenant")
-            if set(grants) <= set(held.info.grants):
-                return IssuedToken(secret, held.info)
-            token_id, action, grants = held.info.id, "token_extended", [*held.info.grants, *grants]
-        stored = msgspec.to_builtins(list(dict.fromkeys(grants)))
-        new = insert(tokens).values(
-            id=token_id,
-            tenant_id=tenant_id,
-            secret_hash=digest,
-            name=name,
-            grants=stored,
-            expires_at=expires_at,
-        )
-        await tx.execute(
-            new.on_conflict_do_update(index_elements=["id"], set_={"grants": new.excluded.grants})
-        )
-        await register_sources(tx, tenant_id, {g.source_instance_id for g in grants if g.source_instance_id})
-        await audit.record(tx, tenant_id, actor, action, {"token_id": token_id, "grants": stored})
-        await _end_retirements(tx, tenant_id, actor, grants)
-        [token] = await find_tokens(tx, tokens.c.id == token_id)
+        info = await _add_token(tx, tenant, grants, name, expires_at, secret, actor)
     hub.authenticator.forget()
-    return IssuedToken(secret, token.info)
+    return IssuedToken(secret, info)
+
+
+def _new_secret() -> str:
+    return TOKEN_PREFIX + "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(43))
+
+
+async def _add_token(
+    tx: Tx,
+    tenant: str,
+    grants: Sequence[Grant],
+    name: str | None,
+    expires_at: datetime | None,
+    secret: str,
+    actor: str,
+) -> TokenInfo:
+    digest = secret_hash(secret.encode())
+    tenant_id = await tenant_id_of(tx, tenant)
+    token_id, action = "tok_" + secrets.token_hex(6), "token_created"
+    for held in await find_tokens(tx, tokens.c.secret_hash == digest):
+        if held.tenant_id != tenant_id or held.info.revoked_at:
+            raise Conflict("that token was revoked, or belongs to another tenant")
+        if set(grants) <= set(held.info.grants):
+            return held.info
+        token_id, action, grants = held.info.id, "token_extended", [*held.info.grants, *grants]
+    stored = msgspec.to_builtins(list(dict.fromkeys(grants)))
+    new = insert(tokens).values(
+        id=token_id,
+        tenant_id=tenant_id,
+        secret_hash=digest,
+        name=name,
+        grants=stored,
+        expires_at=expires_at,
+    )
+    await tx.execute(new.on_conflict_do_update(index_elements=["id"], set_={"grants": new.excluded.grants}))
+    await register_sources(tx, tenant_id, {g.source_instance_id for g in grants if g.source_instance_id})
+    await audit.record(tx, tenant_id, actor, action, {"token_id": token_id, "grants": stored})
+    await _end_retirements(tx, tenant_id, actor, grants)
+    [token] = await find_tokens(tx, tokens.c.id == token_id)
+    return token.info
 
 
 async def list_tokens(hub: Hub, tenant: str | None = None) -> list[TokenInfo]:
