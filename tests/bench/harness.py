@@ -56,6 +56,7 @@ class BenchHub:
     url: str
     token: str
     database_url: str
+    pid: int
     http: urllib3.PoolManager = field(default_factory=lambda: urllib3.PoolManager(retries=False))
 
     def request(self, method, path, body=None):
@@ -81,7 +82,7 @@ def default_hub():
     with scratch_installation() as installation:
         serving = installation.serve()
         with installation.database() as database_url:
-            yield BenchHub(installation, serving.url, serving.admin_token, database_url)
+            yield BenchHub(installation, serving.url, serving.admin_token, database_url, serving.process.pid)
 
 
 def find_wrk():

@@ -14,8 +14,9 @@ from seshmagic.protocol.limits import MAX_JSON_DEPTH
 _EXACT_INTEGERS = 2**53
 
 
-def canonical_json(value: object) -> bytes:
-    return msgspec.json.encode(_normalise(value, MAX_JSON_DEPTH))
+def canonical_json(value: object, depth: int = 0) -> bytes:
+    """`depth` is how many arrays or objects are around `value`."""
+    return msgspec.json.encode(_normalise(value, MAX_JSON_DEPTH - depth))
 
 
 def _normalise(value: object, depth_left: int) -> object:

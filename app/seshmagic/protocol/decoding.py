@@ -1,6 +1,5 @@
 """Strict JSON decoding whose errors name the field and the cause, and quote nothing that was sent."""
 
-import json
 import re
 from functools import cache
 from typing import Any, TypeVar
@@ -9,6 +8,7 @@ import msgspec
 
 from seshmagic.protocol.errors import Malformed, TooLarge
 from seshmagic.protocol.ids import ID_PATTERN, TEXT_PATTERN
+from seshmagic.protocol.limits import MAX_JSON_DEPTH, MAX_JSON_VALUES
 
 T = TypeVar("T")
 
@@ -23,6 +23,9 @@ _REWRITES = (
     (re.compile(re.escape(f"matching regex {TEXT_PATTERN!r}")), "that has no NUL"),
 )
 _SURROGATES = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.I)
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_NEXT_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|%b)*+(?:([\[{])|[\]}])' % _STRING)
+_TOO_MANY_VALUES = re.compile(rb'(?:(?:[^",\[{]++|%b)*+[,\[{]){%d}+' % (_STRING, MAX_JSON_VALUES + 1))
 
 
 def decode(data: bytes, shape: type[T]) -> T:
@@ -44,8 +47,7 @@ def split_batch(data: bytes, key: str, limit: int) -> list[msgspec.Raw]:
     try:
         fields = decode(data, dict[str, msgspec.Raw])
     except Malformed:
-        # A lone surrogate fails a whole document; a byte that is not UTF-8 fails only its own item.
-        fields = decode(_SURROGATES.sub(lambda found: found[1] or b"\xff", data), dict[str, msgspec.Raw])
+        fields = decode(_with_faults_confined(data), dict[str, msgspec.Raw])
     try:
         items = msgspec.json.decode(fields[key], type=list[msgspec.Raw])
     except (KeyError, *DECODE_ERRORS):
@@ -53,6 +55,13 @@ def split_batch(data: bytes, key: str, limit: int) -> list[msgspec.Raw]:
     if len(items) > limit:
         raise TooLarge(f"`{key}` has more than {limit} items")
     return items
+
+
+def refuse_too_many_values(data: bytes) -> None:
+    """Decoded, a value of two bytes can take a hundred. Each follows a comma or an opening bracket."""
+    could_be = len(data) > MAX_JSON_VALUES and sum(map(data.count, b",[{")) > MAX_JSON_VALUES
+    if could_be and _TOO_MANY_VALUES.match(data):
+        raise TooLarge(f"the JSON has more than {MAX_JSON_VALUES:,} values outside its strings")
 
 
 def convert(value: object, shape: type[T], *, strict: bool = True) -> T:
@@ -80,14 +89,30 @@ def _decoder(shape: type) -> msgspec.json.Decoder[Any]:
 
 
 def _refuse_duplicate_keys(data: bytes, reencoded: bytes) -> None:
-    # A repeated key loses its colon on the way through msgspec. Counting colons is many times
-    # faster than parsing again, and is exact unless one of them was written as an escape.
-    if b"\\u003a" in data or b"\\u003A" in data:
-        json.loads(data, object_pairs_hook=_refuse_repeats, parse_int=str)
-    elif data.count(b":") != reencoded.count(b":"):
+    # A repeated key loses its colon on the way through msgspec. Counting is many times faster than parsing.
+    if _count_colons(data) != _count_colons(reencoded):
         raise Malformed("a JSON object has a duplicate key")
 
 
-def _refuse_repeats(pairs: list[tuple[str, object]]) -> None:
-    if len(dict(pairs)) != len(pairs):
-        raise Malformed("a JSON object has a duplicate key")
+def _count_colons(data: bytes) -> int:
+    if b"\\u003" not in data:
+        return data.count(b":")
+    return sum(map(data.replace(b"\\\\", b"").count, (b":", b"\\u003a", b"\\u003A")))
+
+
+def _with_faults_confined(batch: bytes) -> bytes:
+    """Swaps two faults that fail a whole document for ones that fail only their own item.
+
+    A lone surrogate becomes a byte that is not UTF-8, and nesting is cut off a little past its limit.
+    """
+    batch = _SURROGATES.sub(lambda found: found[1] or b"\xff", batch)
+    kept, deepest = [], MAX_JSON_DEPTH + 8
+    depth = position = start = 0
+    while bracket := _NEXT_BRACKET.match(batch, position):
+        position = bracket.end()
+        depth += 1 if bracket[1] else -1
+        if bracket[1] and depth == deepest + 1:
+            kept.append(batch[start : position - 1] + b"0")
+        elif not bracket[1] and depth == deepest:
+            start = position
+    return b"".join([*kept, batch[start:]]) if depth == 0 else batch

@@ -48,7 +48,8 @@ class Metadata(Struct, omit_defaults=True):
     model: str | None = None
     source_path: str | None = None
     workflow_id: str | None = None
-    agent_type: str | None = None
+    agent_type: Any = None
+    """Ours, and a string. The standard lets other producers use the key for anything."""
     tags: Annotated[list[str], Meta(max_length=MAX_TAGS)] | None = None
     message_count: Count | None = None
 

@@ -13,7 +13,7 @@ from seshmagic.protocol.errors import Corrupt, Malformed
 _ED25519 = b"\x01"
 _MAX_NOTE_CHARACTERS = 1_000_000
 _BASE64 = r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"
-_KEY = re.compile(r"([^\s+]+)\+[0-9a-f]{8}\+([A-Za-z0-9+/]{44})")
+_KEY = re.compile(r"([^\s+\ud800-\udfff]+)\+[0-9a-f]{8}\+([A-Za-z0-9+/]{44})")
 _SIGNATURE = re.compile(rf"— ([^\s+]+) ({_BASE64})")
 _FORBIDDEN = re.compile("[\x00-\x09\x0b-\x1f\ud800-\udfff]")
 _CHECKPOINT = re.compile(

@@ -50,9 +50,13 @@ def write_cursor(position: object) -> str:
 
 def read_cursor(cursor: str, shape: type[T]) -> T:
     try:
-        return msgspec.msgpack.decode(base64.urlsafe_b64decode(cursor + "=="), type=shape)
-    except (ValueError, *DECODE_ERRORS):
+        position = msgspec.msgpack.decode(base64.urlsafe_b64decode(cursor + "=="), type=shape)
+        for part in position if isinstance(position, tuple) else ():
+            if isinstance(part, datetime):
+                part.astimezone(UTC)  # The driver would overflow here too.
+    except (ValueError, OverflowError, *DECODE_ERRORS):
         raise Malformed("the cursor is not one that this route gave out") from None
+    return position
 
 
 def _is_storable(time: datetime) -> bool:

@@ -12,7 +12,14 @@ import msgspec
 from seshmagic.hub.transcripts.forks import fork_id
 from seshmagic.hub.transcripts.sanitising import Sanitised, sanitise, without_nul_escapes
 from seshmagic.protocol.canonical import canonical_json
-from seshmagic.protocol.decoding import DECODE_ERRORS, convert, decode, malformed, split_batch
+from seshmagic.protocol.decoding import (
+    DECODE_ERRORS,
+    convert,
+    decode,
+    malformed,
+    refuse_too_many_values,
+    split_batch,
+)
 from seshmagic.protocol.envelope import EnvelopeHeader, RawType
 from seshmagic.protocol.errors import Malformed, Refusal, TooLarge
 from seshmagic.protocol.hashes import content_digest
@@ -46,6 +53,7 @@ class _Named(msgspec.Struct):
 
 
 def prepare_batch(data: bytes, rules: tuple[CustomRule, ...] = ()) -> list[Prepared | Rejected]:
+    refuse_too_many_values(data)
     results: list[Prepared | Rejected] = []
     for item in split_batch(data, "envelopes", MAX_BATCH_ENVELOPES):
         try:
@@ -58,6 +66,7 @@ def prepare_batch(data: bytes, rules: tuple[CustomRule, ...] = ()) -> list[Prepa
 def prepare(data: bytes, rules: tuple[CustomRule, ...] = ()) -> Prepared:
     if len(data) > MAX_ENVELOPE_BYTES:
         raise TooLarge("an envelope is larger than 512 MiB")
+    refuse_too_many_values(data)
     fields = decode(data, dict[str, msgspec.Raw])
     header_json = msgspec.json.encode(
         {name: value for name, value in fields.items() if name not in _COMPUTED}
@@ -80,7 +89,7 @@ def prepare(data: bytes, rules: tuple[CustomRule, ...] = ()) -> Prepared:
     except Malformed as refusal:
         raise Malformed(f"{refusal}, in `raw`") from None
     sanitised = sanitise(header, served.getvalue(), rules)
-    decode(sanitised.header, EnvelopeHeader)
+    _check_header(decode(sanitised.header, dict[str, Any]))
     return Prepared(
         digest, raw_type, sanitised, fork_id(known.source_format, known.session_id, served.getvalue())
     )
@@ -88,6 +97,8 @@ def prepare(data: bytes, rules: tuple[CustomRule, ...] = ()) -> Prepared:
 
 def _check_header(header: dict[str, Any]) -> EnvelopeHeader:
     known = convert(header, EnvelopeHeader)
+    if "raw" in header:
+        raise Malformed("a key of the envelope is `raw` once its NULs are removed")
     canonical_json(header)  # Refuses what is nested too deeply to be served again.
     for name in ("started_at", "last_activity_at"):
         if not _EARLIEST <= getattr(known, name) <= _LATEST:
@@ -117,15 +128,15 @@ def _unpack_array(raw: msgspec.Raw, served: io.BytesIO) -> Iterator[bytes]:
     yield b"["
     for index, element in enumerate(msgspec.json.decode(raw, type=list[msgspec.Raw])):
         yield b"," if index else b""
-        yield from _unpack_value(element, served)
+        yield from _unpack_value(element, served, depth=1)
         served.write(b"\n")
     yield b"]"
 
 
-def _unpack_value(raw: msgspec.Raw, served: io.BytesIO) -> Iterator[bytes]:
+def _unpack_value(raw: msgspec.Raw, served: io.BytesIO, depth: int = 0) -> Iterator[bytes]:
     # Formatting only drops white space, so numbers and escapes stay as they were sent.
     compact = msgspec.json.format(bytes(raw), indent=-1)
-    yield canonical_json(decode(compact, object))
+    yield canonical_json(decode(compact, object), depth)
     served.write(without_nul_escapes(compact))
 
 
