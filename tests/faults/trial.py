@@ -129,6 +129,7 @@ class Trial:
         assert fleet.value("SELECT count(*) FROM ledger WHERE change->>'kind' = 'recovered'") == 0
         assert not relay.violations + self._failures_logged()
         figures.update(relay.counts)
+        figures["hub statements that met a full disk"] = fleet.logs().count("SQLSTATE 53100")
         figures["bodies acknowledged"], figures["bodies served"] = len(relay.stored), served
         figures["deletions and erasures"] = len(relay.deleted)
         figures["revisions read during faults"] = self._reader.revisions_read
@@ -159,7 +160,7 @@ class Trial:
             if "length" in line:
                 version = version_of(line["session"], whole_text(line["session"])[: line["length"]])
                 assert relay.is_deleted(version) or (version in relay.stored and not line.get("deleted"))
-            self.figures["steps that met a full disk"] += "disk" in line
+            self.figures["source steps that met a full disk"] += "disk" in line
         for path in producer.files.iterdir():
             version = version_of(path.stem, path.read_bytes())
             assert version in relay.stored or relay.is_deleted(version)

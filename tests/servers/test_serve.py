@@ -145,7 +145,7 @@ def test_after_kill_9_the_next_start_recovers_and_its_parts_are_replaced_when_th
     assert not pid_file.exists()
 
 
-def test_with_an_outside_database_and_key_nothing_is_kept_on_disk_and_an_earlier_login_stays():
+def test_with_an_outside_database_and_key_only_the_ledger_is_kept_on_disk_and_an_earlier_login_stays():
     with temporary_postgres() as url, scratch_installation() as node:
         login_file = node.home / "login.json"
         login_file.write_text(earlier := json.dumps({"url": "https://hub.example", "token": "earlier"}))
@@ -155,7 +155,7 @@ def test_with_an_outside_database_and_key_nothing_is_kept_on_disk_and_an_earlier
         )
 
         assert whoami(serving, serving.admin_token).json()["grants"] == [{"scope": "admin"}]
-        assert not node.data.exists()
+        assert [path.name for path in node.data.iterdir()] == ["ledger"]
         assert login_file.read_text() == earlier
         assert f"seshmagic login {serving.url}\n" in serving.output
 
