@@ -24,7 +24,7 @@ def openapi_document(routes: Sequence[Route]) -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = defaultdict(dict)
     for route in routes:
         paths[route.path][route.method.lower()] = _operation(route, content)
-    return {
+    document = {
         "openapi": "3.1.0",
         "info": {"title": "SeshMagic", "version": version("seshmagic")},
         "paths": paths,
@@ -33,18 +33,34 @@ def openapi_document(routes: Sequence[Route]) -> dict[str, Any]:
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
+    return _portable(document)  # type: ignore[no-any-return]
+
+
+def _portable(part: Any) -> Any:
+    """JSON Schema's patterns are ECMAScript's, which has other anchors and no possessive repeats."""
+    if isinstance(part, list):
+        return [_portable(item) for item in part]
+    if not isinstance(part, dict):
+        return part
+    if isinstance(pattern := part.get("pattern"), str):
+        part = part | {"pattern": pattern.replace("*+", "*").replace(r"\A", "^").replace(r"\Z", "$")}
+    return {name: _portable(value) for name, value in part.items()}
 
 
 def _operation(route: Route, content: dict[Any, Any]) -> dict[str, Any]:
     if route.gives is type(None):
         success: dict[str, Any] = {"204": {"description": "Done"}}
+    elif route.method == "HEAD":
+        success = {"200": {"description": "OK"}}
     else:
         success = {"200": {"description": "OK", "content": content.get(route.gives, {"text/plain": {}})}}
+    refused = {"description": "Refused"} | ({} if route.method == "HEAD" else {"content": content[ErrorBody]})
     operation = {
+        "operationId": route.endpoint.__name__,
         "summary": inspect.getdoc(route.endpoint),
         "security": [{"token": [scope]} for scope in route.scopes],
         "parameters": _parameters(route.path_shape, "path") + _parameters(route.query_shape, "query"),
-        "responses": success | {"default": {"description": "Refused", "content": content[ErrorBody]}},
+        "responses": success | {"4XX": refused, "503": refused},
     }
     if route.takes:
         operation["requestBody"] = {"required": True, "content": content[route.takes]}
