@@ -14,6 +14,8 @@ from seshmagic.protocol.inventory import Revision
 REVISION_PUBLISHED = "revision_published"
 TEXT_READ = "text_read"
 SALT_BYTES = 16
+ENVELOPE_DIGEST = "envelope_digest"
+"""In the subject of a version's entry: the salted digest of its stored envelope, without `raw`."""
 
 Fault = Literal["bad_signature", "key_changed", "new_epoch", "shortened", "forked", "rewritten", "withheld"]
 """What a witness can find wrong with a log."""

@@ -91,6 +91,13 @@ def test_a_sound_hub_has_no_findings_even_with_work_half_done(filled):
             "version_altered",
             SHORT_NAME,
         ),
+        (
+            f"""UPDATE versions SET header = convert_to(
+                jsonb_set(convert_from(header, 'UTF8')::jsonb, '{{origin,host}}', '"elsewhere"')::text, 'UTF8'
+            ) WHERE copy_key = {COPY} AND length < 100""",
+            "version_altered",
+            SHORT_NAME,
+        ),
         (f"DELETE FROM chunks WHERE stream_id = {STREAM} AND start = 0", "body_damaged", SESSION),
         (f"UPDATE versions SET length = length + 1 WHERE copy_key = {COPY}", "body_damaged", LONG_NAME),
         (

@@ -12,7 +12,7 @@ from sqlalchemy.dialects.postgresql import JSONB
 
 from seshmagic.hub.db.database import Tx, is_any, metadata
 from seshmagic.hub.db.inserts import insert_rows
-from seshmagic.protocol.audit import SALT_BYTES, salted_digest
+from seshmagic.protocol.audit import ENVELOPE_DIGEST, SALT_BYTES, salted_digest
 
 OPERATOR = "operator"
 HUB = "hub"
@@ -44,15 +44,18 @@ async def record(
     subject: Mapping[str, object],
     *,
     attests: bytes | None = None,
+    envelope: bytes | None = None,
     session_key: UUID | None = None,
     version_id: int | None = None,
     revision_key: UUID | None = None,
 ) -> None:
-    """`attests` is kept only as SHA-256(salt + attests), which proves nothing once the salt is gone."""
+    """`attests` and a version's `envelope`, are kept as digests that prove nothing without the salt."""
     salt = digest = None
     if attests is not None:
         salt = os.urandom(SALT_BYTES)
         digest = salted_digest(salt, attests)
+        if envelope is not None:
+            subject = {**subject, ENVELOPE_DIGEST: salted_digest(salt, envelope).hex()}
     entry = {
         "tenant_id": tenant_id,
         "action": action,

@@ -3,7 +3,7 @@
 from seshmagic.hub.check.findings import Check, Inspection, Invariant
 from seshmagic.hub.transcripts.copies import decode_header, facets
 from seshmagic.hub.transcripts.keys import copy_key, session_key
-from seshmagic.protocol.audit import attested_version, salted_digest
+from seshmagic.protocol.audit import ENVELOPE_DIGEST, attested_version, salted_digest
 from seshmagic.protocol.decoding import DECODE_ERRORS
 
 COPY_NAME = "format('session %s %s from %s', copy.harness, copy.session_id, coalesce(copy.source, 'a batch'))"
@@ -14,7 +14,8 @@ VERSIONS = """
 
 # Joined in one pass, since a look-up per version would read a long session's entries again and again.
 _ATTESTED = f"""
-    SELECT DISTINCT ON (version.id) {VERSION_NAME} AS name, content_hash, stored_hash, salt, digest
+    SELECT DISTINCT ON (version.id) {VERSION_NAME} AS name, content_hash, stored_hash, salt, digest,
+        header, subject ->> '{ENVELOPE_DIGEST}' AS envelope_digest
     FROM copies AS copy JOIN versions AS version ON version.copy_key = copy.key
     LEFT JOIN audit_entries AS entry ON entry.tenant_id = :tenant AND entry.version_id = version.id
         AND digest IS NOT NULL AND subject ->> 'source_instance_id' IS NOT DISTINCT FROM copy.source
@@ -37,6 +38,8 @@ async def _check_versions(inspection: Inspection) -> None:
             inspection.found("version_unlogged", row.name, "the log does not record that it was stored")
         elif salted_digest(row.salt, attested_version(row.content_hash, row.stored_hash)) != row.digest:
             inspection.found("version_altered", row.name, "its hashes are not those that the log records")
+        elif row.envelope_digest not in (None, salted_digest(row.salt, row.header).hex()):
+            inspection.found("version_altered", row.name, "its envelope is not the one that the log records")
 
 
 async def _check_copies(inspection: Inspection) -> None:

@@ -160,6 +160,7 @@ async def _add_version(
         "version_stored",
         address._asdict(),
         attests=attested_version(prepared.content_hash, content["stored_hash"]),
+        envelope=content["header"],
         session_key=session,
         version_id=version_id,
     )
