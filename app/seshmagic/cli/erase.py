@@ -25,7 +25,7 @@ from seshmagic.protocol.errors import Problem
 app = new_app()
 receipts_app = new_app()
 
-_RELATIONS = {"delegated": "subagent of", "same_id": "has the id of"}
+_RELATIONS = {"delegated": "subagent of", "same_id": "has the id of", "shared_history": "shares history with"}
 
 
 @app.command()

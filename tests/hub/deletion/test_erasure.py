@@ -10,6 +10,7 @@ from tests.support import wire
 from tests.support.audit import findings
 from tests.support.hub import Tenant
 from tests.support.indexed import prompts, store
+from tests.support.reading import own, spend
 from tests.support.remains import readable_in, stored_text, tables
 from tests.support.wire import envelope, read_raw, upload, upload_batch
 
@@ -254,6 +255,19 @@ def test_the_preview_offers_descendants_but_not_what_a_copy_only_mentions(hub):
     assert related(hub, "fork") == [("agent-b1", "fork")]
     erase(hub, "agent-a2")
     assert related(hub, "agent-a1") == [("helper", "agent-a2")]
+
+
+def test_the_preview_offers_a_resume_that_names_no_parent_but_not_its_origin_or_sibling(hub):
+    first, second = spend("first", 1), spend("second", 2)
+    store(hub, "origin", own("origin", first))
+    store(hub, "resume", own("resume", first, second))
+    store(hub, "again", own("again", first, second, spend("third", 3)))
+    store(hub, "sibling", own("sibling", first, spend("other", 4)))
+    store(hub, "stranger", own("stranger", spend("first", 1, at="2026-07-01T00:00:00Z")))
+
+    assert related(hub, "origin") == [("again", "origin"), ("resume", "origin"), ("sibling", "origin")]
+    assert related(hub, "resume") == [("again", "resume")]
+    assert related(hub, "again") == related(hub, "sibling") == related(hub, "stranger") == []
 
 
 def test_the_preview_offers_forks_of_forks_and_changes_nothing(hub):

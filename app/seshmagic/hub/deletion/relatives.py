@@ -10,6 +10,7 @@ from seshmagic.harnesses.relations import settle
 from seshmagic.hub.access.keys import Key
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx, is_any
+from seshmagic.hub.deletion.shared_history import repeaters
 from seshmagic.hub.deletion.tables import IS_ERASURE, tombstones
 from seshmagic.hub.indexing import facts
 from seshmagic.hub.indexing.service import INDEX
@@ -62,7 +63,8 @@ class _Family:
         generation = {root}
         while generation:
             found = defaultdict(list)
-            for child in [*await self._linked(generation), *await self._declared(generation)]:
+            named = [*await self._linked(generation), *await self._declared(generation)]
+            for child in [*named, *await self._repeating(generation)]:
                 found[child.via].append(child)
             children |= {parent: found[parent] for parent in generation}
             generation = {
@@ -105,6 +107,18 @@ class _Family:
             RelatedSession(self._harness, link.child_session_id, link.relationship, link.parent_session_id)
             for link in settle(await self._links("parent_key", parents))
             if link.child_session_id and link.parent_session_id
+        ]
+
+    async def _repeating(self, parents: Collection[str]) -> list[RelatedSession]:
+        """A Claude resume may rewrite every id that would name its parent."""
+        keys = [session_key(self._tenant_id, each) for each in parents]
+        parentage = {
+            (link.child_session_id or "", link.parent_session_id or "")
+            for link in await self._links("child_key", parents)
+        }
+        return [
+            RelatedSession(self._harness, other, "shared_history", parent)
+            for parent, other in await repeaters(self._tx, self._harness, keys, parentage)
         ]
 
     async def _declared(self, parents: Collection[str]) -> list[RelatedSession]:
