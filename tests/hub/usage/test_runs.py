@@ -1,6 +1,6 @@
 from seshmagic.protocol.inventory import Run
 from tests.support import wire
-from tests.support.indexed import store
+from tests.support.indexed import minute, store
 from tests.support.reading import nightly, own, spend
 
 MONDAY, TUESDAY = Run("lab", "mon"), Run("lab", "tue")
@@ -50,6 +50,27 @@ def test_a_session_in_two_runs_is_flagged_in_each_and_counted_once_in_the_fleet(
 
     assert (output(tuesday.usage), tuesday.diagnostics) == (100, ["session-in-several-runs"])
     assert [(group.key, output(group.usage)) for group in client.usage.totals("run").items] == [("mon", 123)]
+
+
+def test_runs_that_resume_one_session_in_place_are_each_charged_their_own_part(hub, client):
+    lab, session, records = wire.Installation(), wire.ref("s1"), []
+    days = {"mon": 1, "tue": 20, "wed": 300}
+    for at, (day, tokens) in enumerate(days.items()):
+        records.append(spend(day, tokens, at=minute(at)))
+        version = wire.hash_of(store(hub, "s1", own("s1", *records), at))
+        receipt = {
+            "node": session,
+            "availability": "present",
+            "receipt_sequence": 0,
+            "evidence": wire.proof(),
+        }
+        capture = receipt | {"destination": "remote", "transcript_revision": version}
+        lab.publish(hub.admin, day, [wire.node(session), {"kind": "capture", "payload": capture}])
+
+    spent = {day: client.usage.of_run(Run("lab", day)) for day in days}
+
+    assert {day: output(each.usage) for day, each in spent.items()} == days
+    assert all(each.diagnostics == ["session-divided-among-runs"] for each in spent.values())
 
 
 def test_a_run_is_not_charged_for_the_history_that_it_resumes(hub, client):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from msgspec.structs import asdict
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, and_, select, true
 
 from seshmagic.harnesses.model import Usage
 from seshmagic.harnesses.usage import add_up
@@ -14,11 +14,11 @@ from seshmagic.hub.db.database import Tx, is_any
 from seshmagic.hub.indexing.tables import readings, requests
 from seshmagic.hub.runs import service
 from seshmagic.hub.runs.jobs import refresh_run_list
-from seshmagic.hub.runs.tables import run_sessions, runs
 from seshmagic.hub.sessions.backlog import index_backlog, index_sessions
 from seshmagic.hub.transcripts.lookup import visible_to
 from seshmagic.hub.usage.ledger import Cell, Holder, cells_of, holders, total_of
 from seshmagic.hub.usage.members import Native, members_of
+from seshmagic.hub.usage.stints import stints_of
 from seshmagic.inventory import comparison
 from seshmagic.inventory.spending import AgentUsage, PhaseUsage, RunComparison, RunUsage, UsageGroup
 from seshmagic.protocol.inventory import Run
@@ -53,8 +53,8 @@ async def _with_tree(hub: Hub, caller: Caller, run: Run, revision_id: str | None
     await refresh_run_list(hub, caller.tenant_id)
     async with hub.db.snapshot() as tx:
         members = await members_of(tx, caller, run.source_instance_id, bodies)
-        cells, inherits = await _charges(tx, caller, members.values())
-        shares = await _shares_sessions(tx, run, members.values())
+        stints = await stints_of(tx, caller.tenant_id, run, members.values())
+        cells, inherits = await _charges(tx, caller, members.values(), and_(true(), *stints.kept))
     total = total_of(cells, members.values())
     caveats = {
         "inherited-requests": inherits,
@@ -62,7 +62,8 @@ async def _with_tree(hub: Hub, caller: Caller, run: Run, revision_id: str | None
             len(node.placements) > 1 and (node.ref.harness, node.ref.local_id) in members
             for node in tree.nodes
         ),
-        "session-in-several-runs": shares,
+        "session-in-several-runs": stints.undivided,
+        "session-divided-among-runs": bool(stints.kept),
     }
     total.diagnostics += [code for code, applies in caveats.items() if applies]
     charged: dict[int, list[Cell]] = defaultdict(list)
@@ -81,7 +82,9 @@ async def _with_tree(hub: Hub, caller: Caller, run: Run, revision_id: str | None
     )
 
 
-async def _charges(tx: Tx, caller: Caller, members: Collection[Holder]) -> tuple[list[Cell], bool]:
+async def _charges(
+    tx: Tx, caller: Caller, members: Collection[Holder], kept: ColumnElement[bool]
+) -> tuple[list[Cell], bool]:
     """A session that resumes or forks one outside the run repeats its requests: those are not the run's."""
     own = {member.reading_id for member in members}
     sharing = (
@@ -94,20 +97,11 @@ async def _charges(tx: Tx, caller: Caller, members: Collection[Holder]) -> tuple
     sessions = {member.session for member in members}
     found = await holders(tx, is_any(readings.c.id, own | others), readings.c.is_latest, visible_to(caller))
     ranked = [holder for holder in found if holder.reading_id in own or holder.session not in sessions]
-    cells = [cell for cell in await cells_of(tx, ranked, requests.c.model) if cell.reading_id in own]
-    alone = await cells_of(tx, list(members)) if len(ranked) > len(members) else cells
+    cells = [
+        cell for cell in await cells_of(tx, ranked, requests.c.model, kept=kept) if cell.reading_id in own
+    ]
+    alone = await cells_of(tx, list(members), kept=kept) if len(ranked) > len(members) else cells
     return cells, sum(cell.requests for cell in alone) > sum(cell.requests for cell in cells)
-
-
-async def _shares_sessions(tx: Tx, run: Run, members: Collection[Holder]) -> bool:
-    """A session that was resumed in place does not say which of its requests each run made."""
-    elsewhere = (
-        select(run_sessions.c.session_key, run_sessions.c.harness)
-        .join_from(run_sessions, runs, runs.c.key == run_sessions.c.run_key)
-        .where(is_any(run_sessions.c.session_key, (member.session_key for member in members)))
-        .where(runs.c.source_instance_id == run.source_instance_id, runs.c.execution_id != run.execution_id)
-    )
-    return not {member.session for member in members}.isdisjoint(map(tuple, await tx.execute(elsewhere)))
 
 
 def _agents(tree: RunTree, bodies: list[Body], charged: dict[Native, list[Cell]]) -> list[AgentUsage]:

@@ -1,0 +1,95 @@
+"""Divides a session that was resumed in place among its runs.
+
+A run's inventory names the versions that it captured. Its stint ends at the last activity in those, and
+the next run's begins there.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+from uuid import UUID
+
+from sqlalchemy import ColumnElement, and_, select
+
+from seshmagic.hub.db.database import Tx, is_any
+from seshmagic.hub.indexing.tables import requests
+from seshmagic.hub.runs.revisions import facts_of, find
+from seshmagic.hub.runs.tables import run_sessions, runs
+from seshmagic.hub.transcripts.lookup import VERSIONS
+from seshmagic.hub.transcripts.tables import copies, versions
+from seshmagic.hub.usage.ledger import Holder
+from seshmagic.protocol.hashes import format_hash
+from seshmagic.protocol.inventory import Capture, Run
+
+_Session = tuple[UUID, str]
+
+
+class Stints(NamedTuple):
+    """`kept` selects a run's own requests. `undivided` says that a shared session is counted whole."""
+
+    kept: list[ColumnElement[bool]]
+    undivided: bool
+
+
+async def stints_of(tx: Tx, tenant_id: int, run: Run, members: Collection[Holder]) -> Stints:
+    sharing = await _runs_sharing(tx, tenant_id, run, members)
+    kept: list[ColumnElement[bool]] = []
+    undivided = False
+    ends: dict[str, dict[_Session, int]] = {}
+    for member in members:
+        if not (order := sharing.get(member.session)):
+            continue
+        if run.execution_id not in order:  # Only an earlier revision of the run names it.
+            undivided = True
+            continue
+        place = order.index(run.execution_id)
+        neighbours = order[max(place - 1, 0) : place + 1]
+        for execution_id in neighbours:
+            if execution_id not in ends:
+                ends[execution_id] = await _ends(
+                    tx, tenant_id, Run(run.source_instance_id, execution_id), sharing
+                )
+        bounds = [ends[each][member.session] for each in neighbours if member.session in ends[each]]
+        if len(bounds) < len(neighbours) or bounds != sorted(bounds):
+            undivided = True
+            continue
+        within = [requests.c.first_ts_ms > bounds[0]] if place else []
+        if place < len(order) - 1:
+            within.append(requests.c.first_ts_ms.is_(None) | (requests.c.first_ts_ms <= bounds[-1]))
+        kept.append((requests.c.reading_id != member.reading_id) | and_(*within))
+    return Stints(kept, undivided)
+
+
+async def _runs_sharing(
+    tx: Tx, tenant_id: int, run: Run, members: Collection[Holder]
+) -> dict[_Session, list[str]]:
+    """The runs of this source that name each session, in the order of their first publication."""
+    naming = (
+        select(run_sessions.c.session_key, run_sessions.c.harness, runs.c.execution_id)
+        .join_from(run_sessions, runs, runs.c.key == run_sessions.c.run_key)
+        .where(is_any(run_sessions.c.session_key, (member.session_key for member in members)))
+        .where(runs.c.tenant_id == tenant_id, runs.c.source_instance_id == run.source_instance_id)
+        .order_by(runs.c.first_published_at, runs.c.key)
+    )
+    found = defaultdict(list)
+    for session_key, harness, execution_id in await tx.execute(naming):
+        found[session_key, harness].append(execution_id)
+    return {session: order for session, order in found.items() if order != [run.execution_id]}
+
+
+async def _ends(tx: Tx, tenant_id: int, run: Run, sessions: Collection[_Session]) -> dict[_Session, int]:
+    """When each session was last active in the versions that the run captured, in milliseconds."""
+    facts = await facts_of(tx, await find(tx, tenant_id, run, None))
+    captured = {fact.payload.transcript_revision for fact in facts if isinstance(fact.payload, Capture)}
+    held = (
+        VERSIONS.with_only_columns(
+            *copies.c["session_key", "harness"], *versions.c["content_hash", "last_activity_at"]
+        )
+        .where(is_any(copies.c.session_key, (key for key, _ in sessions)))
+        .order_by(versions.c.last_activity_at)
+    )
+    return {
+        (row.session_key, row.harness): round(row.last_activity_at.timestamp() * 1000)
+        for row in await tx.execute(held)
+        if format_hash(row.content_hash) in captured
+    }
