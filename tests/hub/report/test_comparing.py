@@ -143,3 +143,8 @@ def test_copies_on_several_sources_are_identical_behind_or_diverged(hub):
     assert "the copy on ci differs from line 2" in findings(hub.admin, "diverged_session")[0]["detail"]
     assert counts(hub.admin, source_instance_id="ci") == {"diverged_session": 1}
     assert counts(hub.client("metadata", source="ci")) == {}
+
+    for runner in "abcd":
+        send(hub, lines("a"), 0, runner)
+    detail = findings(hub.admin, "diverged_session")[0]["detail"]
+    assert detail.startswith("the copy on ci differs") and detail.endswith("; and 3 more")

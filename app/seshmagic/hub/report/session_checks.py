@@ -14,6 +14,8 @@ from seshmagic.hub.transcripts.tables import copies, versions
 from seshmagic.protocol.hashes import format_hash
 from seshmagic.protocol.units import count
 
+_DESCRIBED_COPIES = 3
+
 _older, _newer = versions.alias("older"), versions.alias("newer")
 _older_copy = copies.alias("older_copy")
 _PAIRS = (
@@ -101,8 +103,15 @@ def _copies(row: Row[Any], _: Scope) -> dict[str, Any]:
         "rewritten": "differs from line {} on",
         "unreadable": "cannot be compared, since stored bytes are damaged",
     }
-    others = zip(row.others, row.verdicts, row.lines, strict=True)
-    detail = "; ".join(f"the copy on {name} {states[verdict].format(line)}" for name, verdict, line in others)
+    # Those that disagree come first, since a session can be on every runner of a fleet.
+    others = sorted(
+        zip(row.others, row.verdicts, row.lines, strict=True),
+        key=lambda other: other[1] in ("identical", "extended"),
+    )
+    said = [f"the copy on {name} {states[verdict].format(line)}" for name, verdict, line in others]
+    if len(said) > _DESCRIBED_COPIES:
+        said[_DESCRIBED_COPIES:] = [f"and {len(said) - _DESCRIBED_COPIES:,} more"]
+    detail = "; ".join(said)
     return _about(row, len(row.others) + 1, detail) | {"other_sources": row.others}
 
 
