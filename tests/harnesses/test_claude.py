@@ -48,6 +48,7 @@ def test_a_child_is_observed_only_when_a_result_names_it():
         "Explore",
     )
     assert (lost.child_session_id, lost.identity_status) == (None, "unlinked")
+    assert named.spawn_depth == 1
     assert transcript.issues == ["unresolved_spawn:lost"]
 
 

@@ -6,7 +6,7 @@ from zlib import crc32
 from msgspec import field, json
 
 from seshmagic.harnesses.claude_records import Block, CacheWrites, Message, Outcome, Record
-from seshmagic.harnesses.model import KeySource, Status
+from seshmagic.harnesses.model import KeySource, Relationship, Status
 from seshmagic.harnesses.parsing import (
     Parser,
     flatten,
@@ -15,7 +15,7 @@ from seshmagic.harnesses.parsing import (
 )
 from seshmagic.harnesses.patches import Change
 from seshmagic.harnesses.reader import Abilities, Reader
-from seshmagic.harnesses.state import State
+from seshmagic.harnesses.state import Call, State
 from seshmagic.harnesses.usage import measure
 
 _RECENT_MESSAGES = 12
@@ -212,6 +212,12 @@ class ClaudeReader(Reader[ClaudeState]):
             self.applied(call, [Change(None, outcome.structured_patch, None, outcome.user_modified)])
         status: Status = "errored" if block.is_error else "completed"
         self.result(block.tool_use_id, text_of(block.content), status, child=child, call=call)
+
+    def delegate(self, call: Call, child: str | None) -> Relationship:
+        link = super().delegate(call, child)
+        # A subagent does not know how deep it is itself.
+        link.spawn_depth = None if self.sidechain else 1
+        return link
 
     def _other(self, record: Record) -> None:
         kind, attachment = record.type, record.attachment

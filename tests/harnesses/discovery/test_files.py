@@ -215,3 +215,21 @@ def test_a_document_with_sorted_keys_is_still_recognised(tmp_path):
     assert read(
         write(tmp_path / "sorted.json", json.dumps(chat, indent=2, sort_keys=True))
     ).session_id == uuid(1)
+
+
+def test_an_export_is_recognised_whatever_keys_come_first(tmp_path):
+    export = {"note": "saved by hand", "messages": [], "info": {"id": "ses_1"}}
+    write(tmp_path / "saved.json", json.dumps(export, indent=2))
+
+    [file] = walk.at_paths([tmp_path], pytest.fail)
+
+    assert read_native(file).session_id == "ses_1"
+
+
+def test_the_case_of_an_extension_is_no_part_of_an_id(tmp_path):
+    path = tmp_path / "chat-1.JSONL"
+    write(path, json.dumps({"role": "user", "message": {"content": "hello"}}))
+
+    [file] = walk.at_paths([path], pytest.fail)
+
+    assert read_native(file).session_id == "chat-1"

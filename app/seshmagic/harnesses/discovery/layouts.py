@@ -75,7 +75,7 @@ def codex_id(name: str) -> str | None:
 
 
 def stem(name: str) -> str:
-    return name.removesuffix(".zst").removesuffix(".jsonl").removesuffix(".json")
+    return re.sub(r"(?i)(\.jsonl?)?(\.zst)?\Z", "", name)
 
 
 def is_grok_session(names: set[str]) -> bool:

@@ -45,6 +45,10 @@ def _format_of(record: dict[str, object]) -> Format | None:
         return formats.CURSOR_AGENT
     if keys >= {"sessionId", "projectHash"}:
         return formats.GEMINI
-    if keys == {"info", "messages"}:
+    if (
+        "messages" in keys
+        and isinstance(info := record.get("info"), dict)
+        and str(info.get("id")).startswith("ses_")
+    ):
         return formats.OPENCODE
     return formats.GROK if "seshmagic_file" in keys else None
