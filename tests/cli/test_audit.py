@@ -261,6 +261,7 @@ def test_the_log_command_says_who_read_a_session(hub, auditor):
         return [entry["action"] for entry in auditor.run("audit", "log", "--json", *arguments).json["items"]]
 
     assert actions("--session", "s\x1b[2J") == ["text_read", "version_stored"]
+    assert actions("--session", "s\x1b") == ["text_read", "version_stored"]
     assert actions("--token-id", reader_id, "--since", "1h") == ["text_read"]
     assert actions("--until", "1h") == []
     newest = auditor.run("audit", "log", "-n", "1").out.splitlines()[1]

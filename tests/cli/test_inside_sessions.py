@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import sys
 
 import pytest
 
@@ -39,6 +40,31 @@ def test_events_page_with_the_cursor_that_they_print(hub, admin):
     assert len(admin.run("events", "s1", "-n", 1, "--all", "--json").json["events"]) == 3
     assert admin.run("events", "s1", "--after", "nonsense").status == 2
     assert admin.run("events", "absent").status == 1
+
+
+@pytest.mark.parametrize("command", ["show", "tools", "requests", "tree", "usage", "hydrate", "runs"])
+def test_the_start_of_an_id_names_a_session_if_only_one_has_it(hub, admin, command):
+    for session_id in ("ab", "abc-1", "abd-2"):
+        store(hub, session_id, own(session_id, claude("user", "hello")))
+    wire.Installation().publish(hub.admin, "mon", [wire.node(wire.ref("abc-1"))])
+
+    def ask(harness, given):
+        return admin.run("sessions", command, harness, given, "--json")
+
+    assert ask("claude", "abc").json == ask("claude", "abc-1").json != ask("claude", "ab").json
+    several, elsewhere = ask("claude", "a"), ask("codex", "abc-1")
+    assert (several.status, elsewhere.status) == (1, 1)
+    assert "ab, abc-1, abd-2" in several.err and "claude has abc-1" in elsewhere.err
+
+
+def test_a_reader_of_events_is_told_of_broken_lines(hub, user):
+    store(hub, "s1", prompts("one") + b"{broken\n" + prompts("two"))
+    user.export(SESHMAGIC_URL=hub.url, SESHMAGIC_TOKEN=hub.token("read"))
+
+    shown = user.run("events", "s1")
+
+    assert "two" in shown.out and shown.err == "Lines that are not a JSON object: 1 (at 2).\n"
+    assert user.run("sessions", "usage", "claude", "s1").err == shown.err
 
 
 def test_errors_show_their_beginning_and_end_unless_asked_for_in_full(hub, admin):
@@ -100,6 +126,18 @@ def test_a_tree_is_drawn_with_its_unlinked_delegations(hub, admin):
     assert ["Output", "50"] in rows(admin.run("sessions", "usage", "claude", "s1", "--tree").out)
     assert ["Capability", "partial"] in rows(admin.run("sessions", "capabilities", "cursor").out)
     assert admin.run("sessions", "capabilities", "claude", "s1", "--json").json["evidence"]["tool_calls"] == 2
+
+
+def test_usage_fits_a_narrow_terminal_and_loses_no_figure(hub, admin, monkeypatch):
+    store(hub, "s1", own("s1", spend("a", 12_345, model="claude-sonnet-4-5-20250929")))
+    wide = admin.run("usage").out
+    admin.export(COLUMNS="80")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+
+    narrow = re.sub("\x1b.{2}m", "", admin.run("usage").out)
+
+    assert max(map(len, narrow.splitlines())) <= 80 < max(map(len, wide.splitlines()))
+    assert set(narrow.split()) == set(wide.split())
 
 
 def test_usage_shows_unknown_as_a_dash_and_says_how_many_recorded_none(hub, admin):

@@ -10,6 +10,7 @@ from seshmagic.cli.options import AllowHttp, Json, Limit, Since, Token, Until, U
 from seshmagic.cli.output import print_fields, print_json, print_listing, print_table, print_text
 
 if TYPE_CHECKING:
+    from seshmagic.client.hub import HubClient
     from seshmagic.protocol.audit import Entry
 
 Session = Annotated[str | None, typer.Option("--session", metavar="ID", help="Only about this session.")]
@@ -39,7 +40,7 @@ def log(
         entries = hub.audit.entries(
             limit=limit + 1,
             newest_first=True,
-            session_id=session,
+            session_id=session and _logged_id(hub, session),
             actor=actor,
             action=action,
             since=since,
@@ -78,7 +79,7 @@ def export(
             hub.audit,
             checkpoint,
             out,
-            session_id=session,
+            session_id=session and _logged_id(hub, session),
             actor=actor,
             action=action,
             since=since,
@@ -88,6 +89,14 @@ def export(
         print_json({"folder": str(out), "entries": saved, "epoch": checkpoint.epoch, "size": checkpoint.size})
     else:
         print_fields({"Folder": str(out), "Entries": f"{saved:,} of {checkpoint.size:,}"})
+
+
+def _logged_id(hub: "HubClient", given: str) -> str:
+    """The log is asked first, since it also knows the ids of erased sessions."""
+    from seshmagic.cli.session_ids import complete_id
+
+    is_whole = list(hub.audit.entries(limit=1, session_id=given))
+    return given if is_whole else complete_id(hub, given, None, None)
 
 
 def _print_entries(entries: list["Entry"]) -> None:
@@ -100,10 +109,12 @@ def _print_entries(entries: list["Entry"]) -> None:
 def _subject(entry: "Entry") -> str:
     import msgspec
 
+    from seshmagic.protocol.audit import ENVELOPE_DIGEST
+
     names = [str(entry.subject[name]) for name in _NAMING if entry.subject.get(name) is not None]
     details = [
         f"{name}={value if isinstance(value, str) else msgspec.json.encode(value).decode()}"
         for name, value in entry.subject.items()
-        if name not in _NAMING
+        if name not in (*_NAMING, ENVELOPE_DIGEST)
     ]
     return " ".join(names + details)

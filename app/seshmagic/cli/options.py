@@ -78,7 +78,7 @@ TagFilter = Annotated[
 Harness = Annotated[
     str, typer.Argument(metavar="HARNESS", help="claude, codex, cursor, grok, gemini, opencode.")
 ]
-SessionId = Annotated[str, typer.Argument(metavar="ID", help="The harness's own id of the session.")]
+SessionId = Annotated[str, typer.Argument(metavar="ID", help="The session's id, or its start.")]
 Version = Annotated[
     str | None, typer.Option(metavar="HASH", help="A version's content hash. Default: the latest.")
 ]

@@ -1,6 +1,7 @@
 """What commands print. Data goes to stdout and remarks to stderr; no value is read as markup or escapes."""
 
 import re
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TextIO, TypeVar
@@ -72,6 +73,24 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     """Print one line per row. Nothing is cut or wrapped, so that ids can be copied and piped."""
     header, *lines = table_lines(headers, rows)
     print(bold(header), *lines, sep="\n")
+
+
+def print_figures(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A table of named numbers, aligned right. Columns that a terminal has no room for follow below."""
+    from rich.cells import cell_len
+
+    table = [[header.upper() for header in headers], *([cell(value) for value in row] for row in rows)]
+    names, *columns = zip(*table, strict=True)
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    name_width = max(map(cell_len, names))
+    margin = [name + " " * (name_width - cell_len(name)) for name in names]
+    parts = [margin]
+    for column in columns:
+        width = max(map(len, column)) + 2
+        if parts[-1] is not margin and cell_len(parts[-1][0]) + width > room:
+            parts.append(margin)
+        parts[-1] = [line + figure.rjust(width) for line, figure in zip(parts[-1], column, strict=True)]
+    print("\n\n".join("\n".join([bold(header), *lines]) for header, *lines in parts))
 
 
 def print_listing(

@@ -6,11 +6,14 @@ import typer
 
 from seshmagic.cli import session_display
 from seshmagic.cli.options import AllowHttp, Harness, Json, SessionId, Source, Token, Url, Version, connect
-from seshmagic.cli.output import print_json
+from seshmagic.cli.output import print_json, remark
+from seshmagic.cli.session_ids import read_by_prefix
 from seshmagic.cli.usage_display import print_session_usage
+from seshmagic.client.hub import HubClient
 from seshmagic.harnesses.capabilities import Capabilities
 from seshmagic.harnesses.model import Relation
 from seshmagic.harnesses.views import lineage
+from seshmagic.harnesses.views.replies import About, SessionUsage
 
 
 def relationships(
@@ -25,8 +28,13 @@ def relationships(
 ) -> None:
     """Show a session's direct parents and children."""
     with connect(url, token, allow_http) as hub:
-        found = hub.contents.relationships(
-            session_id, harness=harness, source_instance_id=source, content_hash=version
+        found = read_by_prefix(
+            hub,
+            hub.contents.relationships,
+            session_id,
+            harness=harness,
+            source_instance_id=source,
+            content_hash=version,
         )
     (print_json if as_json else session_display.print_relationships)(found)
 
@@ -55,7 +63,9 @@ def tree(
 ) -> None:
     """Draw the subagents below a session."""
     with connect(url, token, allow_http) as hub:
-        found = hub.contents.tree(
+        found = read_by_prefix(
+            hub,
+            hub.contents.tree,
             session_id,
             max_depth=max_depth,
             max_nodes=max_nodes,
@@ -80,10 +90,18 @@ def usage(
 ) -> None:
     """Show the tokens that a session spent."""
     with connect(url, token, allow_http) as hub:
-        spent = hub.contents.usage(
-            session_id, tree=with_tree, harness=harness, source_instance_id=source, content_hash=version
+        spent = read_by_prefix(
+            hub,
+            hub.contents.usage,
+            session_id,
+            tree=with_tree,
+            harness=harness,
+            source_instance_id=source,
+            content_hash=version,
         )
-    (print_json if as_json else print_session_usage)(spent)
+        (print_json if as_json else print_session_usage)(spent)
+        if not as_json:
+            report_unread(hub, spent)
 
 
 def capabilities(
@@ -101,8 +119,13 @@ def capabilities(
         abilities: Capabilities = (
             hub.contents.harness_capabilities(harness)
             if session_id is None
-            else hub.contents.capabilities(
-                session_id, harness=harness, source_instance_id=source, content_hash=version
+            else read_by_prefix(
+                hub,
+                hub.contents.capabilities,
+                session_id,
+                harness=harness,
+                source_instance_id=source,
+                content_hash=version,
             )
         )
     (print_json if as_json else session_display.print_capabilities)(abilities)
@@ -121,7 +144,9 @@ def hydrate(
 ) -> None:
     """Have the hub index a session now, and report what it found."""
     with connect(url, token, allow_http) as hub:
-        hydration = hub.contents.hydrate(
+        hydration = read_by_prefix(
+            hub,
+            hub.contents.hydrate,
             session_id,
             include_related=related,
             harness=harness,
@@ -129,6 +154,18 @@ def hydrate(
             content_hash=version,
         )
     (print_json if as_json else session_display.print_hydration)(hydration)
+
+
+def report_unread(hub: HubClient, about: About | SessionUsage) -> None:
+    """Without this, what a broken line held would seem never to have happened."""
+    abilities = hub.contents.capabilities(
+        about.session_id,
+        harness=about.source,
+        source_instance_id=about.source_instance_id,
+        content_hash=about.content_hash,
+    )
+    for diagnostic in abilities.diagnostics:
+        remark(diagnostic.message)
 
 
 def add_commands(app: typer.Typer) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from seshmagic.cli import session_display
+from seshmagic.cli import session_display, session_facts
 from seshmagic.cli.options import (
     AllowHttp,
     Harness,
@@ -21,7 +21,9 @@ from seshmagic.cli.options import (
     new_app,
 )
 from seshmagic.cli.output import print_json, remark
+from seshmagic.cli.session_ids import read_by_prefix
 from seshmagic.client.contents import pages
+from seshmagic.client.hub import HubClient
 from seshmagic.harnesses.formats import FORMATS
 from seshmagic.harnesses.views.paging import DEFAULT_ROWS, MAX_CHARACTERS, MAX_ROWS
 from seshmagic.harnesses.views.replies import Cursor, RowPage
@@ -82,7 +84,7 @@ def events(
     options = {"harness": harness, "source_instance_id": source, "content_hash": version, "errors": errors}
     with connect(url, token, allow_http) as hub:
         paging = {"limit": limit, "after": after}
-        _show("events", hub.contents.events, session_id, options | paging, every_page, full, as_json)
+        _show(hub, "events", session_id, options | paging, every_page, full, as_json)
 
 
 def add_commands(app: typer.Typer) -> None:
@@ -109,14 +111,14 @@ def _command(part: str) -> Callable[..., None]:
         options = {"harness": harness, "source_instance_id": source, "content_hash": version}
         with connect(url, token, allow_http) as hub:
             paging = {"limit": limit, "after": after}
-            _show(part, getattr(hub.contents, part), session_id, options | paging, every_page, full, as_json)
+            _show(hub, part, session_id, options | paging, every_page, full, as_json)
 
     return list_rows
 
 
 def _show(
+    hub: HubClient,
     part: str,
-    read: Callable[..., RowPage],
     session_id: str,
     options: dict[str, Any],
     every_page: bool,
@@ -126,9 +128,13 @@ def _show(
     field, print_rows, _ = _PARTS[part]
     if full and part != "requests":
         options["max_characters"] = MAX_CHARACTERS
-    rows = []
-    for page in islice(pages(read, session_id, **options), None if every_page else 1):
-        rows += getattr(page, field)
+
+    def read(whole_id: str, **options: Any) -> list[RowPage]:
+        following = pages(getattr(hub.contents, part), whole_id, **options)
+        return list(islice(following, None if every_page else 1))
+
+    found = read_by_prefix(hub, read, session_id, **options)
+    page, rows = found[-1], [row for each in found for row in getattr(each, field)]
     noun = "errors" if options.get("errors") else field.replace("_", " ")
     if as_json:
         print_json(msgspec.structs.replace(page, **{field: rows}))
@@ -139,3 +145,5 @@ def _show(
         if page.next_cursor:
             cursor = msgspec.json.encode(page.next_cursor).decode()
             remark(f"{len(rows):,} of {page.total:,} {noun}. For more, add --all or --after '{cursor}'")
+    if not as_json:
+        session_facts.report_unread(hub, page)

@@ -1,5 +1,6 @@
 """`seshmagic sessions`: sessions on the hub."""
 
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -36,6 +37,7 @@ from seshmagic.cli.output import (
     print_listing,
     print_table,
 )
+from seshmagic.cli.session_ids import complete_id, read_by_prefix
 from seshmagic.client.sessions import Narrowing
 from seshmagic.protocol.envelope import Metadata, StoredHeader
 from seshmagic.protocol.replies import VersionInfo
@@ -100,10 +102,10 @@ def show(
     pinned: Narrowing = {**copy, "content_hash": version}
     with connect(url, token, allow_http) as hub:
         if raw:
-            print_bytes(hub.sessions.raw(session_id, **pinned))
+            print_bytes(read_by_prefix(hub, hub.sessions.raw, session_id, **pinned))
             return
-        header = hub.sessions.header(session_id, **pinned)
-        versions = list(hub.sessions.versions(session_id, **copy))
+        header = read_by_prefix(hub, hub.sessions.header, session_id, **pinned)
+        versions = list(hub.sessions.versions(header.session_id, **copy))
     if as_json:
         print_json({**msgspec.structs.asdict(header), "versions": versions})
     else:
@@ -123,8 +125,9 @@ def runs(
 ) -> None:
     """List the runs, on any source, that contain a session."""
     with connect(url, token, allow_http) as hub:
-        found = hub.runs.list(
-            limit=limit + 1, session_id=session_id, harness=harness, source_instance_id=source
+        containing = partial(hub.runs.list, limit=limit + 1, harness=harness, source_instance_id=source)
+        found = list(containing(session_id=session_id)) or containing(
+            session_id=complete_id(hub, session_id, harness, source)
         )
         print_listing("runs", found, limit, as_json, run_display.print_runs)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from seshmagic.cli import text
-from seshmagic.cli.output import print_fields, print_heading, print_table, remark
+from seshmagic.cli.output import print_fields, print_figures, print_heading, print_table, remark
 from seshmagic.harnesses.model import Usage
 from seshmagic.harnesses.views.replies import SessionUsage
 from seshmagic.inventory.spending import Outline, RunComparison, RunUsage, Total, UsageReport
@@ -21,6 +21,7 @@ _NOTES = {
     "inherited-requests": "Requests that were copied from sessions outside this run are left out.",
     "session-in-several-phases": "A session in several phases is charged to the one that started it.",
     "session-in-several-runs": "A session is also in another run; all of its requests are counted here.",
+    "session-divided-among-runs": "A session is also in another run; only this run's part is counted here.",
     "unnormalizable-usage": "Some requests have unreadable counters, and are left out.",
     "count-not-representable": "A counter is too large to be true, and is left out.",
     "unindexed": "The hub is still indexing, so some delegates may be missing.",
@@ -147,7 +148,7 @@ def _figures(outline: Outline | None) -> dict[str, float | None]:
 
 
 def _print_totals(noun: str, totals: Iterable[tuple[str, Total]]) -> None:
-    print_table(
+    print_figures(
         (noun, "sessions", "requests", *USAGE_HEADERS),
         ((name, each.session_count, each.request_count, *usage_cells(each.usage)) for name, each in totals),
     )

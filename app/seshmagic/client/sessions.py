@@ -13,6 +13,7 @@ from seshmagic.protocol.replies import VersionInfo
 class SessionFilters(TypedDict, total=False):
     source_instance_id: str | None
     harness: str | None
+    id_prefix: str | None
     workflow_id: str | None
     tags: list[str] | None
     origin_host: str | None

@@ -11,6 +11,7 @@ from sqlalchemy import (
     Row,
     Select,
     exists,
+    func,
     literal_column,
     or_,
     select,
@@ -51,6 +52,7 @@ class SessionFilter(Facets, kw_only=True):
 
     source_instance_id: ShortId | None = None
     harness: Id | None = None
+    id_prefix: Id | None = None
     tags: Text | None = None
     since: Time | None = None
     until: Time | None = None
@@ -81,6 +83,8 @@ def session_conditions(
         conditions.append(table.c.source == wanted.source_instance_id)
     if wanted.harness is not None:
         conditions.append(table.c.harness == wanted.harness)
+    if wanted.id_prefix is not None:
+        conditions.append(func.starts_with(table.c.session_id, wanted.id_prefix))
     if wanted.since is not None:
         conditions.append(table.c.last_activity_at >= wanted.since)
     if wanted.until is not None:
