@@ -3,6 +3,7 @@ import json
 import random
 
 import pytest
+from sqlalchemy import update
 
 from seshmagic.harnesses.formats import CLAUDE, CODEX
 from seshmagic.harnesses.relations import settle
@@ -13,6 +14,7 @@ from seshmagic.hub.indexing.service import INDEX, schedule_rebuilds
 from seshmagic.hub.indexing.tables import links
 from seshmagic.hub.indexing.timeline import read_timeline
 from seshmagic.hub.jobs.runner import catch_up
+from seshmagic.hub.transcripts.tables import versions
 from tests.harnesses.examples import EXAMPLES
 from tests.harnesses.transcripts import CASES
 from tests.support import make_corpus, wire
@@ -236,3 +238,20 @@ def test_a_version_deleted_while_it_is_indexed_keeps_no_reading(postgres_url, mo
 
         assert hub.sql("SELECT deleted FROM versions") == [(True,)]
         assert readings_of(hub) == hub.sql("SELECT block FROM postings") == []
+
+
+def test_indexing_does_not_wait_for_a_tombstone_and_outlives_its_rollback(postgres_url):
+    with running_server(create_database(postgres_url), run_jobs=False) as server:
+        hub = Tenant(server)
+        store(hub, "s1", prompts("kept"))
+
+        async def index_beside_a_tombstone():
+            async with server.hub.db.transaction() as tx:
+                await tx.execute(update(versions).values(deleted=True))
+                await asyncio.wait_for(catch_up(server.hub, hub.id, INDEX), 60)
+                await tx.rollback()
+
+        server.call(index_beside_a_tombstone())
+        assert readings_of(hub) == []
+        hub.finish_jobs()
+        assert len(readings_of(hub)) == 1

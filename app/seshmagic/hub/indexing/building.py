@@ -18,6 +18,7 @@ from seshmagic.hub.indexing.drafts import Draft, request_scope
 from seshmagic.hub.indexing.model import INDEX_VERSION
 from seshmagic.hub.indexing.sealing import seal, word_secret
 from seshmagic.hub.indexing.tables import blocks, links, postings, readings, requests
+from seshmagic.hub.jobs.queue import Kind, enqueue
 from seshmagic.hub.transcripts.contents import read_ranges
 from seshmagic.hub.transcripts.keys import session_key
 from seshmagic.hub.transcripts.tables import versions
@@ -55,14 +56,24 @@ async def finish(hub: Hub, tx: Tx, key: Key, drafts: Sequence[Draft]) -> None:
                 waiting.appendleft((draft, _ROUND_BYTES if result.blocks else 4 * (stop - draft.start)))
         await rows.write(tx)
     if drafts:
-        await _drop_if_deleted(tx, [draft.version.id for draft in drafts])
+        await _drop_if_deleted(tx, drafts)
 
 
-async def _drop_if_deleted(tx: Tx, version_ids: list[int]) -> None:
-    """A tombstone does not wait for indexing. One that comes after this lock finds the reading."""
-    states = select(versions.c.id, versions.c.deleted).where(is_any(versions.c.id, version_ids))
-    if deleted := [row.id for row in await tx.execute(states.with_for_update(read=True)) if row.deleted]:
-        await tx.execute(delete(readings).where(is_any(readings.c.version_id, deleted)))
+async def _drop_if_deleted(tx: Tx, drafts: Sequence[Draft]) -> None:
+    """A tombstone does not wait for indexing. One that comes after this lock finds the reading.
+
+    One that is under way may be waiting for this transaction, so its version counts as deleted.
+    """
+    read = is_any(versions.c.id, (draft.version.id for draft in drafts))
+    alive = (
+        select(versions.c.id).where(read, ~versions.c.deleted).with_for_update(read=True, skip_locked=True)
+    )
+    alive_ids = set(await tx.scalars(alive))
+    for draft in drafts:
+        if draft.version.id not in alive_ids:
+            await tx.execute(delete(readings).where(readings.c.id == draft.id))
+            # The tombstone may yet roll back.
+            await enqueue(tx, draft.version.tenant_id, draft.version.session_key, [Kind.INDEX])
 
 
 async def _stretches(tx: Tx, key: Key, taken: list[tuple[Draft, int]]) -> list[Stretch]:
