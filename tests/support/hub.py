@@ -21,6 +21,7 @@ from seshmagic.hub.log import configure_logging
 from seshmagic.hub.settings import HubSettings
 from seshmagic.protocol.replies import Grant
 from seshmagic.servers.hub import create_litestar, exposed
+from seshmagic.servers.serve_http import BoundedHttp
 
 
 class Server:
@@ -89,7 +90,9 @@ def running_server(database_url, *, master_key=None, port=0, **options):
     configure_logging()
     app = create_litestar(settings)
     listener = socket.create_server(("127.0.0.1", port))
-    server = uvicorn.Server(uvicorn.Config(exposed(app, settings), log_config=None, lifespan="on"))
+    server = uvicorn.Server(
+        uvicorn.Config(exposed(app, settings), http=BoundedHttp, log_config=None, lifespan="on")
+    )
     loop = uvloop.new_event_loop()
 
     async def serve():

@@ -23,6 +23,7 @@ def main(listener: socket.socket, supervisor: Connection) -> None:
 
     from seshmagic.hub.log import configure_logging
     from seshmagic.servers.hub import create_litestar, exposed
+    from seshmagic.servers.serve_http import BoundedHttp
 
     settings, tls = supervisor.recv()
     configure_logging()
@@ -35,7 +36,7 @@ def main(listener: socket.socket, supervisor: Connection) -> None:
             exposed(app, settings),
             ssl_certfile=tls and tls.certificate,
             ssl_keyfile=tls and tls.key,
-            http="httptools",
+            http=BoundedHttp,
             ws="none",
             lifespan="on",
             log_config=None,

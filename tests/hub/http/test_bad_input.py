@@ -7,7 +7,7 @@ import pytest
 import zstandard
 
 from seshmagic.hub.features import ROUTES
-from seshmagic.protocol.limits import MIB
+from seshmagic.protocol.limits import MAX_HEAD_BYTES, MIB
 from tests.support import wire
 
 MARKER = "do-not-echo"
@@ -113,12 +113,31 @@ def test_a_record_may_be_one_mebibyte_and_no_more(hub):
 
 @pytest.mark.parametrize(("authorised", "status"), [(False, b"401"), (True, b"413")])
 def test_a_refusal_does_not_wait_for_the_body(hub, authorised, status):
-    address = urlsplit(hub.url)
     token = hub.admin_token if authorised else "unknown"
     head = f"POST /v1/transcripts{QUERY} HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer {token}\r\n"
+    assert status_of(hub, f"{head}Content-Length: {512 * MIB + 1}\r\n\r\n") == status
+
+
+@pytest.mark.parametrize("sent", ["", "{"])
+def test_a_sender_that_stalls_is_given_up(hub, monkeypatch, sent):
+    monkeypatch.setattr("seshmagic.hub.http.bodies._STALL_SECONDS", 0.05)
+    head = f"POST /v1/inventory/records HTTP/1.1\r\nHost: hub\r\nAuthorization: Bearer {hub.admin_token}\r\n"
+
+    assert status_of(hub, f"{head}Content-Length: 9\r\n\r\n{sent}") == b"400"
+
+
+def test_headers_cannot_fill_the_memory(hub):
+    head = "GET /healthz HTTP/1.1\r\nHost: hub\r\nPadding: "
+
+    assert status_of(hub, head.ljust(MAX_HEAD_BYTES - 4, "a") + "\r\n\r\n") == b"200"
+    assert status_of(hub, head.ljust(MAX_HEAD_BYTES + 1, "a")) == b"400"
+
+
+def status_of(hub, request):
+    address = urlsplit(hub.url)
     with socket.create_connection((address.hostname, address.port), timeout=30) as connection:
-        connection.sendall(f"{head}Content-Length: {512 * MIB + 1}\r\n\r\n".encode())
-        assert connection.recv(100).split()[1] == status
+        connection.sendall(request.encode())
+        return connection.recv(100).split()[1]
 
 
 def test_a_failure_is_logged_without_its_message(hub, monkeypatch, capsys):

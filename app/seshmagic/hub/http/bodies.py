@@ -48,17 +48,18 @@ async def _collect(pieces: AsyncIterator[bytes], limit_bytes: int, hold: Hold) -
 
 
 async def _received(receive: Receive) -> AsyncIterator[bytes]:
-    message = await receive()
-    while message["type"] == "http.request":
-        yield message["body"]
-        if not message.get("more_body"):
-            return
+    while True:
         try:
-            # A stalled sender would keep its share of the budget.
+            # A stalled sender would keep its share of the budget, and of its tenant's requests.
             async with asyncio.timeout(_STALL_SECONDS):
                 message = await receive()
         except TimeoutError:
             break
+        if message["type"] != "http.request":
+            break
+        yield message["body"]
+        if not message.get("more_body"):
+            return
     raise Malformed("the request body ended early")
 
 

@@ -55,9 +55,9 @@ async def upload(call: Call, query: TranscriptIdentity) -> CaptureReceipt:
 @routes.post("/v1/sessions/batch", "write", takes=Envelopes)
 async def upload_batch(call: Call) -> BatchResults:
     """Store transcripts that name no source. A bad envelope fails alone."""
-    body = await call.body(MAX_ENVELOPE_BYTES + MIB)
+    body = await call.packed_body(MAX_ENVELOPE_BYTES + MIB)
     rules = await call.hub.rulebook.recent(call.caller.tenant_id)
-    batch = await call.hub.offload(effort(len(body), rules.all), prepare_batch, body, rules.all)
+    batch = await call.hub.offload(effort(body.size_bytes, rules.all), body.give_to, prepare_batch, rules.all)
     del body
     return BatchResults([await _receive_from_batch(call, item, rules.generation) for item in batch])
 
