@@ -129,7 +129,8 @@ def test_a_tree_is_drawn_with_its_unlinked_delegations(hub, admin):
 
 
 def test_usage_fits_a_narrow_terminal_and_loses_no_figure(hub, admin, monkeypatch):
-    store(hub, "s1", own("s1", spend("a", 12_345, model="claude-sonnet-4-5-20250929")))
+    cached = {"cache_read_input_tokens": 10**9, "cache_creation_input_tokens": 10**8}
+    store(hub, "s1", own("s1", spend("a", 12_345, model="claude-sonnet-4-5-20250929", **cached)))
     wide = admin.run("usage").out
     admin.export(COLUMNS="80")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
@@ -137,7 +138,7 @@ def test_usage_fits_a_narrow_terminal_and_loses_no_figure(hub, admin, monkeypatc
     narrow = re.sub("\x1b.{2}m", "", admin.run("usage").out)
 
     assert max(map(len, narrow.splitlines())) <= 80 < max(map(len, wide.splitlines()))
-    assert set(narrow.split()) == set(wide.split())
+    assert set(narrow.split()) ^ set(wide.split()) == {"REASONING", "COST", "-"}
 
 
 def test_usage_shows_unknown_as_a_dash_and_says_how_many_recorded_none(hub, admin):

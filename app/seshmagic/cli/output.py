@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TextIO, TypeVar
 
-from seshmagic.cli.text import cell, one_line, safe
+from seshmagic.cli.text import ABSENT, cell, one_line, safe
 from seshmagic.protocol.errors import Problem
 
 T = TypeVar("T")
@@ -76,20 +76,24 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def print_figures(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A table of named numbers, aligned right. Columns that a terminal has no room for follow below."""
+    """A table of named numbers, aligned right. In a narrow terminal, empty columns go and others fold."""
     from rich.cells import cell_len
 
+    def padded(column: Sequence[str], form: str) -> list[str]:
+        width = max(map(cell_len, column))
+        return [form.format(text=text, gap=" " * (width - cell_len(text))) for text in column]
+
     table = [[header.upper() for header in headers], *([cell(value) for value in row] for row in rows)]
-    names, *columns = zip(*table, strict=True)
+    names, *figures = zip(*table, strict=True)
+    margin, columns = padded(names, "{text}{gap}"), [padded(each, "  {gap}{text}") for each in figures]
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    name_width = max(map(cell_len, names))
-    margin = [name + " " * (name_width - cell_len(name)) for name in names]
+    if sum(cell_len(column[0]) for column in (margin, *columns)) > room:
+        columns = [column for column in columns if any(text.strip() != ABSENT for text in column[1:])]
     parts = [margin]
     for column in columns:
-        width = max(map(len, column)) + 2
-        if parts[-1] is not margin and cell_len(parts[-1][0]) + width > room:
+        if parts[-1] is not margin and cell_len(parts[-1][0] + column[0]) > room:
             parts.append(margin)
-        parts[-1] = [line + figure.rjust(width) for line, figure in zip(parts[-1], column, strict=True)]
+        parts[-1] = [line + text for line, text in zip(parts[-1], column, strict=True)]
     print("\n\n".join("\n".join([bold(header), *lines]) for header, *lines in parts))
 
 

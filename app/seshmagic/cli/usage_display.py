@@ -20,8 +20,8 @@ _NOTES = {
     "partial-reported-cost": "Only some requests carry a cost, so no total is given.",
     "inherited-requests": "Requests that were copied from sessions outside this run are left out.",
     "session-in-several-phases": "A session in several phases is charged to the one that started it.",
-    "session-in-several-runs": "A session is also in another run; all of its requests are counted here.",
-    "session-divided-among-runs": "A session is also in another run; only this run's part is counted here.",
+    "session-in-several-runs": "A session in several runs could not be divided, and is counted whole.",
+    "session-divided-among-runs": "A session is in several runs, and each is charged its own part.",
     "unnormalizable-usage": "Some requests have unreadable counters, and are left out.",
     "count-not-representable": "A counter is too large to be true, and is left out.",
     "unindexed": "The hub is still indexing, so some delegates may be missing.",
@@ -82,7 +82,7 @@ def print_run_usage(spent: RunUsage) -> None:
         _print_totals("model", [(group.key or "(none)", group) for group in spent.models])
     if spent.sessions:
         print_heading("By session")
-        print_table(
+        print_figures(
             ("session", "phase", "requests", *USAGE_HEADERS, "output with delegates"),
             (
                 (

@@ -71,6 +71,7 @@ def test_runs_that_resume_one_session_in_place_are_each_charged_their_own_part(h
 
     assert {day: output(each.usage) for day, each in spent.items()} == days
     assert all(each.diagnostics == ["session-divided-among-runs"] for each in spent.values())
+    assert {group.key: output(group.usage) for group in client.usage.totals("run").items} == days
 
 
 def test_a_run_is_not_charged_for_the_history_that_it_resumes(hub, client):

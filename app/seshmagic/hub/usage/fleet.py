@@ -9,7 +9,8 @@ from typing import Any
 from uuid import UUID
 
 from msgspec.structs import asdict, replace
-from sqlalchemy import BigInteger, ColumnElement, and_, func, literal, or_, select, text
+from sqlalchemy import ARRAY, BigInteger, ColumnElement, String, and_, cast, func, literal, or_, select, text
+from sqlalchemy.dialects.postgresql import JSONB
 
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
@@ -21,9 +22,11 @@ from seshmagic.hub.runs.tables import run_sessions, runs
 from seshmagic.hub.sessions.backlog import index_backlog
 from seshmagic.hub.transcripts.listing import SessionFilter, session_conditions
 from seshmagic.hub.usage.ledger import Cell, Holder, cells_of, holders, total_of
+from seshmagic.hub.usage.stints import handovers
 from seshmagic.inventory.spending import Grouping, Total, UsageGroup, UsageReport
 from seshmagic.protocol.errors import Malformed
 from seshmagic.protocol.ids import Id, ShortId, Text
+from seshmagic.protocol.inventory import Run
 
 GroupKey = tuple[str | None, str | None]
 """A group's name, and for a run its source."""
@@ -83,7 +86,7 @@ async def overview(hub: Hub, caller: Caller, wanted: UsageFilter) -> dict[Groupi
 
 async def _charges(
     hub: Hub, caller: Caller, wanted: UsageFilter, label: ColumnElement[Any] | None
-) -> tuple[list[Holder], list[Cell], dict[int, GroupKey], int]:
+) -> tuple[list[Holder], list[Cell], dict[int, list[Run]], int]:
     """The sessions, what each spent, their runs if those are wanted, and how many are still unindexed."""
     sessions = SessionFilter(
         source_instance_id=wanted.source_instance_id,
@@ -102,6 +105,8 @@ async def _charges(
         held = await holders(tx, readings.c.is_latest, readings.c.tenant_id == caller.tenant_id, *conditions)
         charged_runs = await _runs_of(tx, caller, held) if wanted.group_by == "run" else {}
         held.sort(key=lambda holder: holder.reading_id not in charged_runs)
+        if charged_runs:
+            label = await _stint_label(tx, caller, held, charged_runs)
         cells = await cells_of(tx, held, label, **_request_conditions(wanted, held))
     return held, cells, charged_runs, unindexed
 
@@ -144,23 +149,40 @@ def _between(since: datetime | None, until: datetime | None, slack: timedelta) -
     return and_(*bounds, *([_moment_ms < in_ms(until + slack)] if until else []))
 
 
-async def _runs_of(tx: Tx, caller: Caller, held: list[Holder]) -> dict[int, GroupKey]:
-    """The first run that names each reading. A source's copy belongs only to that source's runs."""
+async def _runs_of(tx: Tx, caller: Caller, held: list[Holder]) -> dict[int, list[Run]]:
+    """The runs that name each reading, oldest first. A source's copy belongs only to that source's runs."""
     named = (
         select(*run_sessions.c["session_key", "harness"], *runs.c["execution_id", "source_instance_id"])
         .join_from(runs, run_sessions, run_sessions.c.run_key == runs.c.key)
         .where(runs.c.tenant_id == caller.tenant_id)
         .order_by(runs.c.first_published_at, runs.c.key)
     )
-    first: dict[tuple[UUID, str, str | None], GroupKey] = {}
+    naming: dict[tuple[UUID, str, str | None], list[Run]] = defaultdict(list)
     for key, harness, execution_id, source in await tx.execute(named):
+        run = Run(source, execution_id)
         for holding_source in (source, None):
-            first.setdefault((key, harness, holding_source), (execution_id, source))
-    return {each.reading_id: run for each in held if (run := first.get((*each.session, each.source)))}
+            naming[key, harness, holding_source].append(run)
+    return {each.reading_id: order for each in held if (order := naming.get((*each.session, each.source)))}
+
+
+async def _stint_label(
+    tx: Tx, caller: Caller, held: list[Holder], orders: dict[int, list[Run]]
+) -> ColumnElement[Any] | None:
+    """Which of its reading's runs made a request, counted from 0. Null where the reading is not divided."""
+    shared = {each: order for each in held if len(order := orders.get(each.reading_id, [])) > 1}
+    if not (divided := await handovers(tx, caller.tenant_id, shared)):
+        return None
+    as_arrays = {
+        str(reading_id): "{" + ",".join(map(str, ends)) + "}" for reading_id, ends in divided.items()
+    }
+    ends = literal(as_arrays, JSONB)[cast(requests.c.reading_id, String)].astext
+    # A request at the very end of a stint is still that stint's.
+    stint = func.width_bucket(func.coalesce(requests.c.first_ts_ms, 0) - 1, cast(ends, ARRAY(BigInteger)))
+    return cast(stint, String)
 
 
 def _group(
-    wanted: UsageFilter, held: list[Holder], cells: list[Cell], charged_runs: dict[int, GroupKey]
+    wanted: UsageFilter, held: list[Holder], cells: list[Cell], charged_runs: dict[int, list[Run]]
 ) -> tuple[list[UsageGroup], Total]:
     # A batch upload and a source's copy are one session, which the source's copy describes.
     of_sources = {holder.session: holder for holder in reversed(held) if holder.source is not None}
@@ -172,7 +194,7 @@ def _group(
         "source": lambda holder: (holder.source, None),
         "repo": lambda holder: (holder.repo, None),
         "harness": lambda holder: (holder.harness, None),
-        "run": lambda holder: charged_runs.get(holder.reading_id, (None, None)),
+        "run": lambda holder: _run_key(charged_runs.get(holder.reading_id), None),
     }
     key_of = keys.get(wanted.group_by)
     charges: dict[GroupKey, list[Cell]] = defaultdict(list)
@@ -180,6 +202,9 @@ def _group(
     for cell in cells:
         holder = described[cell.reading_id]
         key = key_of(holder) if key_of else (cell.label, None)
+        if len(order := charged_runs.get(cell.reading_id, [])) > 1:
+            key = _run_key(order, cell.label)
+            cell.diagnostics.add("session-divided-among-runs" if cell.label else "session-in-several-runs")
         charges[key].append(cell)
         members[key].append(holder)
     # A session that is charged nothing is still counted. It has no model or day, unless it only has copies.
@@ -193,3 +218,10 @@ def _group(
         for key, listed in members.items()
     ]
     return groups, total_of(cells, [*idle, *(described[cell.reading_id] for cell in cells)])
+
+
+def _run_key(order: list[Run] | None, stint: str | None) -> GroupKey:
+    if not order:
+        return None, None
+    run = order[int(stint or 0)]
+    return run.execution_id, run.source_instance_id

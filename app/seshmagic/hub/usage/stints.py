@@ -5,7 +5,8 @@ the next run's begins there.
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from itertools import islice
 from typing import NamedTuple
 from uuid import UUID
 
@@ -22,6 +23,8 @@ from seshmagic.protocol.hashes import format_hash
 from seshmagic.protocol.inventory import Capture, Run
 
 _Session = tuple[UUID, str]
+_MOST_INVENTORIES = 500
+"""Totals read no more than this many, so that they stay interactive."""
 
 
 class Stints(NamedTuple):
@@ -58,6 +61,23 @@ async def stints_of(tx: Tx, tenant_id: int, run: Run, members: Collection[Holder
             within.append(requests.c.first_ts_ms.is_(None) | (requests.c.first_ts_ms <= bounds[-1]))
         kept.append((requests.c.reading_id != member.reading_id) | and_(*within))
     return Stints(kept, undivided)
+
+
+async def handovers(tx: Tx, tenant_id: int, orders: Mapping[Holder, list[Run]]) -> dict[int, list[int]]:
+    """For each reading that can be divided, when each of its runs but the last ended its stint."""
+    sessions: dict[Run, list[_Session]] = defaultdict(list)
+    for holder in sorted(orders, key=lambda holder: holder.last_activity_at, reverse=True):
+        for run in orders[holder][:-1]:
+            sessions[run].append(holder.session)
+    ends = {
+        run: await _ends(tx, tenant_id, run, sessions[run]) for run in islice(sessions, _MOST_INVENTORIES)
+    }
+    found = {}
+    for holder, order in orders.items():
+        bounds = [ends[run][holder.session] for run in order[:-1] if holder.session in ends.get(run, ())]
+        if len(bounds) == len(order) - 1 and bounds == sorted(bounds):
+            found[holder.reading_id] = bounds
+    return found
 
 
 async def _runs_sharing(
