@@ -103,6 +103,23 @@ def transcripts(machine):
     return [file for file in machine.files() if {"projects", "sessions"} & set(file.parts)]
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"{CLAUDE} --output-format json",
+        f"{CLAUDE} --verbose --output-format stream-json",
+        f"{CLAUDE} --bare --verbose --output-format stream-json",
+        f"{CODEX} --json",
+    ],
+)
+def test_json_output_arrives_whole_and_names_the_recorded_session(real, command):
+    run = record(real, f"{command} task:a > out < /dev/null", a=[])
+
+    first, *_ = map(json.loads, (real.work / "out").read_text().splitlines())
+    assert (run.coverage, run.summary.invocations) == ("reconciled", 2)
+    assert run.transcripts == {first.get("session_id") or first["thread_id"]}
+
+
 def test_subagents_and_delegates_of_both_harnesses_form_one_lineage(real):
     run = record(
         real,
