@@ -2,7 +2,7 @@ import pytest
 
 from seshmagic.protocol.errors import NotFound
 from seshmagic.protocol.inventory import Capture
-from tests.source.archive.transcripts import transcript
+from tests.source.archive.transcripts import record, transcript
 from tests.source.replication.evidence import local_facts
 
 
@@ -34,6 +34,16 @@ def test_the_hubs_receipt_comes_back_to_every_run_that_captured_the_version(sour
     for run in ("run", "other"):
         assert remote_receipts(source, run) == [("present", stored.content_hash)]
         assert site.facts(run) == local_facts(source, run)
+
+
+def test_a_longer_version_is_the_latest_even_if_its_times_run_backwards(source, site):
+    keep(source, lines=9)
+    longer = transcript("s", 9) + record("s", 1, uuid="late")
+    source.archive.capture("run", "claude", "s", longer)
+
+    source.sync()
+
+    assert site.client.transcripts.raw(site.identity("s")) == longer
 
 
 def test_with_capture_replication_off_only_inventories_travel(connect, site):

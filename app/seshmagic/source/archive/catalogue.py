@@ -41,6 +41,11 @@ class Catalogue:
     def find(self, session: Session, archive_sha256: str) -> Version | None:
         return next(iter(self.select(f"{OF_SESSION} AND archive_sha256 = ?", *session, archive_sha256)), None)
 
+    def last_shorter(self, session: Session, size_bytes: int) -> Version | None:
+        size = "(SELECT size FROM bodies WHERE archive_sha256 = versions.archive_sha256)"
+        newest = f"{OF_SESSION} AND {size} < ? ORDER BY version_id DESC LIMIT 1"
+        return next(iter(self.select(newest, *session, size_bytes)), None)
+
     def add_version(self, session: Session, archive_sha256: str, content_hash: str, context: str) -> Version:
         row = self._database.execute(
             "INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?, ?) RETURNING *",

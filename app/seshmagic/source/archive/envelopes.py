@@ -22,7 +22,12 @@ from seshmagic.source.push.envelopes import seal
 
 
 def describe(
-    session: Session, data: bytes, content_format: ContentFormat, path: Path | None, now: float
+    session: Session,
+    data: bytes,
+    content_format: ContentFormat,
+    path: Path | None,
+    now: float,
+    shorter: Version | None,
 ) -> tuple[str, str]:
     """The version's content hash, and the context that `envelope_of` needs."""
     if content_format == "envelope":
@@ -33,6 +38,10 @@ def describe(
     native = native_from_bytes(
         session.harness, session.native_id, data, datetime.fromtimestamp(now, UTC), path
     )
+    if shorter and shorter.context:
+        # Times in a transcript can run backwards, and a hub takes the most recently active for the latest.
+        earlier = datetime.fromisoformat(json.loads(shorter.context)["last_activity_at"])
+        native = native._replace(last_activity_at=max(native.last_activity_at, earlier))
     # The standard library's encoder, because a path need not be valid Unicode.
     return seal(native).content_hash, json.dumps(native._asdict() | {"raw": None}, default=datetime.isoformat)
 

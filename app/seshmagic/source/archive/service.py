@@ -73,7 +73,9 @@ class Archive:
         content_hash, context = (
             (version.content_hash, version.context)
             if version
-            else describe(session, data, content_format, path, now)
+            else describe(
+                session, data, content_format, path, now, self.catalogue.last_shorter(session, len(data))
+            )
         )
         reading = read_facts(data, context, native_id) if native_facts else None
         with self.bodies.lock():
