@@ -187,3 +187,19 @@ def test_revisions_are_listed_newest_first(hub, lab):
         (ids[1], False),
         (ids[0], False),
     ]
+
+
+def test_a_run_too_large_for_one_statement_is_summarised_whole(hub, monkeypatch):
+    monkeypatch.setattr("seshmagic.hub.runs.holdings._SESSIONS_PER_STATEMENT", 2)
+    monkeypatch.setattr("seshmagic.hub.runs.revisions._FACTS_PER_TURN", 2)
+    wire.Installation().publish(hub.admin, "large", 7)
+    for number in (0, 3, 6):
+        wire.upload(hub.admin, wire.envelope(f"session-{number}"))
+    wire.delete(hub.admin, wire.envelope("session-3"))
+
+    counts = hub.admin.get("/v1/workflow-runs/lab/large").json()["body_counts"]
+    listed = hub.admin.get("/v1/workflow-runs?session_id=session-6").json()["items"]
+
+    assert counts == {"present": 2, "deleted": 1, "not_received": 4, "expired": 0}
+    assert [run["session_count"] for run in listed] == [7]
+    assert hub.sql("SELECT absent_count FROM runs WHERE tenant_id = :id", id=hub.id) == [(4,)]

@@ -80,7 +80,7 @@ async def _run_lane(hub: Hub, known: Sequence[Job]) -> None:
 
 async def run_round(hub: Hub, known: Sequence[Job]) -> bool:
     """One batch from each tenant's queue of each kind, so that no backlog starves another."""
-    by_kind = {job.kind: job for job in known}
+    by_kind: dict[str, Job] = {job.kind: job for job in known}
     worked = False
     for tenant_id, kind in await due_queues(hub):
         if job := by_kind.get(kind):

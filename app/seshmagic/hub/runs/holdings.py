@@ -1,9 +1,10 @@
 """What the hub really holds of the sessions that a run names."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, TypedDict
+from itertools import islice
+from typing import Any, Literal, TypedDict, TypeVar
 from uuid import UUID
 
 from sqlalchemy import Row, func, or_, select
@@ -15,6 +16,10 @@ from seshmagic.hub.transcripts.tables import copies, versions
 from seshmagic.protocol.hashes import format_hash
 from seshmagic.protocol.inventory import Ref
 from seshmagic.protocol.runs import Body
+
+T = TypeVar("T")
+
+_SESSIONS_PER_STATEMENT = 10_000
 
 Session = tuple[UUID, str]
 """A session's key, and its harness."""
@@ -43,6 +48,13 @@ def sessions_of(tenant_id: int, transcripts: Collection[Ref]) -> dict[Session, R
     return {(session_key(tenant_id, ref.local_id), ref.harness or ""): ref for ref in transcripts}
 
 
+def in_parts(sessions: Iterable[T]) -> Iterator[list[T]]:
+    """A statement for each part lets other requests have their turn during a very large run."""
+    remaining = iter(sessions)
+    while part := list(islice(remaining, _SESSIONS_PER_STATEMENT)):
+        yield part
+
+
 @dataclass(frozen=True)
 class Holdings:
     """The live copies of a run's sessions: its own source's, and batch uploads."""
@@ -68,11 +80,19 @@ class Holdings:
 
     async def count_absent(self, tx: Tx, sessions: Collection[Session]) -> int:
         """How many bodies never arrived. One that was deleted or has expired is not among them."""
-        if not (unheld := set(sessions).difference(self.own, self.batch)):
-            return 0
-        return len(unheld.difference(*await _count_tombstones(tx, self.source, unheld)))
+        absent = 0
+        for part in in_parts(each for each in sessions if each not in self.own and each not in self.batch):
+            absent += len(set(part).difference(*await _count_tombstones(tx, self.source, part)))
+        return absent
 
     async def bodies(self, tx: Tx, sessions: dict[Session, Ref], *, with_batch: bool) -> list[Body]:
+        return [
+            body
+            for part in in_parts(sessions.items())
+            for body in await self._bodies(tx, dict(part), with_batch)
+        ]
+
+    async def _bodies(self, tx: Tx, sessions: dict[Session, Ref], with_batch: bool) -> list[Body]:
         deleted, expired = await _count_tombstones(tx, self.source, sessions)
         bodies = []
         for session, ref in sessions.items():
@@ -94,8 +114,8 @@ class Holdings:
 
 async def holdings_of(tx: Tx, source: str, sessions: Collection[Session]) -> Holdings:
     holdings = Holdings(source, {}, {})
-    if sessions:
-        keys = {key for key, _ in sessions}
+    for part in in_parts(sessions):
+        keys = {key for key, _ in part}
         reachable = or_(copies.c.source == source, copies.c.source.is_(None))
         held = (
             select(copies, versions.c.content_hash, versions.c.size_bytes)

@@ -12,9 +12,9 @@ from seshmagic.hub.db.keys import lock, scoped_key
 from seshmagic.hub.deletion.holders import notify_runs
 from seshmagic.hub.jobs.queue import Kind
 from seshmagic.hub.jobs.runner import Job, catch_up
-from seshmagic.hub.runs.holdings import holdings_of, sessions_of
+from seshmagic.hub.runs.holdings import holdings_of, in_parts, sessions_of
 from seshmagic.hub.runs.publisher import settle_woken
-from seshmagic.hub.runs.revisions import facts_of, select_published, view_of
+from seshmagic.hub.runs.revisions import facts_of, in_proportion, select_published, view_of
 from seshmagic.hub.runs.summaries import list_item
 from seshmagic.hub.runs.tables import heads, revisions, run_sessions, runs
 
@@ -33,22 +33,23 @@ async def _settle(_: Hub, tx: Tx, tenant_id: int, revision_keys: list[UUID]) -> 
 async def _summarise(_: Hub, tx: Tx, tenant_id: int, run_keys: list[UUID]) -> None:
     await lock_run_list(tx, tenant_id)
     at_head = is_any(heads.c.run_key, run_keys), heads.c.revision_key == revisions.c.key
-    rows, members = [], []
+    rows, members = [], {}
     for published in await select_published(tx, *at_head):
         view = await view_of(await facts_of(tx, published))
-        sessions = sessions_of(tenant_id, view.transcripts())
+        sessions = await in_proportion(len(view.nodes), sessions_of, tenant_id, view.transcripts())
         holdings = await holdings_of(tx, published.header.run.source_instance_id, sessions)
         item = msgspec.structs.asdict(list_item(published, view, holdings))
         item["absent_count"] = await holdings.count_absent(tx, sessions)
         identity = {"key": published.run_key, "tenant_id": tenant_id}
         rows.append(item | identity | {"first_published_at": published.first_published_at})
-        members += [(published.run_key, *session) for session in sessions]
+        members[published.run_key] = sessions
     await tx.execute(delete(run_sessions).where(is_any(run_sessions.c.run_key, run_keys)))
     if rows:
         await tx.execute(_SAVE_RUN, rows)
-    if members:
-        columns = zip(*members, strict=True)
+    for part in in_parts((run, *session) for run, sessions in members.items() for session in sessions):
+        columns = zip(*part, strict=True)
         await tx.execute(_ADD_SESSIONS, dict(zip(("runs", "sessions", "harnesses"), columns, strict=True)))
+    if any(members.values()):
         await notify_runs(tx, run_keys)
 
 

@@ -74,8 +74,8 @@ class SharedCommit:
     async def _write_together(self, rows: list[RecordRow]) -> list[_Written]:
         [(outcomes, woken)] = await self._db.direct.fetch(_PUT_UNLESS_BUSY, *arguments_of(rows))
         woken_by: dict[bytes, list[UUID]] = {}
-        for revision_key, record_key in await self._db.direct.fetch(_AWAITED, woken) if woken else ():
-            woken_by.setdefault(record_key, []).append(revision_key)
+        for revision in await self._db.direct.fetch(_AWAITED, woken) if woken else []:
+            woken_by.setdefault(revision["awaited_record"], []).append(revision["key"])
         verdicts = verdicts_of(outcomes, len(rows))
         return [(verdict, woken_by.get(row.record_key)) for row, verdict in zip(rows, verdicts, strict=True)]
 
@@ -83,7 +83,7 @@ class SharedCommit:
         self._busy_sources.add(row.keys.source_lock)
         try:
             async with self._db.transaction() as tx:
-                outcomes, woken = (await tx.exec_driver_sql(PUT_RECORDS, arguments_of([row]))).one()
+                put = (await tx.exec_driver_sql(PUT_RECORDS, arguments_of([row]))).one()
         finally:
             self._busy_sources.discard(row.keys.source_lock)
-        return verdicts_of(outcomes, 1)[0], woken
+        return verdicts_of(put.outcomes, 1)[0], put.woken

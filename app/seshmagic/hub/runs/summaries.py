@@ -7,9 +7,9 @@ import msgspec
 
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.runs.holdings import Holdings, holdings_of, sessions_of
-from seshmagic.hub.runs.revisions import Published, facts_of, view_of
+from seshmagic.hub.runs.revisions import Published, facts_of, in_proportion, view_of
 from seshmagic.inventory.view import RunView
-from seshmagic.protocol.inventory import FactKind
+from seshmagic.protocol.inventory import Fact, FactKind
 from seshmagic.protocol.runs import BodyCounts, BodyState, RunListItem, RunSummary
 
 
@@ -33,11 +33,12 @@ async def summarise(tx: Tx, published: Published, *, with_batch: bool) -> RunSum
     """`with_batch` is whether the reader may see batch uploads."""
     facts = await facts_of(tx, published)
     view = await view_of(facts)
-    sessions = sessions_of(published.tenant_id, view.transcripts())
+    sessions = await in_proportion(len(facts), sessions_of, published.tenant_id, view.transcripts())
     holdings = await holdings_of(tx, published.header.run.source_instance_id, sessions)
     bodies = await holdings.bodies(tx, sessions, with_batch=with_batch)
     states = Counter(body.state for body in bodies)
-    kinds = Counter(fact.__struct_config__.tag for fact in facts)
+    shapes = Counter(map(type, facts))
+    kinds = {shape.__struct_config__.tag: shapes[shape] for shape in get_args(Fact)}
     return RunSummary(
         **msgspec.structs.asdict(list_item(published, view, holdings)),
         revision=published.header,
