@@ -39,6 +39,19 @@ async def test_signing_in_returns_to_the_page_asked_for_and_revoking_ends_it(pag
     await expect(page).to_have_url(f"{hub.url}/sign-in?next=%2Fsettings")
 
 
+async def test_reloading_after_a_new_token_does_not_mint_another(page, hub):
+    await sign_in(page, hub, "/settings")
+    await page.get_by_label("Name", exact=True).fill("reviewer")
+    await page.get_by_role("button", name="Create token").click()
+    await expect(page.locator(".secret")).to_be_visible()
+    await expect(page).to_have_url(f"{hub.url}/settings")
+
+    await page.reload()
+
+    await expect(page.get_by_role("button", name="Revoke reviewer")).to_have_count(1)
+    await expect(page.locator(".secret")).to_have_count(0)
+
+
 async def test_a_one_time_link_signs_in_and_leaves_the_address(page, hub):
     await page.goto(one_time_link(hub.server.settings.master_key, hub.url, hub.admin_token))
 

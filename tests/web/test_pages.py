@@ -239,3 +239,10 @@ def test_a_refused_search_keeps_its_form_and_a_wrong_filter_is_named_plainly(hub
     assert "the search has no letter or digit" in words(refused)
     assert "“since” cannot have that value" in words(http.get("/runs?since=yesterday"))
     assert "“source” is missing" in words(http.get("/run"))
+
+
+def test_tokens_by_phase_are_in_the_order_in_which_the_phases_ran(demo):
+    seen = words(show_run(signed_in(demo), "fix-double-charge-410", "build-cluster"))
+
+    listed = re.findall(r"(?:plan|implement|review) \d", seen.partition("Tokens by phase")[2])
+    assert listed == ["plan 1", "implement 1", "implement 2", "review 1"]

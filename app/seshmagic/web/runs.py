@@ -83,6 +83,11 @@ def _render_run(visit: Visit, query: RunQuery, record: RunRecord) -> Answer:
     by_node = agents_of(record)
     agents = in_tree_order(list(dict.fromkeys(by_node.values())))
     groups = grouped(agents, query.phase, query.attempt)
+    if spending := record.spending:
+        begun = (group.placement for group in grouped(agents, None, None))
+        spending.phases = {
+            p: spending.phases[p] for p in begun if p and p in spending.phases
+        } | spending.phases
     shown, start = [], -query.cursor
     for group in groups:
         if members := group.agents[max(0, -start) : max(0, _AGENTS_PER_PAGE - start)]:

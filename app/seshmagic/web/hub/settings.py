@@ -72,7 +72,7 @@ async def set_policy(visit: HubVisit, form: PolicyForm) -> Answer:
     if preview.versions and not form.confirmed:
         return visit.render("expiry.html", policy=policy, preview=preview)
     await retention.set_policy(visit.hub, visit.caller, policy)
-    return visit.redirect(visit.url("/settings"))
+    return visit.redirect(visit.url("/settings") + "#retention")
 
 
 async def _settings(visit: HubVisit, issued: IssuedToken | None = None) -> Answer:

@@ -161,6 +161,9 @@ addEventListener("formdata", (event) => {
 addEventListener("popstate", showDrawer);
 
 addEventListener("DOMContentLoaded", () => {
+  // Else a reload would send the form again, and mint a second token.
+  const answered = document.querySelector("[data-address]");
+  if (answered) history.replaceState(null, "", answered.dataset.address);
   enliven(document);
   showTarget();
   document.querySelector(".drawer")?.addEventListener("close", () => {
