@@ -15,6 +15,7 @@ from seshmagic.harnesses.usage import merge_requests, roll_up
 from tests.harnesses import examples
 from tests.harnesses.examples import EXAMPLES
 from tests.harnesses.transcripts import CASES, FORMAT_OF, SAMPLES, jsonl
+from tests.support.fuzzing import EFFORT
 
 LOGS = {name: (name, raw) for name, raw in EXAMPLES.items() if is_incremental(name)}
 for path in [*CASES.rglob("*.jsonl"), *SAMPLES.glob("c*/**/*.jsonl")]:
@@ -157,7 +158,7 @@ def test_fields_of_any_type_and_value_never_break_a_record(source_format):
     rng = random.Random(source_format)
     sources = [EXAMPLES[source_format]]
     sources += [raw for form, raw in LOGS.values() if form == source_format and len(raw) < 8000]
-    for _ in range(150):
+    for _ in range(150 * EFFORT):
         lines = [line for line in rng.choice(sources).splitlines() if line.endswith(b"}")]
         records = [
             json.loads(line) if b"seshmagic_file" in line else mangled(json.loads(line), rng)
@@ -179,7 +180,7 @@ def test_fields_of_any_type_and_value_never_break_a_record(source_format):
 @pytest.mark.parametrize("source_format", EXAMPLES)
 def test_damaged_bytes_never_stop_a_reader(source_format):
     rng = random.Random(source_format)
-    for _ in range(100):
+    for _ in range(100 * EFFORT):
         raw = bytearray(EXAMPLES[source_format])
         for _ in range(3):
             raw[rng.randrange(len(raw))] = rng.choice(b'\0\xff\xed"\\{[\n9-')

@@ -8,6 +8,7 @@ import pytest
 
 from seshmagic.redaction import CustomRule, redact
 from tests.redaction import fakes
+from tests.support.fuzzing import EFFORT
 
 FRAGMENTS = [
     *["password", "API_KEY", "token", "Cookie:", "Authorization:", "Bearer", "Digest", "value", "--token"],
@@ -86,7 +87,7 @@ def transcript(rng, spelling):
 def test_json_keeps_its_structure_at_every_depth(seed):
     rng = random.Random(seed)
     changed = 0
-    for _ in range(1500):
+    for _ in range(1500 * EFFORT):
         text = document(rng)
         clean = redact(text.encode()).data.decode()
         changed += clean != text
@@ -108,7 +109,7 @@ def test_no_custom_rule_can_break_json(pattern):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_second_pass_changes_nothing(seed):
     rng = random.Random(seed)
-    for _ in range(1500):
+    for _ in range(1500 * EFFORT):
         text = document(rng) if rng.random() < 0.5 else soup(rng) + soup(rng)
         clean = redact(text.encode()).data
         assert redact(clean).data is clean, text

@@ -16,7 +16,7 @@ from seshmagic.redaction import RULES_VERSION
 
 
 async def read_content(tx: Tx, key: Key, version: Row[Any]) -> Content:
-    """`tx` must be a snapshot, or hold the session's lock, since it read `version`."""
+    """`tx` must be a snapshot, or hold `lock_contents`, since it read `version`."""
     return Content(await streams.read(tx, key, version.stream_id, 0, version.length), tail_of(key, version))
 
 
