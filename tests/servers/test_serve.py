@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -30,6 +31,8 @@ def first_start(machine):
     serving.sources = machine.run("sources", "list", "--json")
     serving.second_serve = machine.run("serve", "--port", "0")
     httpx.get(f"{serving.url}/v1/sessions/search?tags=confidential", headers=bearer(serving.admin_token))
+    with httpx.Client(trust_env=False, follow_redirects=True, timeout=120) as http:
+        serving.first_page = http.get(re.search(r"Dashboard +(\S+)", serving.output)[1]).text
     serving.family = descendants(serving.process.pid)
     serving.press_ctrl_c()
     return serving
@@ -72,6 +75,10 @@ def test_the_first_start_shows_a_token_and_the_next_command_and_logs_the_cli_in(
     assert first_start.output.count(first_start.admin_token) == 1
     assert "seshmagic push\n" in first_start.output
     assert first_start.sources.returncode == 0, first_start.sources.stderr
+
+
+def test_the_first_start_prints_a_link_that_leads_to_what_to_type_next(first_start):
+    assert "Nothing has arrived yet" in first_start.first_page and "seshmagic push" in first_start.first_page
 
 
 def test_ctrl_c_stops_everything_quietly(first_start):

@@ -1,17 +1,15 @@
 import os
-import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
-import httpx
 import pytest
 
 from seshmagic.web.hub import cookies
 from seshmagic.web.hub.sign_in import one_time_link
 from tests.support import wire
 from tests.support.hub import Tenant, running_server
-from tests.support.installation import scratch_installation, wait_for
-from tests.web.visiting import links, send_form, signed_in, words
+from tests.support.installation import wait_for
+from tests.web.visiting import links, send_form, signed_in
 
 
 def test_the_cookie_is_guarded_and_does_not_hold_the_token(hub):
@@ -93,15 +91,6 @@ def test_a_link_signs_in_once_even_when_raced(hub):
 
 def test_a_link_of_another_hub_is_refused(hub):
     assert hub.http().get(one_time_link(os.urandom(32), hub.url, hub.admin_token)).status_code == 401
-
-
-def test_the_first_start_prints_a_link_that_leads_to_what_to_type_next():
-    with scratch_installation() as machine:
-        link = re.search(r"Dashboard +(\S+)", machine.serve().output)[1]
-        with httpx.Client(trust_env=False, follow_redirects=True, timeout=120) as http:
-            assert "Nothing has arrived yet" in (first := words(http.get(link)))
-
-    assert "seshmagic push" in first
 
 
 def test_behind_a_prefix_every_link_redirect_and_cookie_keeps_it(server):
