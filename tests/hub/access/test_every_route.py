@@ -45,9 +45,9 @@ def ask(http, route):
 
 
 def test_no_route_is_public_by_accident(server):
-    """tests/web/test_every_page.py walks the dashboard's pages."""
+    """tests/web/test_every_page.py walks the dashboard's pages, and tests/hub/monitoring guards /metrics."""
     declared = {route.path for route in (*ROUTES, *PAGES)} | {f"/static/{name}" for name in STATIC_FILES}
-    assert {route.path_format for route in server.app.routes} - declared == PUBLIC | {"/mcp"}
+    assert {route.path_format for route in server.app.routes} - declared == PUBLIC | {"/mcp", "/metrics"}
 
 
 def test_mcp_refuses_no_token_and_every_scope_that_cannot_read(owner):

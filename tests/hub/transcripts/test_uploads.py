@@ -128,7 +128,10 @@ def test_unknown_keys_are_kept_and_a_supplied_hash_is_not(hub):
     "name", ["Native/雪 %2F", " ../a//b/ ", "a+b", "".join(map(chr, range(0x4E00, 0x5600)))]
 )
 def test_any_valid_id_addresses_its_transcript(hub, name):
-    assert upload(hub.admin, envelope(name, source_format=name[:20] + "\r\nX: y"), harness=name).status_code == 200
+    assert (
+        upload(hub.admin, envelope(name, source_format=name[:20] + "\r\nX: y"), harness=name).status_code
+        == 200
+    )
 
     assert read_raw(hub.admin, name, harness=name).text == '{"n":1}\n'
     assert hub.admin.get(f"/v1/sessions/{quote(name, safe='')}").json()["session_id"] == name
