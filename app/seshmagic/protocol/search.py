@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from seshmagic.protocol.envelope import StoredHeader
 
@@ -30,7 +30,7 @@ class Match(Struct, kw_only=True):
 class Hit(StoredHeader, kw_only=True):
     """The version that was searched, and a match for each word or phrase of the query."""
 
-    matches: list[Match] = []
+    matches: list[Match] = field(default_factory=list)
 
 
 class SearchPage(Struct):

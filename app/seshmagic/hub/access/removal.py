@@ -26,8 +26,6 @@ OWNER_COLUMNS = {
 }
 """The tables that no cascade reaches, each with `tenant_id` or a key that begins with the tenant's number."""
 
-_NEEDLESS = column("kind") != str(Kind.REMOVE_OBJECT)
-"""Of jobs: a removed tenant's objects must still leave the bucket."""
 _IN_FLIGHT = timedelta(minutes=30)
 
 
