@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def bucket_of(tx: Tx) -> "Bucket | None":
-    return tx.engine.get_execution_options().get("bucket")  # type: ignore[no-any-return]
+    return tx.engine.get_execution_options().get("bucket")
 
 
 def required_bucket(tx: Tx) -> "Bucket":

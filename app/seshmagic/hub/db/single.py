@@ -43,6 +43,6 @@ def _compile(statement: Select[Any]) -> _Compiled:
     return _Compiled(
         compiled.string,
         {name: compiled.binds[name].value for name in compiled.positiontup or ()},
-        namedtuple("SingleRow", columns.keys())._make,  # type: ignore[misc, attr-defined]
+        namedtuple("SingleRow", columns.keys())._make,  # type: ignore[attr-defined]
         [index for index, column in enumerate(columns) if isinstance(column.type, JSON)],
     )

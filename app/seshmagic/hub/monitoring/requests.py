@@ -8,6 +8,7 @@ from itertools import count
 from time import perf_counter
 from typing import Any
 
+from litestar.enums import ScopeType
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 from prometheus_client import CollectorRegistry, Histogram, multiprocess
 from prometheus_client.registry import Collector
@@ -41,7 +42,7 @@ def observed(app: ASGIApp) -> ASGIApp:
     logs_everything = log.is_enabled_for(logging.DEBUG)
 
     async def observing(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        if scope["type"] != ScopeType.HTTP:
             return await app(scope, receive, send)
         started, status = perf_counter(), 500
         name = _proxy_id(scope) or f"{process}-{next(numbers):x}"
