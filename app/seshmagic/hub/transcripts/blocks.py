@@ -1,5 +1,6 @@
 """Cuts a sanitised body into the compressed blocks that streams are made of. No I/O."""
 
+import threading
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -11,7 +12,18 @@ BLOCK_BYTES = 256 * KIB
 """Part of the stored format: no chunk crosses a multiple of it."""
 
 _LONGEST_TAIL_BYTES = KIB
-_LEVEL = 3
+_LEVEL = 4
+
+
+class _Codecs(threading.local):
+    """Setting one up costs more than a small block does, and one cannot serve two threads."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(_LEVEL)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_codecs = _Codecs()
 
 
 class Block(NamedTuple):
@@ -40,20 +52,17 @@ class Body(NamedTuple):
 def cut(body: bytes) -> Body:
     length = max(body.rfind(b"\n") + 1, len(body) - _LONGEST_TAIL_BYTES)
     view, digest, blocks = memoryview(body)[:length], sha256(), []
-    compressor = zstandard.ZstdCompressor(_LEVEL)
     for start in range(0, length, BLOCK_BYTES):
         block = view[start : start + BLOCK_BYTES]
         digest.update(block)
-        blocks.append(
-            Block(compressor.compress(block), digest.digest() if len(block) == BLOCK_BYTES else None)
-        )
+        blocks.append(Block(compress(block), digest.digest() if len(block) == BLOCK_BYTES else None))
     digest.update(tail := body[length:])
     return Body(blocks, length, tail, digest.digest())
 
 
-def compress(plain: bytes) -> bytes:
-    return zstandard.compress(plain, _LEVEL)
+def compress(plain: bytes | memoryview) -> bytes:
+    return _codecs.compressor.compress(plain)
 
 
 def decompress(compressed: bytes) -> bytes:
-    return zstandard.decompress(compressed)
+    return _codecs.decompressor.decompress(compressed)
