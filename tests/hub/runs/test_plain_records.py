@@ -33,6 +33,8 @@ def test_the_short_cut_accepts_nothing_that_the_full_check_refuses():
             changed = head + b": " + chance.choice(VALUES).encode() + value[len(value.rstrip(b"}]")) :]
             fields[at : at + 1] = chance.choice([[], [changed], [changed, fields[at]]])
         text = b", ".join(fields)
+        if chance.random() < 0.5:
+            text = text.replace(b", ", b",").replace(b": ", b":")
         if quick := plain_record(text):
             accepted += 1
             assert quick[1] == encoded(decode(text, Record))[1]

@@ -2,6 +2,7 @@ import copy
 
 import pytest
 
+from tests.support.audit import findings
 from tests.support.wire import Installation, node, ref, send, send_batch
 
 PAGE = "/v1/workflow-runs/lab/run/sessions"
@@ -151,6 +152,18 @@ def test_a_revision_cannot_list_another_run_s_record(hub, lab):
     snapshot.records = other.records
 
     assert put(hub, snapshot.operations())[-1].status_code == 409
+    assert send_batch(hub.neighbour().admin, snapshot.operations())[-1]["status"] == 409
+
+
+def test_a_batch_publishes_the_record_that_is_held_and_not_the_one_it_was_refused(hub, lab):
+    snapshot = lab.snapshot("run", 2)
+    held = snapshot.records[0] | {"fact": node(ref("earlier"))}
+    send(hub.admin, "record", held)
+
+    assert send_batch(hub.admin, snapshot.operations())[-1]["body"] == "published"
+
+    assert hub.admin.get(PAGE).json()["records"] == [held, snapshot.records[1]]
+    assert findings(hub) == []
 
 
 def test_revisions_may_share_records_in_any_order(hub, lab):

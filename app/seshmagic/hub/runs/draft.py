@@ -7,6 +7,7 @@ from typing import Literal
 from uuid import UUID
 
 from seshmagic.hub.runs.keys import WriterKeys
+from seshmagic.hub.runs.records import RecordRow
 from seshmagic.protocol.errors import Conflict
 from seshmagic.protocol.inventory import Revision
 
@@ -47,6 +48,16 @@ class Draft:
     @property
     def has_saved_manifests(self) -> bool:
         return self.listed > len(self.unsaved_names)
+
+    def rows_among(self, rows: Mapping[bytes, RecordRow]) -> list[RecordRow] | None:
+        """The listed records in ordinal order, if every manifest is unsaved and every record is in `rows`."""
+        if self.has_saved_manifests:
+            return None
+        prefix = self.keys.record_prefix
+        try:
+            return [rows[prefix + name] for start in sorted(self.unsaved) for name in self.unsaved[start]]
+        except KeyError:
+            return None
 
 
 def new_stretches(start: int, names: Sequence[bytes], held: Stretches) -> dict[int, Sequence[bytes]]:

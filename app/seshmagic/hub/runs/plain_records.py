@@ -48,22 +48,23 @@ def encoded(record: Record) -> Encoded:
 
 def plain_record(data: bytes) -> Encoded | None:
     try:
-        return _if_plain(data, _decode_record(data), outer_keys=0)
+        return _if_plain(data, _decode_record(data), wrapper=b"")
     except DECODE_ERRORS:
         return None
 
 
 def plain_record_operation(data: bytes) -> Encoded | None:
     try:
-        return _if_plain(data, _decode_operation(data).body, outer_keys=len(_OPERATION_FIELDS))
+        return _if_plain(data, _decode_operation(data).body, wrapper=b'{"operation":"record","body":}')
     except DECODE_ERRORS:
         return None
 
 
-def _if_plain(data: bytes, record: Record, outer_keys: int) -> Encoded | None:
+def _if_plain(data: bytes, record: Record, wrapper: bytes) -> Encoded | None:
     body = msgspec.json.encode(record)
     # Without escapes there is no NUL, and a blank id would have to begin with a space.
     if b"\\" in data or not data.isascii() or (b" " in body and b'" ' in body):
         return None
-    # Every field was present, so a colon more than ours is a duplicate key.
-    return (record, body) if data.count(b":") == body.count(b":") + outer_keys else None
+    # Every field was present, so a duplicate key would make it longer than ours, by a colon among others.
+    is_compact = len(data) == len(wrapper) + len(body)
+    return (record, body) if is_compact or data.count(b":") == (wrapper + body).count(b":") else None

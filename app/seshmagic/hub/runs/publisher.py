@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Sequence
+from hashlib import sha256
 from typing import NamedTuple, cast
 from uuid import UUID
 
@@ -14,6 +15,7 @@ from seshmagic.hub.db.keys import lock, lock_number
 from seshmagic.hub.jobs.queue import Kind, enqueue
 from seshmagic.hub.runs import store
 from seshmagic.hub.runs.draft import (
+    ANOTHER_RUN,
     Draft,
     WaitingFor,
     check_records,
@@ -94,6 +96,9 @@ class _Publisher:
         self._changed: dict[UUID, Draft] = {}
         # Only a publish can tell when a record arrived, so records wait for one and go in together.
         self._records: dict[int, RecordRow] = {}
+        # A revision that comes whole in one batch is checked against these, and not read back.
+        self._stored: dict[bytes, RecordRow] = {}
+        self._whole: dict[UUID, list[RecordRow]] = {}
 
     async def apply(self, actor: str, steps: Sequence[Step]) -> list[Result]:
         results: list[Result] = [None] * len(steps)
@@ -143,8 +148,11 @@ class _Publisher:
         if self._records:
             rows = list(self._records.values())
             put = (await self._tx.exec_driver_sql(PUT_RECORDS, arguments_of(rows))).one()
-            for index, verdict in zip(self._records, verdicts_of(put.outcomes, len(rows)), strict=True):
+            verdicts = verdicts_of(put.outcomes, len(rows))
+            for (index, row), verdict in zip(self._records.items(), verdicts, strict=True):
                 results[index] = verdict
+                if not isinstance(verdict, Refusal):
+                    self._stored[row.record_key] = row
             self._records.clear()
             woken += put.woken or ()
         await self.settle(woken)
@@ -215,7 +223,13 @@ class _Publisher:
     async def _what_is_missing(self, draft: Draft) -> WaitingFor | None:
         if not draft.fully_listed:
             return "manifest"
+        rows = draft.rows_among(self._stored)
         await store.save_manifests(self._tx, draft)
+        if rows:
+            self._whole[draft.key] = rows
+            await self._accept(
+                draft, [row.sequence if row.keys == draft.keys else ANOTHER_RUN for row in rows]
+            )
         await self._verify(draft)
         if draft.awaited_record:
             return "records"
@@ -238,18 +252,27 @@ class _Publisher:
                     draft.awaited_record = draft.keys.record_prefix + names[last_missing]
                     break
                 found += cast(list[int], sequences)
-            check_records(draft.header, found)
-            if found:
-                await store.add_spans(
-                    self._tx, draft.key, spans_of(draft.verified, found, store.LONGEST_SPAN)
-                )
-            draft.verified += len(found)
+            await self._accept(draft, found)
             count = min(count * 4, _MAX_MANIFESTS_PER_CHECK)
+
+    async def _accept(self, draft: Draft, sequences: list[int]) -> None:
+        """Take the records of the next unverified ordinals."""
+        check_records(draft.header, sequences)
+        if sequences:
+            await store.add_spans(
+                self._tx, draft.key, spans_of(draft.verified, sequences, store.LONGEST_SPAN)
+            )
+        draft.verified += len(sequences)
 
     async def _commit(self, draft: Draft, actor: str) -> None:
         header = draft.header
         await store.move_head(self._tx, draft)
-        records_digest = await store.records_digest(self._tx, draft.key, draft.keys.producer, draft.listed)
+        if rows := self._whole.pop(draft.key, None):
+            records_digest = sha256(b"[%b]" % b",".join([row.body for row in rows])).digest()
+        else:
+            records_digest = await store.records_digest(
+                self._tx, draft.key, draft.keys.producer, draft.listed
+            )
         await audit.record(
             self._tx,
             self._tenant_id,

@@ -40,8 +40,9 @@ T = TypeVar("T")
 
 routes = Routes()
 
-_OPERATIONS_PER_GROUP = 300
-_OPERATIONS_PER_TURN = 30
+_OPERATIONS_PER_GROUP = 500
+_OPERATIONS_PER_TURN = 100
+_NEW_RESULT = OperationResult(200, NEW)
 _NEW_REPLY, _DUPLICATE_REPLY = (Reply(msgspec.json.encode(answer)) for answer in (NEW, DUPLICATE))
 
 
@@ -95,15 +96,18 @@ async def apply_batch(call: Call) -> OperationResults:
     # Finding the items of a damaged batch can take seconds.
     items = await asyncio.to_thread(split_batch, data, "operations", MAX_INVENTORY_BATCH_OPERATIONS)
     results = await _apply(call, _groups(call, items))
-    return OperationResults([_answer(call, *pair) for pair in zip(items, results, strict=True)])
+    answered = zip(items, results, strict=True)
+    return OperationResults(
+        [_NEW_RESULT if result is NEW else _answer(call, item, result) for item, result in answered]
+    )
 
 
 async def _groups(call: Call, items: list[msgspec.Raw]) -> AsyncIterator[Group]:
     for start in range(0, len(items), _OPERATIONS_PER_GROUP):
-        group = Group(set(), [])
+        group, authorised = Group(set(), []), set[bytes]()
         for index, item in enumerate(items[start : start + _OPERATIONS_PER_GROUP]):
             try:
-                group.steps.append(_step(call, bytes(item), group.sources))
+                group.steps.append(_step(call, bytes(item), group.sources, authorised))
             except Refusal as refusal:
                 group.steps.append(refusal)
             if not index % _OPERATIONS_PER_TURN:
@@ -113,7 +117,8 @@ async def _groups(call: Call, items: list[msgspec.Raw]) -> AsyncIterator[Group]:
         yield group
 
 
-def _step(call: Call, item: bytes, sources: set[str]) -> Step:
+def _step(call: Call, item: bytes, sources: set[str], authorised: set[bytes]) -> Step:
+    """`authorised` holds the producers whose records have passed already."""
     if not (parsed := plain_record_operation(item)):
         operation: Operation = decode(item, Operation)  # type: ignore[arg-type]
         if not isinstance(operation, PutRecord):
@@ -121,8 +126,11 @@ def _step(call: Call, item: bytes, sources: set[str]) -> Step:
             sources.add(_authorise(call, header))
             return operation
         parsed = encoded(operation.body)
-    sources.add(_authorise(call, parsed[0]))
-    return record_row(call.caller.tenant_id, *parsed)
+    row = record_row(call.caller.tenant_id, *parsed)
+    if row.keys.record_prefix not in authorised:
+        sources.add(_authorise(call, parsed[0]))
+        authorised.add(row.keys.record_prefix)
+    return row
 
 
 def _answer(call: Call, item: msgspec.Raw, result: Result) -> OperationResult:
