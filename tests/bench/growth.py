@@ -11,6 +11,7 @@ import msgspec
 from seshmagic.protocol.hashes import content_hash
 from tests.bench.harness import Bench, default_hub
 from tests.support import make_corpus
+from tests.support.installation import wait_for
 
 _FORMAT = "claude-code-jsonl"
 
@@ -50,7 +51,8 @@ def bytes_stored(session_id, lines, line_counts):
             )
             hashes[count] = receipt["content_hash"]
             assert hashes[count] == content_hash(raw, _FORMAT, session_id)
-            hub.settle()
+            wait_for(lambda: not json.loads(hub.request("GET", "/status"))["unindexed"])
+        hub.settle()
         stored = hub.stored_bytes() - empty
         for count, digest in hashes.items():
             served = hub.request("GET", f"/v1/transcripts/raw?{identity}&content_hash={digest}")
