@@ -1,6 +1,7 @@
 """Strict JSON decoding whose errors name the field and the cause, and quote nothing that was sent."""
 
 import re
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -44,17 +45,30 @@ def decode(data: bytes, shape: type[T]) -> T:
 
 def split_batch(data: bytes, key: str, limit: int) -> list[msgspec.Raw]:
     """The undecoded items of `{key: [...]}`, so that a bad item can fail alone."""
+    items = _items_of_lone_array(data, key) or _items_of(data, key)
+    if len(items) > limit:
+        raise TooLarge(f"`{key}` has more than {limit} items")
+    return items
+
+
+def _items_of_lone_array(data: bytes, key: str) -> list[msgspec.Raw] | None:
+    """One pass serves the usual batch, which has no other key and no damage."""
+    opening = b'{"%b":' % key.encode()
+    if data.startswith(opening) and data.endswith(b"}") and len(data) <= MAX_JSON_VALUES:
+        with suppress(*DECODE_ERRORS):
+            return msgspec.json.decode(memoryview(data)[len(opening) : -1], type=list[msgspec.Raw])
+    return None
+
+
+def _items_of(data: bytes, key: str) -> list[msgspec.Raw]:
     try:
         fields = decode(data, dict[str, msgspec.Raw])
     except Malformed:
         fields = decode(_with_faults_confined(data), dict[str, msgspec.Raw])
     try:
-        items = msgspec.json.decode(fields[key], type=list[msgspec.Raw])
+        return msgspec.json.decode(fields[key], type=list[msgspec.Raw])
     except (KeyError, *DECODE_ERRORS):
         raise Malformed(f"`{key}` must be an array") from None
-    if len(items) > limit:
-        raise TooLarge(f"`{key}` has more than {limit} items")
-    return items
 
 
 def refuse_too_many_values(data: bytes) -> None:

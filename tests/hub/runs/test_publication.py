@@ -175,6 +175,7 @@ def test_revisions_may_share_records_in_any_order(hub, lab):
 
     query = {"revision_id": second.id, "after": 449, "limit": 500}
     assert hub.admin.get(PAGE, params=query).json()["records"] == second.records[450:950]
+    assert findings(hub) == []
 
 
 def test_a_long_chain_that_arrives_backwards_commits_at_once(hub, lab):

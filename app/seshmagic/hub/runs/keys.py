@@ -16,6 +16,8 @@ class WriterKeys(NamedTuple):
     producer: UUID
     record_prefix: bytes
     run: UUID
+    as_text: tuple[str, str]
+    """`producer` and `run`. In an array, the driver takes text much faster than a UUID."""
 
 
 def source_key(tenant_id: int, source: str) -> UUID:
@@ -34,7 +36,8 @@ def revision_key(tenant_id: int, run: Run, revision_id: str) -> UUID:
 def writer_keys(tenant_id: int, run: Run, producer_id: str) -> WriterKeys:
     producer = scoped_key(tenant_id, "producer", run.source_instance_id, producer_id)
     source_lock = lock_number(source_key(tenant_id, run.source_instance_id))
-    return WriterKeys(source_lock, producer, producer.bytes, run_key(tenant_id, run))
+    of_run = run_key(tenant_id, run)
+    return WriterKeys(source_lock, producer, producer.bytes, of_run, (producer.hex, of_run.hex))
 
 
 def record_name(record_id: str) -> bytes:

@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Sequence
-from hashlib import sha256
 from typing import NamedTuple, cast
 from uuid import UUID
 
@@ -24,7 +23,15 @@ from seshmagic.hub.runs.draft import (
     spans_of,
 )
 from seshmagic.hub.runs.keys import record_name, revision_key, source_key, writer_keys
-from seshmagic.hub.runs.records import DUPLICATE, NEW, PUT_RECORDS, RecordRow, arguments_of, verdicts_of
+from seshmagic.hub.runs.records import (
+    DUPLICATE,
+    NEW,
+    PUT_RECORDS,
+    RecordRow,
+    arguments_of,
+    digest_of,
+    verdicts_of,
+)
 from seshmagic.protocol.audit import REVISION_PUBLISHED, attested_revision
 from seshmagic.protocol.errors import Conflict, Refusal
 from seshmagic.protocol.inventory import (
@@ -268,7 +275,7 @@ class _Publisher:
         header = draft.header
         await store.move_head(self._tx, draft)
         if rows := self._whole.pop(draft.key, None):
-            records_digest = sha256(b"[%b]" % b",".join([row.body for row in rows])).digest()
+            records_digest = digest_of(rows)
         else:
             records_digest = await store.records_digest(
                 self._tx, draft.key, draft.keys.producer, draft.listed

@@ -1,6 +1,7 @@
 """Records on their way into the `put_records` SQL function, and its verdicts on their way out."""
 
 from collections.abc import Sequence
+from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -38,12 +39,22 @@ def record_row(tenant_id: int, record: Record, body: bytes) -> RecordRow:
 def arguments_of(rows: Sequence[RecordRow]) -> tuple[list[Any], ...]:
     return (
         sorted({row.keys.source_lock for row in rows}),
-        [row.keys.producer for row in rows],
+        [row.keys.as_text[0] for row in rows],
         [row.sequence for row in rows],
-        [row.keys.run for row in rows],
+        [row.keys.as_text[1] for row in rows],
         [row.record_key for row in rows],
         [row.body for row in rows],
     )
+
+
+def digest_of(rows: Sequence[RecordRow]) -> bytes:
+    """What `store.records_digest` would read back. Joining a few at a time spares a copy of them all."""
+    digest = sha256()
+    for start in range(0, len(rows), 100):
+        digest.update(b"," if start else b"[")
+        digest.update(b",".join([row.body for row in rows[start : start + 100]]))
+    digest.update(b"]")
+    return digest.digest()
 
 
 def verdicts_of(outcomes: list[int] | None, count: int) -> list[Acknowledgement | Refusal]:
