@@ -1,5 +1,6 @@
 from uuid import UUID
 
+from seshmagic.hub.db.keys import lock
 from seshmagic.hub.jobs.queue import enqueue
 from seshmagic.hub.jobs.runner import MAX_ATTEMPTS, Job, run_round
 
@@ -32,3 +33,20 @@ def test_a_job_that_keeps_failing_is_parked_and_holds_up_no_other(hub):
         "SELECT subject, attempts, last_error FROM jobs WHERE tenant_id = :id AND kind = 'trial'", id=hub.id
     )
     assert left == [(POISON, MAX_ATTEMPTS, "RuntimeError")]
+
+
+def test_a_job_whose_subject_is_busy_comes_back_later_without_a_failure(hub):
+    async def run(_, tx, tenant_id, subjects):
+        await lock(tx, POISON)
+
+    async def run_while_busy():
+        async with hub.server.hub.db.transaction() as tx:
+            await enqueue(tx, hub.id, POISON, ["busy"])
+        async with hub.server.hub.db.transaction() as tx:
+            await lock(tx, POISON)
+            await run_round(hub.server.hub, [Job("busy", run)])
+
+    hub.server.call(run_while_busy())
+
+    left = hub.sql("SELECT attempts, due_at > queued_at FROM jobs WHERE tenant_id = :id", id=hub.id)
+    assert left == [(0, True)]

@@ -4,6 +4,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import asyncpg
+from asyncpg.connect_utils import SessionAttribute
 from sqlalchemy import ARRAY, ColumnElement, MetaData, any_, exc, literal
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
@@ -17,15 +18,21 @@ metadata = MetaData()
 """Describes tables to the query builder. The migrations own the schema."""
 
 CONNECT_TIMEOUT_SECONDS = 10
-# Connection trouble, a rolled-back transaction, exhausted resources, a server shutting down, failed I/O.
-_TRANSIENT_SQLSTATE_CLASSES = ("08", "40", "53", "57", "58")
+# A pooled connection to a standby would go on refusing writes long after a failover has ended.
+_TARGET = SessionAttribute.primary
+LOCK_NOT_AVAILABLE = "55P03"
+# Connection trouble, a rolled-back transaction, exhausted resources, a server shutting down, failed I/O;
+# then a database that takes no writes, and the server's time limits on transactions and locks.
+_TRANSIENT_SQLSTATES = ("08", "40", "53", "57", "58", "25006", "25P03", "25P04", LOCK_NOT_AVAILABLE)
 _WAIT_SECONDS = 20
 _RESERVED_CONNECTIONS = 6
 """What is left to other tenants and to jobs when one tenant takes all that it may."""
 # Without keepalives, a node that vanishes keeps its locks for hours. Acknowledgements need synced commits.
+# What is read after taking a lock must include the commit of its last holder.
 _PREPARE_SESSION = """
     SELECT set_config('tcp_keepalives_idle', '30', false), set_config('tcp_keepalives_interval', '10', false),
         set_config('tcp_keepalives_count', '3', false),
+        set_config('default_transaction_isolation', 'read committed', false),
         CASE current_setting('synchronous_commit')
             WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END
 """
@@ -35,8 +42,8 @@ _has_turn = ContextVar("has_turn", default=False)
 
 def make_engine(url: str, **options: Any) -> AsyncEngine:
     async def connect() -> "asyncpg.Connection[asyncpg.Record]":
-        # asyncpg reads the URL itself, so libpq options such as `sslmode` work.
-        connection = await asyncpg.connect(url, timeout=CONNECT_TIMEOUT_SECONDS)
+        # asyncpg reads the URL itself, so `sslmode` and lists of hosts work.
+        connection = await asyncpg.connect(url, timeout=CONNECT_TIMEOUT_SECONDS, target_session_attrs=_TARGET)
         await _prepare_session(connection)
         return connection
 
@@ -99,6 +106,7 @@ async def open_database(url: str, tenant_connections: int) -> AsyncIterator[Data
         init=_prepare_session,
         reset=_keep_session,
         timeout=CONNECT_TIMEOUT_SECONDS,
+        target_session_attrs=_TARGET,
     )
     try:
         yield Database(engine, direct, Share(tenant_connections, _WAIT_SECONDS))
@@ -126,10 +134,22 @@ def is_transient(error: BaseException) -> bool:
         error, BucketDown | OSError | exc.TimeoutError | exc.InterfaceError | asyncpg.InterfaceError
     ):
         return not isinstance(error, ValueError)
-    if isinstance(error, asyncpg.InternalClientError):
-        return True  # What an idle connection raises between the server's goodbye and its hanging up.
-    sqlstate = getattr(getattr(error, "orig", error), "sqlstate", None) or ""
-    return sqlstate.startswith(_TRANSIENT_SQLSTATE_CLASSES) or getattr(error, "connection_invalidated", False)
+    if isinstance(_unwrapped(error), asyncpg.InternalClientError):
+        return True  # No host is the primary, or the server has said goodbye and not yet hung up.
+    return sqlstate_of(error).startswith(_TRANSIENT_SQLSTATES) or getattr(
+        error, "connection_invalidated", False
+    )
+
+
+def sqlstate_of(error: BaseException) -> str:
+    return getattr(_unwrapped(error), "sqlstate", None) or ""
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """The driver's own error, which SQLAlchemy wraps twice."""
+    while inner := getattr(error, "orig", None):
+        error = inner
+    return error
 
 
 def is_any(column: ColumnElement[Any], values: Iterable[object]) -> ColumnElement[bool]:

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, delete, func, select, text, update
 
 from seshmagic.hub.bucket.errors import BucketDown
 from seshmagic.hub.context import Hub
-from seshmagic.hub.db.database import Tx, is_any, is_transient
+from seshmagic.hub.db.database import LOCK_NOT_AVAILABLE, Tx, is_any, is_transient, sqlstate_of
 from seshmagic.hub.jobs.queue import Kind, jobs
 from seshmagic.hub.log import describe_failure, log_failure
 
@@ -23,7 +23,6 @@ _POLL_SECONDS = 0.05
 _IDLE_POLL_SECONDS = 0.5
 _IMPATIENT = text("SET LOCAL lock_timeout = '1s'")
 """A job whose subject is busy gives up its lane, and comes back later."""
-_LOCK_NOT_AVAILABLE = "55P03"
 _BUSY_DELAY = timedelta(seconds=3)
 _LANES = min(max(os.cpu_count() or 1, 2), 4)
 
@@ -142,14 +141,14 @@ async def _run_batch(
             await job.run(hub, tx, tenant_id, list(dict.fromkeys(row.subject for row in batch)))
             await tx.execute(delete(jobs).where(is_any(jobs.c.id, ids)))
     except Exception as error:
-        if not ids or is_transient(error):
-            raise
-        if getattr(getattr(error, "orig", error), "sqlstate", None) == _LOCK_NOT_AVAILABLE:
+        if ids and sqlstate_of(error) == LOCK_NOT_AVAILABLE:
             async with hub.db.transaction() as tx:
                 await tx.execute(
                     update(jobs).where(is_any(jobs.c.id, ids)).values(due_at=func.now() + _BUSY_DELAY)
                 )
             return True
+        if not ids or is_transient(error):
+            raise
         log_failure("job failed", error, kind=str(job.kind), tenant_id=tenant_id)
         await _postpone(hub, ids, describe_failure(error))
     return True

@@ -14,9 +14,10 @@ from seshmagic.hub.recovery.archive import Manifest, Writer
 from seshmagic.hub.transcripts.tables import chunks
 
 _OBJECTS_AT_ONCE = 64
+# Through `pg_settings`, since `transaction_timeout` exists only from PostgreSQL 17.
 NO_TIME_LIMITS = text("""
-    SELECT set_config('statement_timeout', '0', true),
-        set_config('idle_in_transaction_session_timeout', '0', true)
+    SELECT set_config(name, '0', true) FROM pg_settings
+    WHERE name IN ('statement_timeout', 'idle_in_transaction_session_timeout', 'transaction_timeout')
 """)
 
 
