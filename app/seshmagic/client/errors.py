@@ -5,6 +5,7 @@ import msgspec
 from seshmagic.protocol import errors
 from seshmagic.protocol.decoding import DECODE_ERRORS
 from seshmagic.protocol.replies import ErrorBody
+from seshmagic.protocol.statuses import REFUSAL_OF_STATUS
 
 
 class Unreachable(errors.Unavailable):
@@ -13,18 +14,6 @@ class Unreachable(errors.Unavailable):
 
 class BadReply(errors.Problem):
     """The reply is not what a hub would send, or fails its hash."""
-
-
-_REFUSALS: dict[int, type[errors.Refusal]] = {
-    400: errors.Malformed,
-    401: errors.Unauthenticated,
-    403: errors.Forbidden,
-    404: errors.NotFound,
-    409: errors.Conflict,
-    410: errors.Tombstoned,
-    413: errors.TooLarge,
-    415: errors.UnsupportedEncoding,
-}
 
 
 def refusal_of(status: int, body: bytes, url: str) -> errors.Refusal | BadReply:
@@ -57,4 +46,4 @@ def _classify(status: int, body: bytes, url: str) -> errors.Refusal | BadReply:
         return errors.Unavailable(message)
     if status == 401:
         message = f"{url} refused the token: {message}"
-    return _REFUSALS.get(status, errors.Malformed)(message)
+    return REFUSAL_OF_STATUS.get(status, errors.Malformed)(message)

@@ -19,6 +19,7 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from seshmagic.protocol import errors
+from seshmagic.protocol.statuses import status_of
 from seshmagic.web.templating import STATIC_FILES
 from seshmagic.web.visit import Answer, Visit, parse_fields, typed
 
@@ -42,17 +43,6 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
     "x-dns-prefetch-control": "off",
-}
-_STATUS: dict[type, int] = {
-    errors.Refusal: 400,
-    errors.Unauthenticated: 401,
-    errors.Forbidden: 403,
-    errors.NotFound: 404,
-    errors.Conflict: 409,
-    errors.Tombstoned: 410,
-    errors.TooLarge: 413,
-    errors.Throttled: 429,
-    errors.Unavailable: 503,
 }
 _FAILURES = {
     404: "there is no page at this address",
@@ -84,9 +74,7 @@ class Page:
                 arguments = {name: typed(getattr(visit, name), shape) for name, shape in self._shapes.items()}
                 return await self.view(visit, **arguments)
         except errors.Refusal as refusal:
-            return visit.refuse(
-                refusal, next(_STATUS[kind] for kind in type(refusal).__mro__ if kind in _STATUS)
-            )
+            return visit.refuse(refusal, status_of(refusal))
 
 
 class Pages(list[Page]):

@@ -1,4 +1,4 @@
-"""The one place that knows which status a failure gets."""
+"""Turns any failure into an error reply."""
 
 from http import HTTPStatus
 from typing import Any
@@ -11,24 +11,9 @@ from seshmagic.hub.db.database import is_transient
 from seshmagic.hub.log import describe_failure, log, log_failure
 from seshmagic.protocol import errors
 from seshmagic.protocol.replies import ErrorBody
+from seshmagic.protocol.statuses import status_of
 
-_STATUS: dict[type, int] = {
-    errors.Malformed: 400,
-    errors.Unauthenticated: 401,
-    errors.Forbidden: 403,
-    errors.NotFound: 404,
-    errors.Conflict: 409,
-    errors.Tombstoned: 410,
-    errors.TooLarge: 413,
-    errors.UnsupportedEncoding: 415,
-    errors.Throttled: 429,
-    errors.Unavailable: 503,
-}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
-
-
-def status_of(refusal: errors.Refusal) -> int:
-    return next(_STATUS[kind] for kind in type(refusal).__mro__ if kind in _STATUS)
 
 
 def body_of(refusal: errors.Refusal) -> ErrorBody:

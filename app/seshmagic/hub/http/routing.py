@@ -20,13 +20,13 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 from seshmagic.hub.access.caller import PRODUCER_SCOPES, Caller
 from seshmagic.hub.context import Hub
 from seshmagic.hub.http.bodies import read_body
-from seshmagic.hub.http.errors import status_of
 from seshmagic.hub.http.packing import Packed
 from seshmagic.hub.http.queries import parse_query
 from seshmagic.hub.http.replies import NO_CONTENT, Reply
 from seshmagic.protocol.decoding import convert, decode
 from seshmagic.protocol.errors import Malformed, NotFound, Refusal, Unauthenticated
 from seshmagic.protocol.limits import MIB
+from seshmagic.protocol.statuses import status_of
 
 T = TypeVar("T")
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from seshmagic.hub.http.errors import body_of, status_of
+from seshmagic.hub.http.errors import body_of
 from seshmagic.hub.http.replies import Reply
 from seshmagic.hub.http.routing import Call, Routes
 from seshmagic.hub.runs import publisher
@@ -35,6 +35,7 @@ from seshmagic.protocol.limits import (
     MAX_OPERATION_BYTES,
 )
 from seshmagic.protocol.replies import OperationResult, OperationResults
+from seshmagic.protocol.statuses import status_of
 
 T = TypeVar("T")
 
