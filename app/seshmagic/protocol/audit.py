@@ -99,6 +99,22 @@ def salted_digest(salt: bytes, attested: bytes) -> bytes:
     return sha256(salt + attested).digest()
 
 
+class RecordsDigest:
+    """SHA-256 of a revision's records as one compact JSON array, spelt as the run page serves them."""
+
+    def __init__(self) -> None:
+        self._hash, self._separator = sha256(b"["), b""
+
+    def add(self, comma_joined: bytes) -> None:
+        self._hash.update(self._separator)
+        self._hash.update(comma_joined)
+        self._separator = b","
+
+    def finish(self) -> bytes:
+        self._hash.update(b"]")
+        return self._hash.digest()
+
+
 def attested_revision(header: Revision, records_digest: bytes) -> bytes:
     return sha256(msgspec.json.encode(header)).digest() + records_digest
 

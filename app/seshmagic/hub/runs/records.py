@@ -1,12 +1,12 @@
 """Records on their way into the `put_records` SQL function, and its verdicts on their way out."""
 
 from collections.abc import Sequence
-from hashlib import sha256
 from typing import Any
 
 import msgspec
 
 from seshmagic.hub.runs.keys import WriterKeys, record_name, writer_keys
+from seshmagic.protocol.audit import RecordsDigest
 from seshmagic.protocol.errors import Conflict, Refusal, TooLarge
 from seshmagic.protocol.inventory import Acknowledgement, Record
 from seshmagic.protocol.limits import MAX_RECORD_BYTES
@@ -49,12 +49,10 @@ def arguments_of(rows: Sequence[RecordRow]) -> tuple[list[Any], ...]:
 
 def digest_of(rows: Sequence[RecordRow]) -> bytes:
     """What `store.records_digest` would read back. Joining a few at a time spares a copy of them all."""
-    digest = sha256()
+    digest = RecordsDigest()
     for start in range(0, len(rows), 100):
-        digest.update(b"," if start else b"[")
-        digest.update(b",".join([row.body for row in rows[start : start + 100]]))
-    digest.update(b"]")
-    return digest.digest()
+        digest.add(b",".join([row.body for row in rows[start : start + 100]]))
+    return digest.finish()
 
 
 def verdicts_of(outcomes: list[int] | None, count: int) -> list[Acknowledgement | Refusal]:

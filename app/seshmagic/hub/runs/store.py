@@ -1,7 +1,6 @@
 """The SQL of receiving and publishing revisions. Callers hold the source's lock."""
 
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
-from hashlib import sha256
 from typing import Any
 from uuid import UUID
 
@@ -13,6 +12,7 @@ from seshmagic.hub.db.database import Tx
 from seshmagic.hub.runs.draft import ANOTHER_RUN, Draft, Stretches
 from seshmagic.hub.runs.keys import writer_keys
 from seshmagic.hub.runs.tables import heads, listed_records, manifests, revisions
+from seshmagic.protocol.audit import RecordsDigest
 from seshmagic.protocol.errors import NotFound
 from seshmagic.protocol.inventory import Revision
 from seshmagic.protocol.limits import MAX_LIST_ITEMS
@@ -172,11 +172,7 @@ async def read_pages(tx: Tx, key: UUID, producer_key: UUID, count: int) -> Async
 
 
 async def records_digest(tx: Tx, key: UUID, producer_key: UUID, count: int) -> bytes:
-    """SHA-256 of the revision's records as one compact JSON array, spelt as the run page serves them."""
-    digest, separator = sha256(b"["), b""
+    digest = RecordsDigest()
     async for page in read_pages(tx, key, producer_key, count):
-        digest.update(separator)
-        digest.update(page)
-        separator = b","
-    digest.update(b"]")
-    return digest.digest()
+        digest.add(page)
+    return digest.finish()
