@@ -1,4 +1,4 @@
-"""Runs benchmarks: `python -m tests.bench [NAME ...] [--quick]`.
+"""Runs benchmarks: `python -m tests.bench [NAME ...] [--quick] [--seed N]`.
 
 A benchmark is a module of this directory with a function `run(bench: Bench)`. The first line of its
 docstring describes it. The exit status is 1 if one gave a wrong answer, could not run, or missed a target.
@@ -24,12 +24,13 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(known)}")
     parser.add_argument("--quick", action="store_true", help="small and short: checks answers, not targets")
+    parser.add_argument("--seed", type=int, default=1, help="of the generated transcripts")
     options = parser.parse_args()
     if unknown := set(options.names) - set(known):
         parser.error(f"no benchmark {min(unknown)}; there are {', '.join(known)}")
 
     sys.stdout.reconfigure(line_buffering=True)
-    bench = Bench(quick=options.quick)
+    bench = Bench(options.quick, options.seed)
     failed = []
     for name in options.names or known:
         try:

@@ -4,6 +4,7 @@ import json
 import shutil
 import statistics
 import subprocess
+import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,10 @@ import urllib3
 
 from seshmagic.hub.embedded.binaries import postgres_binaries
 from tests.support.installation import Installation, scratch_installation, wait_for
+from tests.support.make_corpus import generate
 from tests.support.postgres import fetch_value
+
+_CORPORA = Path(tempfile.gettempdir()) / "seshmagic-corpora"
 
 
 class MissingTool(Exception):
@@ -22,11 +26,19 @@ class MissingTool(Exception):
 @dataclass
 class Bench:
     quick: bool
+    seed: int = 1
     met: list[str] = field(default_factory=list)
     missed: list[str] = field(default_factory=list)
 
     def size(self, full, quick):
         return quick if self.quick else full
+
+    def corpus(self, sessions):
+        """A directory of generated transcripts, not to be changed, and its truth. Later runs reuse it."""
+        directory = _CORPORA / f"seed-{self.seed}-sessions-{sessions}"
+        if not (directory / "truth.json").exists():
+            generate(directory, sessions, self.seed)
+        return directory, json.loads((directory / "truth.json").read_bytes())
 
     def alternate(self, ours, baseline):
         """The medians of two measurements that take turns, so that a slow spell falls on both."""
