@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from seshmagic.cli import audit_verify
+from seshmagic.cli.audit import verify as audit_verify
 from seshmagic.client.hub import HubClient
 from seshmagic.client.login import Login
 from seshmagic.client.witness import LogWitness

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from seshmagic.cli import delivery
+from seshmagic.cli.source import delivery
 from seshmagic.source import Source
 from tests.source.archive.transcripts import transcript
 from tests.source.replication.evidence import add_members

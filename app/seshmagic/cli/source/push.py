@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from seshmagic.cli import push_display
 from seshmagic.cli.options import AllowHttp, Json, Since, Token, Url, Yes, new_app
 from seshmagic.cli.output import remark
+from seshmagic.cli.source import push_display
 from seshmagic.client.login import resolve_login
 from seshmagic.harnesses.formats import FORMATS
 from seshmagic.source.home import open_home

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seshmagic.cli.operator import operate
+from seshmagic.cli.operator.database import operate
 from seshmagic.cli.options import AllowHttp, Json, Token, Url, Yes, parse_duration
 from seshmagic.cli.output import confirm, print_json, print_table, print_text, remark
 from seshmagic.cli.text import count, one_line

@@ -4,11 +4,11 @@ from typing import Annotated, cast, get_args
 
 import typer
 
-from seshmagic.cli import session_display
 from seshmagic.cli.options import AllowHttp, Harness, Json, SessionId, Source, Token, Url, Version, connect
 from seshmagic.cli.output import print_json, remark
-from seshmagic.cli.session_ids import read_by_prefix
-from seshmagic.cli.usage_display import print_session_usage
+from seshmagic.cli.sessions import display
+from seshmagic.cli.sessions.ids import read_by_prefix
+from seshmagic.cli.usage.display import print_session_usage
 from seshmagic.client.hub import HubClient
 from seshmagic.harnesses.capabilities import Capabilities
 from seshmagic.harnesses.model import Relation
@@ -36,7 +36,7 @@ def relationships(
             source_instance_id=source,
             content_hash=version,
         )
-    (print_json if as_json else session_display.print_relationships)(found)
+    (print_json if as_json else display.print_relationships)(found)
 
 
 def tree(
@@ -74,7 +74,7 @@ def tree(
             source_instance_id=source,
             content_hash=version,
         )
-    (print_json if as_json else session_display.print_session_tree)(found)
+    (print_json if as_json else display.print_session_tree)(found)
 
 
 def usage(
@@ -128,7 +128,7 @@ def capabilities(
                 content_hash=version,
             )
         )
-    (print_json if as_json else session_display.print_capabilities)(abilities)
+    (print_json if as_json else display.print_capabilities)(abilities)
 
 
 def hydrate(
@@ -153,7 +153,7 @@ def hydrate(
             source_instance_id=source,
             content_hash=version,
         )
-    (print_json if as_json else session_display.print_hydration)(hydration)
+    (print_json if as_json else display.print_hydration)(hydration)
 
 
 def report_unread(hub: HubClient, about: About | SessionUsage) -> None:

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from seshmagic.cli import session_display, session_facts
 from seshmagic.cli.options import (
     AllowHttp,
     Harness,
@@ -21,7 +20,8 @@ from seshmagic.cli.options import (
     new_app,
 )
 from seshmagic.cli.output import print_json, remark
-from seshmagic.cli.session_ids import read_by_prefix
+from seshmagic.cli.sessions import display, facts
+from seshmagic.cli.sessions.ids import read_by_prefix
 from seshmagic.client.contents import pages
 from seshmagic.client.hub import HubClient
 from seshmagic.harnesses.formats import FORMATS
@@ -51,11 +51,11 @@ All = Annotated[bool, typer.Option("--all", help="Go on to the last page.")]
 Full = Annotated[bool, typer.Option("--full", help="Shorten nothing; for edits, show the patches.")]
 
 _PARTS: dict[str, tuple[str, Callable[[list[Any], bool], None], str]] = {
-    "events": ("events", session_display.print_events, ""),
-    "tools": ("tool_calls", session_display.print_tool_calls, "List a session's tool calls."),
-    "edits": ("file_edits", session_display.print_file_edits, "List a session's file edits."),
-    "markers": ("markers", session_display.print_markers, "List a session's records that are not events."),
-    "requests": ("requests", session_display.print_requests, "List a session's model requests."),
+    "events": ("events", display.print_events, ""),
+    "tools": ("tool_calls", display.print_tool_calls, "List a session's tool calls."),
+    "edits": ("file_edits", display.print_file_edits, "List a session's file edits."),
+    "markers": ("markers", display.print_markers, "List a session's records that are not events."),
+    "requests": ("requests", display.print_requests, "List a session's model requests."),
 }
 """Command -> the field that holds its rows, their printer, and its help."""
 
@@ -146,4 +146,4 @@ def _show(
             cursor = msgspec.json.encode(page.next_cursor).decode()
             remark(f"{len(rows):,} of {page.total:,} {noun}. For more, add --all or --after '{cursor}'")
     if not as_json:
-        session_facts.report_unread(hub, page)
+        facts.report_unread(hub, page)

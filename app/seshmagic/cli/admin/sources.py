@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from seshmagic.cli.administrator import administrator
-from seshmagic.cli.operator import Tenant
-from seshmagic.cli.operator_enrol import enrol
+from seshmagic.cli.admin.administrator import administrator
+from seshmagic.cli.admin.enrol import enrol
+from seshmagic.cli.operator.database import Tenant
 from seshmagic.cli.options import AllowHttp, Json, Token, Url, Yes, connect, new_app
 from seshmagic.cli.output import (
     confirm,

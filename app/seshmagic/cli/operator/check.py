@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from seshmagic.cli.operator import operate
+from seshmagic.cli.operator.database import operate
 from seshmagic.cli.options import Json, new_app
 from seshmagic.cli.output import print_json, print_text, remark
 from seshmagic.cli.text import count, one_line

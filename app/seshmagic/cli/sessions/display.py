@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from seshmagic.cli import text
 from seshmagic.cli.output import print_fields, print_heading, print_table, print_text, print_tree, remark
-from seshmagic.cli.usage_display import USAGE_HEADERS, usage_cells
+from seshmagic.cli.usage.display import USAGE_HEADERS, usage_cells
 from seshmagic.harnesses.capabilities import Capabilities, Diagnostic
 from seshmagic.harnesses.model import Counts, Event, FileEdit, Hunk, Marker, Relationship, ToolCall
 from seshmagic.harnesses.views import replies

@@ -8,8 +8,10 @@ from typing import Annotated
 import msgspec
 import typer
 
-from seshmagic.cli import execution_text
-from seshmagic.cli.delivery import (
+from seshmagic.cli.options import Json, Limit, new_app, parse_duration
+from seshmagic.cli.output import print_bytes, print_fields, print_json, print_table, print_text, remark
+from seshmagic.cli.source import execution_display
+from seshmagic.cli.source.delivery import (
     DELIVERY_SECONDS,
     DeliveryTimeout,
     RequireDelivery,
@@ -17,8 +19,6 @@ from seshmagic.cli.delivery import (
     require_hub,
     undelivered_lines,
 )
-from seshmagic.cli.options import Json, Limit, new_app, parse_duration
-from seshmagic.cli.output import print_bytes, print_fields, print_json, print_table, print_text, remark
 from seshmagic.cli.text import count, one_line
 from seshmagic.protocol.errors import Problem
 from seshmagic.protocol.inventory import FactKind
@@ -85,7 +85,7 @@ def show(execution_id: ExecutionId, as_json: Json = False) -> None:
             "Reconstruction:": execution.reconstruction_status,
         }
     )
-    print_text("\n".join(("", *execution_text.summary_lines(execution.summary))))
+    print_text("\n".join(("", *execution_display.summary_lines(execution.summary))))
 
 
 @app.command()
@@ -134,9 +134,9 @@ def sessions(
     if as_json:
         print_json(read)
     else:
-        print_text("\n".join(execution_text.listing_lines(read, request)))
+        print_text("\n".join(execution_display.listing_lines(read, request)))
     if require_complete and not read.complete:
-        raise Problem(f"the inventory is not complete: {execution_text.why_incomplete(read)}")
+        raise Problem(f"the inventory is not complete: {execution_display.why_incomplete(read)}")
 
 
 @app.command()
@@ -212,7 +212,7 @@ def backfill(
         print_json(done)
     else:
         print_text(f"Archived {count(done.receipts, 'transcript')}")
-        print_text("\n".join(execution_text.summary_lines(summary)))
+        print_text("\n".join(execution_display.summary_lines(summary)))
 
 
 @app.command()
@@ -234,7 +234,7 @@ def _print_summary(execution: Execution, *, as_json: bool) -> None:
     if as_json:
         print_json(execution)
     else:
-        print_text("\n".join(execution_text.summary_lines(execution.summary)))
+        print_text("\n".join(execution_display.summary_lines(execution.summary)))
 
 
 def _caught_up(source: Source, prefix: str) -> str:

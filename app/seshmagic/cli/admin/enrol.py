@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from seshmagic.cli.administrator import administrator
-from seshmagic.cli.operator import Expires, Tenant
+from seshmagic.cli.admin.administrator import administrator
+from seshmagic.cli.operator.database import Expires, Tenant
+from seshmagic.cli.operator.serve import DEFAULT_HOST, DEFAULT_PORT
 from seshmagic.cli.options import AllowHttp, Json, Token
 from seshmagic.cli.output import print_json, remark
-from seshmagic.cli.serve import DEFAULT_HOST, DEFAULT_PORT
 from seshmagic.cli.text import one_line
 from seshmagic.client.login import is_loopback, normal_url, saved_login
 from seshmagic.protocol.administration import NewToken

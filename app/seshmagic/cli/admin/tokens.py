@@ -7,9 +7,9 @@ from typing import Annotated
 import msgspec
 import typer
 
-from seshmagic.cli.administrator import administrator
-from seshmagic.cli.operator import Expires, Tenant, chosen_tenant, operate
-from seshmagic.cli.operator_import import grants_by_token, read_env_file
+from seshmagic.cli.admin.administrator import administrator
+from seshmagic.cli.admin.token_import import grants_by_token, read_env_file
+from seshmagic.cli.operator.database import Expires, Tenant, chosen_tenant, operate
 from seshmagic.cli.options import AllowHttp, Json, Token, Url, new_app
 from seshmagic.cli.output import print_json, print_table, remark
 from seshmagic.cli.text import cell

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from seshmagic.cli.operator import chosen_tenant, operate
+from seshmagic.cli.operator.database import chosen_tenant, operate
 from seshmagic.cli.options import connect
 from seshmagic.client.login import find_login, is_loopback
 from seshmagic.protocol.errors import Problem

@@ -1,8 +1,8 @@
 """`seshmagic source`."""
 
 from seshmagic.cli.options import new_app
-from seshmagic.cli.source_serve import serve
-from seshmagic.cli.source_status import status
+from seshmagic.cli.source.serve import serve
+from seshmagic.cli.source.status import status
 
 app = new_app("This machine as a source: its status and its local API.")
 app.command()(status)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seshmagic.cli.audit_verify import witnessing
+from seshmagic.cli.audit.verify import witnessing
 from seshmagic.cli.options import AllowHttp, Json, Limit, Since, Token, Until, Url, connect
 from seshmagic.cli.output import print_fields, print_json, print_listing, print_table, print_text
 
@@ -93,7 +93,7 @@ def export(
 
 def _logged_id(hub: "HubClient", given: str) -> str:
     """The log is asked first, since it also knows the ids of erased sessions."""
-    from seshmagic.cli.session_ids import complete_id
+    from seshmagic.cli.sessions.ids import complete_id
 
     is_whole = list(hub.audit.entries(limit=1, session_id=given))
     return given if is_whole else complete_id(hub, given, None, None)

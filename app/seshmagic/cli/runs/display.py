@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from seshmagic.cli import text
 from seshmagic.cli.output import print_fields, print_heading, print_table, print_text, print_tree, remark
-from seshmagic.cli.session_display import print_quoted
+from seshmagic.cli.sessions.display import print_quoted
 from seshmagic.inventory.spending import ExplainedFailure
 from seshmagic.inventory.wording import fact_text, ref_text
 from seshmagic.protocol.inventory import Revision

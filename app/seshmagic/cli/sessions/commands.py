@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from seshmagic.cli import run_display, session_facts, session_pages, text
+from seshmagic.cli import text
 from seshmagic.cli.options import (
     AllowHttp,
     Harness,
@@ -37,7 +37,9 @@ from seshmagic.cli.output import (
     print_listing,
     print_table,
 )
-from seshmagic.cli.session_ids import complete_id, read_by_prefix
+from seshmagic.cli.runs import display as run_display
+from seshmagic.cli.sessions import facts, pages
+from seshmagic.cli.sessions.ids import complete_id, read_by_prefix
 from seshmagic.client.sessions import Narrowing
 from seshmagic.protocol.envelope import Metadata, StoredHeader
 from seshmagic.protocol.replies import VersionInfo
@@ -132,8 +134,8 @@ def runs(
         print_listing("runs", found, limit, as_json, run_display.print_runs)
 
 
-session_pages.add_commands(app)
-session_facts.add_commands(app)
+pages.add_commands(app)
+facts.add_commands(app)
 
 
 def _print_sessions(sessions: list[StoredHeader]) -> None:

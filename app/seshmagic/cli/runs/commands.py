@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from seshmagic.cli import run_display, usage_display
 from seshmagic.cli.options import AllowHttp, Json, Limit, Since, Source, Token, Until, Url, connect, new_app
 from seshmagic.cli.output import print_json, print_listing, remark
+from seshmagic.cli.runs import display
+from seshmagic.cli.usage import display as usage_display
 from seshmagic.client.hub import HubClient
 from seshmagic.protocol.errors import NotFound
 from seshmagic.protocol.inventory import Coverage, Run
@@ -48,7 +49,7 @@ def list_runs(
             since=since,
             until=until,
         )
-        print_listing("runs", runs, limit, as_json, run_display.print_runs)
+        print_listing("runs", runs, limit, as_json, display.print_runs)
 
 
 @app.command()
@@ -69,7 +70,7 @@ def show(
         if as_json:
             print_json(summary)
         else:
-            run_display.print_run(summary, hub.runs.tree(run, summary.revision_id))
+            display.print_run(summary, hub.runs.tree(run, summary.revision_id))
 
 
 @app.command()
@@ -85,7 +86,7 @@ def revisions(
     """List a run's revisions, newest first."""
     with connect(url, token, allow_http) as hub:
         found = hub.runs.revisions(hub.runs.find(name, source), limit + 1)
-        print_listing("revisions", found, limit, as_json, run_display.print_revisions)
+        print_listing("revisions", found, limit, as_json, display.print_revisions)
 
 
 @app.command()
@@ -121,7 +122,7 @@ def diff(
             (print_json if as_json else usage_display.print_comparison)(compared)
             return
         difference = hub.runs.diff(run, revision_id(hub, run, earlier), revision_id(hub, run, to))
-    (print_json if as_json else run_display.print_diff)(difference)
+    (print_json if as_json else display.print_diff)(difference)
 
 
 @app.command()
@@ -165,7 +166,7 @@ def export(
     allow_http: AllowHttp = False,
 ) -> None:
     """Save a run for review: its inventory, gaps, tree, and each transcript as raw bytes and Markdown."""
-    from seshmagic.cli import run_export
+    from seshmagic.cli.runs import export as run_export
 
     if folder and out:
         raise typer.BadParameter("name the folder once")

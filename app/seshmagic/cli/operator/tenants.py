@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from seshmagic.cli.operator import operate
+from seshmagic.cli.operator.database import operate
 from seshmagic.cli.options import Json, Yes, new_app
 from seshmagic.cli.output import confirm, print_json, print_table, remark
 from seshmagic.cli.text import count

@@ -21,7 +21,7 @@ from seshmagic.cli.options import (
     new_app,
 )
 from seshmagic.cli.output import print_json
-from seshmagic.cli.usage_display import print_report
+from seshmagic.cli.usage.display import print_report
 from seshmagic.inventory.spending import Grouping
 
 app = new_app()

@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
-from seshmagic.cli.delivery import (
+from seshmagic.cli.options import new_app
+from seshmagic.cli.output import remark
+from seshmagic.cli.source.delivery import (
     DELIVERY_SECONDS,
     DeliveryTimeout,
     RequireDelivery,
@@ -14,8 +16,6 @@ from seshmagic.cli.delivery import (
     require_hub,
     undelivered_lines,
 )
-from seshmagic.cli.options import new_app
-from seshmagic.cli.output import remark
 from seshmagic.source import Source
 from seshmagic.source.capture.collect import collect
 from seshmagic.source.capture.recording import COLLECTION_FAULTS, Phase, Recording

@@ -1,0 +1,1 @@
+"""Commands that manage one tenant, with an admin token."""

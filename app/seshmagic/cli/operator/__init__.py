@@ -1,0 +1,1 @@
+"""Commands for whoever runs the hub. They need its environment, and no token."""

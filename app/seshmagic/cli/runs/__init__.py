@@ -1,0 +1,1 @@
+"""Commands that read the hub's runs."""

@@ -1,0 +1,1 @@
+"""Commands that work on this machine's own transcripts and runs."""
