@@ -13,6 +13,7 @@ from tests.support.audit import findings
 from tests.support.hub import Tenant
 from tests.support.installation import wait_for
 from tests.support.remains import stored_text
+from tests.web.visiting import send_form, signed_in
 
 DELETED = wire.envelope("deleted", "a private word\n")
 UNSEEN = wire.envelope("unseen", "sent and deleted after the backup\n")
@@ -90,6 +91,20 @@ def test_a_restore_undoes_no_deletion_revocation_or_scrub_even_when_repeated(sit
 
     story.assert_still_forbidden(site.start())
     assert (again["failures"], again["uncovered"][0]) == ([], recovery["uncovered"][0])
+
+
+def test_a_restore_revives_no_cookie_that_was_signed_out(site):
+    browser = signed_in(site.start())
+    stolen = dict(browser.cookies)
+    site.back_up()
+    send_form(browser, "/sign-out")
+
+    site.restore()
+
+    thief = (hub := site.start()).http()
+    thief.cookies = stolen
+    assert thief.get("/runs").status_code == 303
+    assert signed_in(hub).get("/runs").status_code == 200
 
 
 def test_the_ledger_has_each_change_before_its_reply(site, user):

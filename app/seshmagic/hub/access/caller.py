@@ -11,8 +11,9 @@ _IMPLIED = {"admin": SCOPES, "read": ("read", "raw", "metadata"), "audit": ("aud
 
 
 class Token:
-    def __init__(self, tenant_id: int, info: TokenInfo) -> None:
+    def __init__(self, tenant_id: int, epoch: int, info: TokenInfo) -> None:
         self.tenant_id = tenant_id
+        self.epoch = epoch
         self.info = info
         self._callers: dict[tuple[str, ...], Caller] = {}
         bound = {grant.source_instance_id for grant in info.grants}

@@ -163,7 +163,9 @@ async def operator_of(hub: Hub, tenant: str) -> Caller:
     """The hub's operator, who has no token, as an admin of one tenant."""
     info = TokenInfo(audit.OPERATOR, tenant, None, [Grant("admin")], datetime.now(UTC), None, None)
     async with hub.db.read() as tx:
-        return Token(await tenant_id_of(tx, tenant), info).acting_as(("admin",))
+        tenant_id = await tenant_id_of(tx, tenant)
+        epoch = (await tx.execute(select(tenants.c.epoch).where(tenants.c.id == tenant_id))).scalar_one()
+    return Token(tenant_id, epoch, info).acting_as(("admin",))
 
 
 async def _end_retirements(tx: Tx, tenant_id: int, actor: str, grants: Sequence[Grant]) -> None:

@@ -11,7 +11,7 @@ from seshmagic.hub.db.database import Tx
 from seshmagic.protocol.replies import TokenInfo
 
 _TOKENS = (
-    select(tokens, tenants.c.name.label("tenant"))
+    select(tokens, tenants.c.name.label("tenant"), tenants.c.epoch)
     .join_from(tokens, tenants, tenants.c.id == tokens.c.tenant_id)
     .order_by(tokens.c.created_at, tokens.c.id)
 )
@@ -23,4 +23,6 @@ def secret_hash(secret: bytes) -> bytes:
 
 async def find_tokens(tx: Tx, *conditions: ColumnElement[bool]) -> list[Token]:
     rows: Sequence[Row[Any]] = (await tx.execute(_TOKENS.where(*conditions))).all()
-    return [Token(row.tenant_id, msgspec.convert(row, TokenInfo, from_attributes=True)) for row in rows]
+    return [
+        Token(row.tenant_id, row.epoch, msgspec.convert(row, TokenInfo, from_attributes=True)) for row in rows
+    ]

@@ -1,7 +1,7 @@
 """Sign-in cookies and one-time links.
 
 A cookie is the token's hash, sealed under the master key. So any node can read it, it cannot be turned
-into the token, and it ends with the token.
+into the token, and it ends with the token. It also ends with the tenant's epoch: a restore forgets sign-outs.
 """
 
 import atexit
@@ -28,17 +28,19 @@ class Cookies:
         # Hubs on different ports of one host share a cookie jar.
         self.name = f"seshmagic_{self._key.derive('cookie name').hex()[:8]}"
 
-    def issue(self, token_hash: bytes) -> str:
-        return self._seal(token_hash, COOKIE_SECONDS, "cookie").hex()
+    def issue(self, token_hash: bytes, epoch: int) -> str:
+        return self._seal(token_hash + epoch.to_bytes(4), COOKIE_SECONDS, "sign-in").hex()
 
-    def token_hash(self, cookie: str) -> bytes:
+    def read(self, cookie: str) -> tuple[bytes, int]:
+        """The token's hash, and the epoch in which it signed in."""
         try:
-            return self._open(bytes.fromhex(cookie), "cookie")
+            content = self._open(bytes.fromhex(cookie), "sign-in")
         except (ValueError, Corrupt):
             raise Unauthenticated("sign in first") from None
+        return content[:-4], int.from_bytes(content[-4:])
 
     def sign_in_id(self, cookie: str) -> bytes:
-        """Of a cookie that `token_hash` accepts. It is the same however the digits are spelled."""
+        """Of a cookie that `read` accepts. It is the same however the digits are spelled."""
         return sha256(bytes.fromhex(cookie)).digest()
 
     def form_proof(self, cookie: str) -> str:
@@ -65,17 +67,15 @@ class Cookies:
             raise Unauthenticated("that link has been used or has expired") from None
         return token_hash
 
-    def _seal(self, token_hash: bytes, seconds: int, purpose: str) -> bytes:
-        return self._key.seal(
-            msgspec.msgpack.encode((token_hash, int(time.time()) + seconds)), purpose.encode()
-        )
+    def _seal(self, content: bytes, seconds: int, purpose: str) -> bytes:
+        return self._key.seal(msgspec.msgpack.encode((content, int(time.time()) + seconds)), purpose.encode())
 
     def _open(self, sealed: bytes, purpose: str) -> bytes:
         opened = self._key.open(sealed, purpose.encode())
-        token_hash, ends = msgspec.msgpack.decode(opened, type=tuple[bytes, int])
+        content, ends = msgspec.msgpack.decode(opened, type=tuple[bytes, int])
         if ends < time.time():
             raise Unauthenticated("that sign-in has expired")
-        return token_hash
+        return content
 
 
 def _ticket_path(ticket: str) -> Path:

@@ -52,11 +52,12 @@ async def _sign_in(visit: HubVisit, arrival: Arrival) -> Answer:
             token_hash = visit.cookies.redeem_ticket(arrival.link)
         else:
             token_hash = secret_hash(arrival.token.strip().encode())
-        (await visit.hub.authenticator.token_by_hash(token_hash)).acting_as(("metadata",))
+        token = await visit.hub.authenticator.token_by_hash(token_hash)
+        token.acting_as(("metadata",))
     except Unauthenticated as refusal:
         return visit.render("sign_in.html", 401, next=arrival.next, refusal=refusal)
     target = arrival.next if _OWN_PAGE.fullmatch(arrival.next) else "/"
-    return _with_cookie(visit, target, visit.cookies.issue(token_hash), COOKIE_SECONDS)
+    return _with_cookie(visit, target, visit.cookies.issue(token_hash, token.epoch), COOKIE_SECONDS)
 
 
 def _with_cookie(visit: HubVisit, target: str, value: str, seconds: int) -> Answer:

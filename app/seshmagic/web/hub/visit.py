@@ -43,9 +43,10 @@ class HubVisit(Visit):
 
     @asynccontextmanager
     async def admitted(self, scope: str) -> AsyncIterator[None]:
-        token = await self.hub.authenticator.token_by_hash(self.cookies.token_hash(self._cookie))
+        token_hash, epoch = self.cookies.read(self._cookie)
+        token = await self.hub.authenticator.token_by_hash(token_hash)
         token.acting_as(("metadata",))
-        if await has_ended(self.hub, self.sign_in_id):
+        if epoch != token.epoch or await has_ended(self.hub, self.sign_in_id):
             raise Unauthenticated("that sign-in has ended")
         self.token, self.reads = token, self._reads_of(self.hub, token)
         offered = self.form.get("proof", "").encode()
