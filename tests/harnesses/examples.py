@@ -4,7 +4,7 @@ import json
 from itertools import count
 
 from seshmagic.harnesses import formats
-from seshmagic.harnesses.bundle import bundle
+from seshmagic.harnesses.readers.grok_bundle import bundle
 from tests.harnesses.transcripts import CASES, jsonl
 
 _numbers = count()

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from seshmagic.harnesses import formats
-from seshmagic.harnesses.bundle import bundle
+from seshmagic.harnesses.readers.grok_bundle import bundle
 from seshmagic.harnesses.usage import roll_up
 
 CASES = Path(__file__).parent / "cases"

@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from seshmagic.harnesses.base.reader import EVIDENCE_KINDS
 from seshmagic.harnesses.formats import FORMATS, UNKNOWN
 from seshmagic.harnesses.model import Counts
-from seshmagic.harnesses.reader import EVIDENCE_KINDS
 from seshmagic.harnesses.reading import reader_of
 
 

@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 
 class Format(NamedTuple):
-    """`name` and `agent` are the envelope's `source_format` and `agent`; `reader` is `module:class`."""
+    """`name` and `agent` are the envelope's `source_format` and `agent`.
+
+    `reader` is `module:class` in `readers`.
+    """
 
     name: str
     agent: str
@@ -14,8 +17,8 @@ class Format(NamedTuple):
 
 CLAUDE = Format("claude-code-jsonl", "ClaudeCode", "claude", "claude:ClaudeReader")
 CODEX = Format("codex-rollout-jsonl", "Codex", "codex", "codex:CodexReader")
-CURSOR_AGENT = Format("cursor-agent-jsonl", "Cursor", "cursor", "cursor:AgentReader")
-CURSOR_STATE = Format("cursor-state-vscdb", "Cursor", "cursor", "cursor:StateReader")
+CURSOR_AGENT = Format("cursor-agent-jsonl", "Cursor", "cursor", "cursor_agent:CursorAgentReader")
+CURSOR_STATE = Format("cursor-state-vscdb", "Cursor", "cursor", "cursor_state:CursorStateReader")
 GROK = Format("grok-session-jsonl", "Grok", "grok", "grok:GrokReader")
 GEMINI = Format("gemini-chat", "Gemini", "gemini", "gemini:GeminiReader")
 OPENCODE = Format("opencode-export-json", "OpenCode", "opencode", "opencode:OpenCodeReader")

@@ -32,9 +32,9 @@ from importlib import import_module
 import msgspec
 from msgspec.structs import astuple
 
+from seshmagic.harnesses.base.reader import AnyReader
 from seshmagic.harnesses.formats import FORMATS, UNKNOWN
 from seshmagic.harnesses.model import Counts, Event, Failure, Header, Relationship, Request, Rows
-from seshmagic.harnesses.reader import AnyReader
 
 READER_VERSION = 1
 
@@ -73,7 +73,7 @@ class Indexed(msgspec.Struct):
 @cache
 def _load(path: str) -> type[AnyReader]:
     module, _, name = path.partition(":")
-    reader: type[AnyReader] = getattr(import_module(f"{__package__}.{module}"), name)
+    reader: type[AnyReader] = getattr(import_module(f"{__package__}.readers.{module}"), name)
     return reader
 
 

@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from seshmagic.harnesses.bundle import bundle
 from seshmagic.harnesses.formats import FORMATS, GROK, UNKNOWN
+from seshmagic.harnesses.readers.grok_bundle import bundle
 from seshmagic.harnesses.transcript import read_transcript
 from seshmagic.harnesses.usage import MAX_COUNT, roll_up
 from seshmagic.protocol.errors import Malformed

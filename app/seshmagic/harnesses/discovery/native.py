@@ -11,12 +11,12 @@ from typing import BinaryIO, NamedTuple
 import zstandard
 
 from seshmagic.harnesses import formats
-from seshmagic.harnesses.bundle import bundle
 from seshmagic.harnesses.discovery import layouts, stores, walk
 from seshmagic.harnesses.discovery.checkouts import remote_of
 from seshmagic.harnesses.discovery.found import Found, check_size
 from seshmagic.harnesses.discovery.sniff import SNIFFED_BYTES, sniff
 from seshmagic.harnesses.formats import Format
+from seshmagic.harnesses.readers.grok_bundle import bundle
 from seshmagic.harnesses.reading import describe
 from seshmagic.protocol.errors import Problem
 

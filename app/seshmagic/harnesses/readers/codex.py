@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec import Raw
 
-from seshmagic.harnesses.codex_history import CodexHistory
-from seshmagic.harnesses.codex_records import FileChange, Line, Meta, MetaLine, Output, Payload
+from seshmagic.harnesses.base.parsing import ABSENT, Parser, flatten, parse_any, text_of
+from seshmagic.harnesses.base.patches import Change, replacement
+from seshmagic.harnesses.base.reader import Abilities
+from seshmagic.harnesses.base.state import Call
 from seshmagic.harnesses.model import Status
-from seshmagic.harnesses.parsing import ABSENT, Parser, flatten, parse_any, text_of
-from seshmagic.harnesses.patches import Change, replacement
-from seshmagic.harnesses.reader import Abilities
-from seshmagic.harnesses.state import Call
+from seshmagic.harnesses.readers.codex_history import CodexHistory
+from seshmagic.harnesses.readers.codex_records import FileChange, Line, Meta, MetaLine, Output, Payload
 
 _MAX_HELD_PROMPTS = 8
 _INJECTED = re.compile(

@@ -1,8 +1,8 @@
 """A format with no reader: each line is a marker, so that it can still be searched and shown."""
 
-from seshmagic.harnesses.parsing import BOM, flatten, parse_any, plain
-from seshmagic.harnesses.reader import Abilities, Reader
-from seshmagic.harnesses.state import State
+from seshmagic.harnesses.base.parsing import BOM, flatten, parse_any, plain
+from seshmagic.harnesses.base.reader import Abilities, Reader
+from seshmagic.harnesses.base.state import State
 
 
 class UnknownReader(Reader[State]):

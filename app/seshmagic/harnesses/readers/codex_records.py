@@ -2,7 +2,7 @@
 
 from msgspec import Raw
 
-from seshmagic.harnesses.parsing import ABSENT, Content, Native, Time
+from seshmagic.harnesses.base.parsing import ABSENT, Content, Native, Time
 from seshmagic.harnesses.usage import Counter
 
 

@@ -5,6 +5,8 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from seshmagic.harnesses.base.parsing import Time, abridge, epoch_ms, parse_any
+from seshmagic.harnesses.base.state import MAX_NAME_CHARACTERS, MAX_OPEN_CALLS, Span, State
 from seshmagic.harnesses.model import (
     Event,
     EventKind,
@@ -19,8 +21,6 @@ from seshmagic.harnesses.model import (
     Rows,
     Usage,
 )
-from seshmagic.harnesses.parsing import Time, abridge, epoch_ms, parse_any
-from seshmagic.harnesses.state import MAX_NAME_CHARACTERS, MAX_OPEN_CALLS, Span, State
 from seshmagic.harnesses.usage import Measured, absorb
 
 S = TypeVar("S", bound=State)

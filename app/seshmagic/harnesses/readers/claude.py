@@ -5,17 +5,17 @@ from zlib import crc32
 
 from msgspec import field, json
 
-from seshmagic.harnesses.claude_records import Block, CacheWrites, Message, Outcome, Record
-from seshmagic.harnesses.model import KeySource, Relationship, Status
-from seshmagic.harnesses.parsing import (
+from seshmagic.harnesses.base.parsing import (
     Parser,
     flatten,
     parse_any,
     text_of,
 )
-from seshmagic.harnesses.patches import Change
-from seshmagic.harnesses.reader import Abilities, Reader
-from seshmagic.harnesses.state import Call, State
+from seshmagic.harnesses.base.patches import Change
+from seshmagic.harnesses.base.reader import Abilities, Reader
+from seshmagic.harnesses.base.state import Call, State
+from seshmagic.harnesses.model import KeySource, Relationship, Status
+from seshmagic.harnesses.readers.claude_records import Block, CacheWrites, Message, Outcome, Record
 from seshmagic.harnesses.usage import measure
 
 _RECENT_MESSAGES = 12

@@ -4,11 +4,20 @@ import re
 
 from msgspec.structs import astuple
 
-from seshmagic.harnesses.codex_records import Line, Meta, Origin, Payload, Spawn, Subagent, TokenInfo, Tokens
+from seshmagic.harnesses.base.parsing import epoch_ms
+from seshmagic.harnesses.base.reader import Reader
+from seshmagic.harnesses.base.state import State
 from seshmagic.harnesses.model import Accounting, Usage
-from seshmagic.harnesses.parsing import epoch_ms
-from seshmagic.harnesses.reader import Reader
-from seshmagic.harnesses.state import State
+from seshmagic.harnesses.readers.codex_records import (
+    Line,
+    Meta,
+    Origin,
+    Payload,
+    Spawn,
+    Subagent,
+    TokenInfo,
+    Tokens,
+)
 from seshmagic.harnesses.usage import MAX_COUNT, Measured, measure, whole_number
 
 _UUID7 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7")

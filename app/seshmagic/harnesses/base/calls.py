@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec import Raw
 
+from seshmagic.harnesses.base.parsing import flatten, parse_any, plain, too_deep
+from seshmagic.harnesses.base.patches import Change, changes_of, set_patch, target_of
+from seshmagic.harnesses.base.recorder import Recorder, S
+from seshmagic.harnesses.base.state import MAX_ANSWERED_CALLS, MAX_NAME_CHARACTERS, MAX_OPEN_CALLS, Call
 from seshmagic.harnesses.model import Evidence, FileEdit, Relationship, Rows, Status, ToolCall
-from seshmagic.harnesses.parsing import flatten, parse_any, plain, too_deep
-from seshmagic.harnesses.patches import Change, changes_of, set_patch, target_of
-from seshmagic.harnesses.recorder import Recorder, S
-from seshmagic.harnesses.state import MAX_ANSWERED_CALLS, MAX_NAME_CHARACTERS, MAX_OPEN_CALLS, Call
 
 _TRUNCATED = re.compile(r"…\d+ (?:tokens|chars) truncated…|\[\d+ lines truncated\]")
 _AGENT_TYPE_KEYS = ("subagent_type", "subagentType", "agent_type", "agent_name")

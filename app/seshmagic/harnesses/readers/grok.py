@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from seshmagic.harnesses.bundle import sections
-from seshmagic.harnesses.cursor import user_query
-from seshmagic.harnesses.grok_records import ChatRow, Facts, Params, Tokens, UpdateRow
-from seshmagic.harnesses.grok_steps import Kind, Step, merge
+from seshmagic.harnesses.base.parsing import Parser, Part, Time, flatten, text_of
+from seshmagic.harnesses.base.reader import Abilities, Reader
+from seshmagic.harnesses.base.state import State
 from seshmagic.harnesses.model import Status
-from seshmagic.harnesses.parsing import Parser, Part, Time, flatten, text_of
-from seshmagic.harnesses.reader import Abilities, Reader
-from seshmagic.harnesses.state import State
+from seshmagic.harnesses.readers.cursor_agent import user_query
+from seshmagic.harnesses.readers.grok_bundle import sections
+from seshmagic.harnesses.readers.grok_records import ChatRow, Facts, Params, Tokens, UpdateRow
+from seshmagic.harnesses.readers.grok_steps import Kind, Step, merge
 from seshmagic.harnesses.usage import Counter, Measured, measure
 
 _TICKS_PER_DOLLAR = 1e10

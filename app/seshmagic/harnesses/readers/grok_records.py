@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Raw, field
 
-from seshmagic.harnesses.parsing import ABSENT, Camel, Content, Native, Part, Time
+from seshmagic.harnesses.base.parsing import ABSENT, Camel, Content, Native, Part, Time
 from seshmagic.harnesses.usage import Counter
 
 

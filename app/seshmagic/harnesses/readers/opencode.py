@@ -4,11 +4,11 @@ from typing import Any
 
 from msgspec import Raw, field
 
+from seshmagic.harnesses.base.parsing import ABSENT, Camel, Native, Parser, Time, flatten, parse_any
+from seshmagic.harnesses.base.patches import Change
+from seshmagic.harnesses.base.reader import Abilities, Reader
+from seshmagic.harnesses.base.state import State
 from seshmagic.harnesses.model import Status, Usage
-from seshmagic.harnesses.parsing import ABSENT, Camel, Native, Parser, Time, flatten, parse_any
-from seshmagic.harnesses.patches import Change
-from seshmagic.harnesses.reader import Abilities, Reader
-from seshmagic.harnesses.state import State
 from seshmagic.harnesses.usage import Counter, Measured, measure
 
 _STATUSES: dict[str | None, Status] = {"completed": "completed", "error": "errored"}

@@ -2,8 +2,8 @@
 
 from msgspec import Raw, field
 
+from seshmagic.harnesses.base.parsing import ABSENT, Camel, Content, Native, Time
 from seshmagic.harnesses.model import Hunk
-from seshmagic.harnesses.parsing import ABSENT, Camel, Content, Native, Time
 from seshmagic.harnesses.usage import Counter
 
 

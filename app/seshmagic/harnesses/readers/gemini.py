@@ -4,11 +4,21 @@ from typing import Any, NamedTuple
 
 from msgspec import Raw, field
 
+from seshmagic.harnesses.base.parsing import (
+    ABSENT,
+    BOM,
+    Camel,
+    Content,
+    Native,
+    Parser,
+    Time,
+    flatten,
+    text_of,
+)
+from seshmagic.harnesses.base.patches import Change
+from seshmagic.harnesses.base.reader import Abilities, Reader
+from seshmagic.harnesses.base.state import State
 from seshmagic.harnesses.model import Status
-from seshmagic.harnesses.parsing import ABSENT, BOM, Camel, Content, Native, Parser, Time, flatten, text_of
-from seshmagic.harnesses.patches import Change
-from seshmagic.harnesses.reader import Abilities, Reader
-from seshmagic.harnesses.state import State
 from seshmagic.harnesses.usage import Counter, measure
 
 _STATUSES: dict[str | None, Status] = {

@@ -1,25 +1,17 @@
-"""Cursor: its agent transcripts, and the richer threads of its editor's database."""
+"""Cursor's editor: a thread of its database, which is richer than an agent transcript."""
 
-import re
-from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Raw
 
+from seshmagic.harnesses.base.parsing import ABSENT, Camel, Native, Parser, Time, flatten, parse_any
+from seshmagic.harnesses.base.patches import Change
+from seshmagic.harnesses.base.reader import Abilities, Reader
+from seshmagic.harnesses.base.state import State
 from seshmagic.harnesses.model import Hunk, Status
-from seshmagic.harnesses.parsing import ABSENT, Camel, Native, Parser, Time, flatten, parse_any
-from seshmagic.harnesses.patches import Change
-from seshmagic.harnesses.reader import EVIDENCE_KINDS, Abilities, Reader
-from seshmagic.harnesses.state import State
+from seshmagic.harnesses.readers.cursor_agent import EDIT_TOOLS
 from seshmagic.harnesses.usage import Counter, measure
 
-_EDIT_TOOLS = frozenset(
-    {"Write", "StrReplace", "Delete", "EditNotebook", "ApplyPatch", "Edit", "MultiEdit", "apply_patch"}
-    | {"edit_file", "edit_file_v2", "search_replace", "write", "delete_file", "edit_notebook"}
-)
-_TIMESTAMP = re.compile(
-    r"<timestamp>\w+, (\w{3})\w* (\d+, \d+, \d+:\d+)\s([AP]M) \(UTC(?:([+-])(\d\d?)(?::(\d\d))?)?\)"
-)
 _SIGNS = {"added": "+", "deleted": "-", "removed": "-"}
 _STATUSES: dict[str | None, Status] = {
     "completed": "completed",
@@ -27,85 +19,6 @@ _STATUSES: dict[str | None, Status] = {
     "cancelled": "cancelled",
     "loading": "running",
 }
-
-
-class Block(Native):
-    type: str | None = None
-    text: str | None = None
-    name: str | None = None
-    input: Raw = ABSENT
-
-
-class Message(Native):
-    content: str | list[Block] | None = None
-
-
-class Line(Native):
-    role: str | None = None
-    type: str | None = None
-    message: Message | None = None
-
-
-_line = Parser(Line)
-
-
-def user_query(text: str) -> str:
-    """The prompt, without the context that was wrapped around it."""
-    _, opened, rest = text.partition("<user_query>")
-    return (rest.rpartition("</user_query>")[0] or rest).strip() if opened else text
-
-
-def _prompt_time(text: str) -> float | None:
-    if not (match := _TIMESTAMP.search(text.partition("<user_query>")[0])):
-        return None
-    month, rest, half, sign, hours, minutes = match.groups()
-    try:
-        local = datetime.strptime(f"{month} {rest} {half}", "%b %d, %Y, %I:%M %p").replace(tzinfo=UTC)
-    except ValueError:
-        return None
-    ahead_seconds = int(hours or 0) * 3600 + int(minutes or 0) * 60
-    return local.timestamp() + (ahead_seconds if sign == "-" else -ahead_seconds)
-
-
-class AgentReader(Reader[State]):
-    abilities = Abilities(
-        "never",
-        evidence_kinds=EVIDENCE_KINDS[:-1],
-        records_spawn_time=False,
-        lacks=("event_time", "tool_result", "model", "usage", "cost"),
-    )
-    edit_tools = _EDIT_TOOLS
-    spawn_tools = frozenset({"Task"})
-
-    def read(self, block: bytes) -> None:
-        for line in self.records(block, _line):
-            self.ts_ms = None
-            content = line.message.content if line.message else None
-            blocks = [Block("text", content)] if isinstance(content, str) else content or []
-            if line.role == "user":
-                text = "\n".join(part.text for part in blocks if part.text)
-                self.stamp(_prompt_time(text))
-                self.user(user_query(text))
-            elif line.role == "assistant":
-                self._assistant(blocks)
-            else:
-                self.marker(
-                    "task_complete" if line.type == "turn_ended" else "unknown", line.type or line.role
-                )
-
-    def _assistant(self, blocks: list[Block]) -> None:
-        for block in blocks:
-            if block.type == "text":
-                self.assistant(block.text)
-            elif block.type == "tool_use":
-                self.call(None, block.name and block.name.removeprefix("functions."), block.input)
-            else:
-                self.marker(
-                    "task_complete" if block.type == "turn_ended" else "unsupported_block", block.type
-                )
-        if any(block.type != "turn_ended" for block in blocks):
-            self.counts.assistant_turns += 1
-            self.request(self.record_key(None), "record-id", None)
 
 
 class DiffLine(Native):
@@ -181,10 +94,10 @@ def _named(model: Model | None) -> str | None:
     return model.model_name if model and model.model_name != "default" else None
 
 
-class StateReader(Reader[State]):
+class CursorStateReader(Reader[State]):
     abilities = Abilities("sometimes", lacks=("cost",))
     incremental = False
-    edit_tools = _EDIT_TOOLS
+    edit_tools = EDIT_TOOLS
     spawn_tools = frozenset({"task", "task_v2"})
 
     def read(self, block: bytes) -> None:

@@ -9,8 +9,8 @@ from typing import Literal
 
 from msgspec import Raw, Struct
 
+from seshmagic.harnesses.base.parsing import ABSENT, Time
 from seshmagic.harnesses.model import Status
-from seshmagic.harnesses.parsing import ABSENT, Time
 from seshmagic.harnesses.usage import Measured
 
 Kind = Literal["prompt", "text", "thinking", "call", "result", "request", "marker"]

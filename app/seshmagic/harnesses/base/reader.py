@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
-from seshmagic.harnesses.calls import CallRecorder
-from seshmagic.harnesses.parsing import BOM, Parser, plain, without_nul
-from seshmagic.harnesses.recorder import S
-from seshmagic.harnesses.state import MAX_LISTED_BROKEN_LINES, State
+from seshmagic.harnesses.base.calls import CallRecorder
+from seshmagic.harnesses.base.parsing import BOM, Parser, plain, without_nul
+from seshmagic.harnesses.base.recorder import S
+from seshmagic.harnesses.base.state import MAX_LISTED_BROKEN_LINES, State
 
 T = TypeVar("T")
 

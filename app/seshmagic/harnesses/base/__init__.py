@@ -1,0 +1,1 @@
+"""What readers are built from: `Reader`, the recorders beneath it, and forgiving JSON."""
