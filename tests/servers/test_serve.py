@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 from urllib.parse import urlsplit
 
 import httpx
@@ -63,7 +64,7 @@ def descendants(root):
 
 
 def workers(serving):
-    return {pid for pid, command in descendants(serving.process.pid).items() if "serve_worker" in command}
+    return {pid for pid, command in descendants(serving.process.pid).items() if "serve.worker" in command}
 
 
 def one_line(done):
@@ -86,6 +87,12 @@ def test_ctrl_c_stops_everything_quietly(first_start):
     assert any("postgres" in command for command in first_start.family.values())
     wait_for(lambda: not first_start.family.keys() & processes().keys())
     assert "Traceback" not in first_start.output
+
+
+def test_the_supervisor_does_not_load_the_hub():
+    script = "import sys, seshmagic.servers.serve.supervisor; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"sqlalchemy", "litestar"} & set(loaded) == set()
 
 
 def test_requests_are_not_logged(first_start):

@@ -20,8 +20,8 @@ from seshmagic.hub.jobs.runner import catch_up
 from seshmagic.hub.log import configure_logging
 from seshmagic.hub.settings import HubSettings
 from seshmagic.protocol.replies import Grant
+from seshmagic.servers.bounded_http import BoundedHttp
 from seshmagic.servers.hub import create_litestar, exposed
-from seshmagic.servers.serve_http import BoundedHttp
 
 
 class Server:

@@ -1,11 +1,14 @@
-"""The hub's optional settings, read from the environment and checked before anything starts."""
+"""The hub's settings, read from the environment and checked before anything starts."""
 
 import os
 import re
+from contextlib import suppress
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 from seshmagic.protocol.errors import Problem
 
+DATABASE = "SESHMAGIC_DATABASE_URL"
 REDIS = "SESHMAGIC_REDIS_URL"
 BLOB = "SESHMAGIC_BLOB_URL"
 
@@ -29,6 +32,24 @@ def optional_settings() -> dict[str, Any]:
         "metrics_token": _matching("SESHMAGIC_METRICS_TOKEN", r"[!-~]{16,}", "16 or more ASCII characters"),
     }
     return {name: value for name, value in given.items() if value is not None}
+
+
+def database_url() -> str | None:
+    """None means the embedded database."""
+    if not (url := os.environ.get(DATABASE, "").strip()):
+        return None
+    # The driver's own complaint about a malformed URL can quote part of the password.
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        parse_qs(parts.query, strict_parsing=True)
+        ports = [urlsplit(f"//{host}").port for host in parts.netloc.rpartition("@")[2].split(",")]
+        password_is_whole = parts.netloc.count("@") <= 1 and "@" not in parts.path + parts.fragment
+        if parts.scheme in ("postgresql", "postgres") and 0 not in ports and password_is_whole:
+            return url
+    raise Problem(
+        f"{DATABASE} must look like postgresql://USER:PASSWORD@HOST:PORT/NAME, "
+        "with any / ? # or @ in the password percent-encoded"
+    )
 
 
 def redis_url() -> str | None:

@@ -1,21 +1,18 @@
 """The source's own server: `/api/v1` and the Sessions panel, behind Basic authentication, on loopback."""
 
-import os
-import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 
 import uvicorn
 from litestar import Litestar
 
-from seshmagic.protocol.errors import Problem
+from seshmagic.servers.bounded_http import BoundedHttp
+from seshmagic.servers.listening import LOOPBACK, listen, local_url
 from seshmagic.servers.panel import failure_handlers, panel
 from seshmagic.source import Source
 from seshmagic.source.local_api.background import Background
 from seshmagic.source.local_api.gate import Credentials, Gate
 from seshmagic.source.local_api.routes import api_router
-
-HOST = "127.0.0.1"
 
 
 def local_app(source: Source, credentials: Credentials, background: Background | None = None) -> Gate:
@@ -40,16 +37,16 @@ def serve_locally(
     source: Source, credentials: Credentials, port: int, announce: Callable[[str], None]
 ) -> None:
     """Serve until a signal. `announce` gets the URL once connections are accepted."""
-    try:
-        listener = socket.create_server((HOST, port))
-    except OSError as error:
-        raise Problem(
-            f"cannot listen on {HOST}:{port} ({os.strerror(error.errno or 0)}): choose another --port"
-        ) from None
-    with listener:
+    with listen(LOOPBACK, port) as listener:
         app = local_app(source, credentials, Background(source))
         config = uvicorn.Config(
-            app, ws="none", lifespan="on", log_level="warning", access_log=False, timeout_graceful_shutdown=5
+            app,
+            http=BoundedHttp,
+            ws="none",
+            lifespan="on",
+            log_level="warning",
+            access_log=False,
+            timeout_graceful_shutdown=5,
         )
-        announce(f"http://{HOST}:{listener.getsockname()[1]}")
+        announce(local_url(listener))
         uvicorn.Server(config).run([listener])

@@ -78,7 +78,7 @@ def test_a_server_makes_its_password_and_resolves_and_settles_unasked(user, loca
             wait_for(lambda: api.get("/executions/ci%2F7").json()["summary"]["coverage_state"] == "missing")
 
         taken = user.run("source", "serve", "--port", url.rpartition(":")[2])
-    assert taken.status == 1 and "choose another --port" in taken.err
+    assert taken.status == 1 and "choose another with --port" in taken.err
     assert (kept.read_text().strip(), kept.stat().st_mode & 0o777) == (password, 0o600)
 
 

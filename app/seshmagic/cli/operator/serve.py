@@ -30,9 +30,10 @@ def serve(
     ] = 0,
 ) -> None:
     """Run the hub, on its own PostgreSQL unless SESHMAGIC_DATABASE_URL names another."""
-    from seshmagic.servers import serve as server
-    from seshmagic.servers.serve_tls import Tls
+    from seshmagic.servers.serve import supervisor
+    from seshmagic.servers.serve.tls import Tls
 
     if tls_key and not tls_cert:
         raise typer.BadParameter("--tls-key needs --tls-cert")
-    server.serve(host, port, workers, Tls(tls_cert, tls_key or tls_cert) if tls_cert else None, drain_seconds)
+    tls = Tls(tls_cert, tls_key or tls_cert) if tls_cert else None
+    supervisor.serve(host, port, workers, tls, drain_seconds)

@@ -28,31 +28,58 @@ _DELETED, _ERASED, _REWRITTEN = 6, 7, 8
 
 
 def fill(url: str, admin_token: str, directory: Path, run_count: int = RUN_COUNT) -> None:
-    """The sources keep their state in `directory`."""
-    random, now = Random(7), datetime.now(UTC)
-    with ExitStack() as stack:
-        admin = stack.enter_context(HubClient(Login(url, admin_token)))
-        tokens = {name: _enrol(admin, name) for name in SOURCES}
-        sources = [
-            stack.enter_context(Source(directory / name, _settings(name, url, token)))
-            for name, token in tokens.items()
-        ]
-        plays = []
-        hours = sorted(random.uniform(8, 28 * 24) for _ in range(run_count - 4))
-        for age, hours_ago in enumerate([0.25, 0.6, 2, 5, *hours]):
-            task, source = TASKS[(age + 3) % len(TASKS)], _source_of(age, sources, random)
-            play = Play(source, f"{task.name}-{412 - age}", task, now - timedelta(hours=hours_ago), random)
-            play.perform(_FATES.get(age, "complete"), stepwise=age <= _REWRITTEN or age in _FATES)
-            plays.append((source, play))
-        _sync(sources)
+    fleet = Fleet(directory)
+    fleet.record(run_count)
+    fleet.send(url, admin_token)
 
-        plays[_REWRITTEN][1].rewrite_review()
-        source, play = plays[_DELETED]
-        source.archive.delete(*play.captured[-1])
-        _, harness, session_id, _ = plays[_ERASED][1].captured[-1]
-        admin.erasures.erase(harness, session_id)
-        _sync(sources)
+
+class Fleet:
+    """The sources keep their state in `directory`. Only `send` needs the hub."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._plays: list[Play] = []
+
+    def record(self, run_count: int = RUN_COUNT) -> None:
+        random, now = Random(7), datetime.now(UTC)
+        hours = sorted(random.uniform(8, 28 * 24) for _ in range(run_count - 4))
+        with ExitStack() as stack:
+            sources = [stack.enter_context(self._open(Settings(source_instance_id=name))) for name in SOURCES]
+            for age, hours_ago in enumerate([0.25, 0.6, 2, 5, *hours]):
+                task, source = TASKS[(age + 3) % len(TASKS)], _source_of(age, sources, random)
+                started = now - timedelta(hours=hours_ago)
+                play = Play(source, f"{task.name}-{412 - age}", task, started, random)
+                play.perform(_FATES.get(age, "complete"), stepwise=age <= _REWRITTEN or age in _FATES)
+                self._plays.append(play)
+
+    def send(self, url: str, admin_token: str) -> None:
+        """Replicate what was recorded. Then edit, delete and erase a little, and stage two faults."""
+        with HubClient(Login(url, admin_token)) as admin:
+            tokens = {name: _enrol(admin, name) for name in SOURCES}
+            self._sync(url, tokens)
+            rewritten, deleted, erased = (self._plays[age] for age in (_REWRITTEN, _DELETED, _ERASED))
+            with rewritten.source, deleted.source:
+                rewritten.rewrite_review()
+                deleted.source.archive.delete(*deleted.captured[-1])
+            _, harness, session_id, _ = erased.captured[-1]
+            admin.erasures.erase(harness, session_id)
+            self._sync(url, tokens)
         _make_trouble(url, tokens)
+
+    def _sync(self, url: str, tokens: dict[str, str]) -> None:
+        def sync(name: str) -> None:
+            with self._open(_replicating(name, url, tokens[name])) as source:
+                report = source.sync()
+            if not report.done:
+                raise Problem(f"the demo could not send its runs: {' '.join(report.backlog.lines())}")
+
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(sync, SOURCES))
+
+    def _open(self, settings: Settings) -> Source:
+        source = Source(self._directory / str(settings.source_instance_id), settings)
+        source.database.execute("PRAGMA synchronous = OFF")  # Made-up runs need not survive a crash.
+        return source
 
 
 def _source_of(age: int, sources: list[Source], random: Random) -> Source:
@@ -63,21 +90,13 @@ def _enrol(admin: HubClient, name: str) -> str:
     return admin.admin.issue_token(NewToken([Grant("inventory", name), Grant("capture", name)], name)).secret
 
 
-def _settings(name: str, url: str, token: str) -> Settings:
+def _replicating(name: str, url: str, token: str) -> Settings:
     return Settings(
         source_instance_id=name,
         replication_store_url=url,
         replication_write_token=token,
         capture_write_token=token,
     )
-
-
-def _sync(sources: list[Source]) -> None:
-    with ThreadPoolExecutor() as pool:
-        reports = list(pool.map(Source.sync, sources))
-    for report in reports:
-        if not report.done:
-            raise Problem(f"the demo could not send its runs: {' '.join(report.backlog.lines())}")
 
 
 def _make_trouble(url: str, tokens: dict[str, str]) -> None:

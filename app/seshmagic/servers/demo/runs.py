@@ -22,7 +22,7 @@ class Play:
     """`captured` holds the arguments that name each archived body."""
 
     def __init__(self, source: Source, execution_id: str, task: Task, now: datetime, random: Random) -> None:
-        self._source, self._run = source, source.run(execution_id)
+        self.source, self._run = source, source.run(execution_id)
         self._task, self._now, self._random = task, now, random
         self._numbers = count(1)
         self._claims: dict[str, list[Any]] = defaultdict(list)
@@ -42,8 +42,8 @@ class Play:
         scripts.review(reviewer)
         self._launch(reviewer, "review", "1", "completed")
         self._publish()
-        self._source.end(self._run.execution_id, grace_seconds=0)
-        self._source.reconstruct(self._run.execution_id)
+        self.source.end(self._run.execution_id, grace_seconds=0)
+        self.source.reconstruct(self._run.execution_id)
 
     def rewrite_review(self) -> None:
         """Somebody edits a finished transcript."""
@@ -91,7 +91,7 @@ class Play:
         self._claims["memberships"].append(member)
 
     def _start(self, agent: Writer, outcome: claims.LifecycleStatus, *, is_lost: bool = False) -> Ref:
-        invocation = self._source.ref("invocation", f"inv-{self._random.randbytes(3).hex()}")
+        invocation = self.source.ref("invocation", f"inv-{self._random.randbytes(3).hex()}")
         self._claims["invocation_lifecycle"].append(
             claims.LifecycleClaim(invocation, 1, outcome, self._proof())
         )
@@ -99,7 +99,7 @@ class Play:
             claims.BindingClaim(invocation, self._ref(agent), "registered", self._proof())
         )
         if is_lost:
-            self._source.archive.record_absence(self._run.execution_id, agent.harness, agent.id)
+            self.source.archive.record_absence(self._run.execution_id, agent.harness, agent.id)
         else:
             self._capture(agent)
         return invocation
@@ -109,7 +109,7 @@ class Play:
         native = native_from_bytes(agent.harness, agent.id, edited or agent.raw(), agent.now)
         envelope = seal(native._replace(git_remote=self._task.remote), workflow_id="plan-implement-review")
         session = self._run.execution_id, agent.harness, agent.id
-        captured = self._source.archive.capture(*session, bytes(envelope.body), content_format="envelope")
+        captured = self.source.archive.capture(*session, bytes(envelope.body), content_format="envelope")
         self.captured.append((*session, captured.archive_sha256))
         self._now = max(self._now, agent.now)
 
@@ -119,15 +119,15 @@ class Play:
     def _publish(self) -> None:
         told: dict[str, Any] = {name: tuple(made) for name, made in self._claims.items()}
         contract = claims.Contract(claims.HOST_CONTRACT, tuple(self._expected))
-        self._source.record(
+        self.source.record(
             self._proof().evidence_id, claims.Evidence(self._run, coverage_contract=contract, **told)
         )
         self._claims.clear()
         if self._is_stepwise:
-            self._source.reconstruct(self._run.execution_id)
+            self.source.reconstruct(self._run.execution_id)
 
     def _ref(self, agent: Writer) -> Ref:
-        return self._source.ref("transcript", agent.id, agent.harness)
+        return self.source.ref("transcript", agent.id, agent.harness)
 
     def _proof(self) -> Proof:
-        return self._source.proof(f"step-{next(self._numbers)}")
+        return self.source.proof(f"step-{next(self._numbers)}")

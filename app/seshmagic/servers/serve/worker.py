@@ -1,10 +1,11 @@
-"""One process that answers requests. `serve_pool` starts it, and speaks to it over a socket pair.
+"""One process that answers requests. `pool` starts it, and sends it orders over a socket pair.
 
 The hub's process pool imports this module anew in each of its processes, so the top of it stays light.
 """
 
-import asyncio
+import gc
 import os
+import pkgutil
 import signal
 import socket
 import sys
@@ -12,21 +13,57 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING, Any
+
+from seshmagic.protocol.errors import Problem, Refusal
+
+if TYPE_CHECKING:
+    from seshmagic.hub.settings import HubSettings
+    from seshmagic.servers.serve.tls import Tls
 
 GRACE_SECONDS = 10
 """How long a stopping worker waits for the requests in progress."""
 
 
 def main(listener: socket.socket, supervisor: Connection) -> None:
+    gc.disable()  # Imports make many objects, and no garbage.
+    import seshmagic.servers.hub  # noqa: F401  (while the supervisor starts the database)
+    from seshmagic.hub.log import configure_logging
+
+    gc.freeze()
+    gc.enable()
+    configure_logging()
+    with suppress(EOFError, BrokenPipeError):  # The supervisor was killed.
+        kind, *details = supervisor.recv()
+        while kind == "call":
+            supervisor.send(_outcome_of(*details))
+            kind, *details = supervisor.recv()
+        _serve(listener, supervisor, *details)
+
+
+def _outcome_of(function: str, arguments: tuple[Any, ...]) -> object:
+    from seshmagic.hub.log import log_failure
+
+    try:
+        return pkgutil.resolve_name(function)(*arguments)
+    except (Problem, Refusal, OSError) as error:
+        return Problem(str(error))
+    except Exception as error:
+        log_failure("cannot start", error)
+        sys.exit(1)
+
+
+def _serve(
+    listener: socket.socket, supervisor: Connection, settings: "HubSettings", tls: "Tls | None"
+) -> None:
+    import asyncio
+
     import uvicorn
     import uvloop
 
-    from seshmagic.hub.log import configure_logging
+    from seshmagic.servers.bounded_http import BoundedHttp
     from seshmagic.servers.hub import create_litestar, exposed
-    from seshmagic.servers.serve_http import BoundedHttp
 
-    settings, tls = supervisor.recv()
-    configure_logging()
     app = create_litestar(settings)
     threading.Thread(
         target=_follow, args=(supervisor, lambda: app.state.update(draining=True)), daemon=True

@@ -1,31 +1,40 @@
-"""The first start of a hub: a tenant, an admin token, and a CLI that is ready to use."""
+"""What one worker does before any serves. On the first start, that includes a tenant and a token."""
 
-import shlex
-import shutil
-import sys
-from pathlib import Path
+import asyncio
+from typing import Any
 
 from seshmagic.client.login import Login, is_loopback, save_login, saved_login
+from seshmagic.hub import environment
 from seshmagic.hub.access import service as access
 from seshmagic.hub.bucket.readiness import check_bucket
 from seshmagic.hub.context import Hub, open_hub
 from seshmagic.hub.recovery.service import recover_at_start
 from seshmagic.hub.settings import HubSettings
 from seshmagic.protocol.errors import Conflict, Problem
+from seshmagic.servers.program import program_name
 from seshmagic.web.hub.sign_in import one_time_link
 
 FIRST_TENANT = "default"
 
 
-async def welcome_if_first_start(settings: HubSettings, url: str) -> None:
-    """Before any worker starts, this also proves the master key and the bucket, and finishes a restore."""
+def prepare(database_url: str, options: dict[str, Any], url: str) -> HubSettings:
+    """Migrate, prove the master key and the bucket, and finish a restore."""
+    settings = environment.prepare_database(database_url, options, create=True)
+    if token := asyncio.run(_open_once(settings)):
+        _welcome(settings, url, token)
+    return settings
+
+
+async def _open_once(settings: HubSettings) -> str | None:
+    """The admin token, if the hub is new."""
     async with open_hub(settings) as hub:
         await check_bucket(hub)
         await recover_at_start(hub)
-        token = await _first_token(hub)
-    if token is None:
-        return
-    program = _program()
+        return await _first_token(hub)
+
+
+def _welcome(settings: HubSettings, url: str, token: str) -> None:
+    program = program_name()
     print(f"\nWelcome to SeshMagic. This hub is new, and has one tenant: {FIRST_TENANT}.\n")
     print(f"  Admin token  {token}\n  Dashboard    {_dashboard_link(settings, url, token)}\n")
     print("The token is shown only this once, and the link signs in only once.", flush=True)
@@ -62,11 +71,3 @@ def _log_in(login: Login) -> str | None:
     except (Problem, OSError) as error:
         return f"Your CLI could not be logged in ({error})."
     return None
-
-
-def _program() -> str:
-    """What to type: after `make run`, the command is not on PATH."""
-    if shutil.which("seshmagic"):
-        return "seshmagic"
-    script = Path(sys.argv[0]).absolute()
-    return shlex.join([str(script)] if script.name == "seshmagic" else [sys.executable, "-m", "seshmagic"])
