@@ -10,7 +10,7 @@ import pytest
 from seshmagic.hub.db.keys import lock
 from seshmagic.hub.indexing import building
 from seshmagic.hub.indexing.service import INDEX
-from seshmagic.hub.jobs.runner import run_due_batch
+from seshmagic.hub.jobs.runner import Runner
 from seshmagic.hub.runs.keys import source_key
 from tests.support import wire
 from tests.support.hub import Tenant
@@ -87,7 +87,7 @@ def test_indexing_holds_up_no_upload_deletion_or_other_job(quiet_server, monkeyp
     first, read_ranges = store(hub, "s1", prompts("withdrawn")), building.read_ranges
 
     def run_a_job():
-        assert hub.server.call(run_due_batch(hub.server.hub, INDEX, hub.id))
+        assert hub.server.call(Runner(hub.server.hub, [INDEX]).run_batch(hub.id, INDEX.kind))
 
     def meanwhile():
         store(hub, "s1", prompts("replacement"), at=1)

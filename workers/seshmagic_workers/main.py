@@ -13,7 +13,7 @@ app = new_app()
 
 @app.command()
 def worker(
-    jobs: Annotated[int, typer.Option(min=1, max=8, help="Jobs to run at once.")] = 4,
+    jobs: Annotated[int, typer.Option(min=1, max=8, help="Jobs of one tenant to run at once.")] = 4,
 ) -> None:
     """Run the hub's background work. Needs the hub's environment, with SESHMAGIC_REDIS_URL."""
     from seshmagic_workers.process import work

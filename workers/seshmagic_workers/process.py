@@ -17,6 +17,7 @@ from seshmagic.hub.bucket.readiness import check_bucket
 from seshmagic.hub.context import Hub, open_hub
 from seshmagic.hub.environment import open_storage
 from seshmagic.hub.features import JOBS, PERIODIC
+from seshmagic.hub.jobs.runner import LONGEST_BATCH_SECONDS, Runner
 from seshmagic.hub.log import describe_failure, log
 from seshmagic.hub.recovery.service import recover_at_start
 from seshmagic.hub.settings import HubSettings
@@ -26,7 +27,6 @@ from seshmagic_workers.schedule import Schedule
 _GRACE_SECONDS = 10
 _RECONNECT_SECONDS = 1
 _REDIS_TIMEOUT_SECONDS = 5
-_LONGEST_JOB_SECONDS = 3600
 
 
 def work(most_jobs: int) -> None:
@@ -70,15 +70,16 @@ def _connect(url: str) -> ArqRedis:
 
 async def _work_while_redis_lasts(hub: Hub, redis: ArqRedis, most_jobs: int, stopping: asyncio.Event) -> None:
     """arq's worker ends at its first Redis error and cannot be resumed, so each attempt has its own."""
-    schedule = Schedule(hub, redis, JOBS, PERIODIC)
+    runner = Runner(hub, JOBS, tenant_lanes=most_jobs)
+    schedule = Schedule(hub, redis, runner, PERIODIC)
     worker = Worker(
         schedule.functions(),
         redis_pool=redis,
         queue_name=schedule.queue_name,
         job_serializer=redis.job_serializer,
         job_deserializer=redis.job_deserializer,
-        max_jobs=most_jobs,
-        job_timeout=_LONGEST_JOB_SECONDS,
+        max_jobs=runner.lanes,
+        job_timeout=2 * LONGEST_BATCH_SECONDS,
         poll_delay=0.1,
         keep_result=0,
         retry_jobs=False,

@@ -16,8 +16,7 @@ from arq.worker import Function, func
 
 from seshmagic.hub.context import Hub
 from seshmagic.hub.jobs.periodic import Periodic, run_once
-from seshmagic.hub.jobs.runner import Job, due_queues, run_due_batch
-from seshmagic.hub.log import log_failure
+from seshmagic.hub.jobs.runner import Runner
 
 _POLL_SECONDS = 0.2
 _TURN_SECONDS = 1
@@ -28,9 +27,8 @@ _STALE_SECONDS = 60
 
 
 class Schedule:
-    def __init__(self, hub: Hub, redis: ArqRedis, jobs: Sequence[Job], periodic: Sequence[Periodic]) -> None:
-        self._hub, self._redis = hub, redis
-        self._jobs = {str(job.kind): job for job in jobs}
+    def __init__(self, hub: Hub, redis: ArqRedis, runner: Runner, periodic: Sequence[Periodic]) -> None:
+        self._hub, self._redis, self._runner = hub, redis, runner
         self._periodic = {each.name: each for each in periodic}
         self._ticking: set[str] = set()
         # Each worker announces for itself, so that all of them can share one long queue.
@@ -47,18 +45,11 @@ class Schedule:
             for name in self._periodic:
                 if name not in self._ticking and not await self._redis.exists(self._clock_key(name)):
                     await self._announce("tick", name)
-            for tenant_id, kind in await self._due_queues():
+            queues = await self._runner.due_queues()
+            random.shuffle(queues)  # Under overload, it is not always the same that go stale.
+            for tenant_id, kind in queues:
                 await self._announce("drain", tenant_id, kind)
             await asyncio.sleep(_POLL_SECONDS)
-
-    async def _due_queues(self) -> list[tuple[int, str]]:
-        try:
-            queues = [queue for queue in await due_queues(self._hub) if queue[1] in self._jobs]
-        except Exception as error:
-            log_failure("jobs cannot be read", error)
-            await asyncio.sleep(2)
-            return []
-        return random.sample(queues, len(queues))  # Under overload, it is not always the same that go stale.
 
     async def _announce(self, function: str, *arguments: int | str) -> None:
         name = ":".join(map(str, (self._announcer, int(time.time() // _ID_SECONDS), function, *arguments)))
@@ -67,14 +58,9 @@ class Schedule:
         )
 
     async def _drain(self, ctx: dict[Any, Any], tenant_id: int, kind: str) -> None:
-        if not (job := self._jobs.get(kind)):  # A newer release's worker announced it.
-            return
         deadline = time.monotonic() + _TURN_SECONDS
-        try:
-            while await run_due_batch(self._hub, job, tenant_id) and time.monotonic() < deadline:
-                pass
-        except Exception as error:
-            log_failure("jobs cannot be run", error, kind=kind, tenant_id=tenant_id)
+        while await self._runner.run_batch(tenant_id, kind) and time.monotonic() < deadline:
+            pass
 
     async def _tick(self, ctx: dict[Any, Any], name: str) -> None:
         """Not arq's cron, which loses a tick that passes while no worker is up."""

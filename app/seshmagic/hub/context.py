@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 from uuid import UUID
 
-from cachetools import TTLCache
 from sqlalchemy import text
 
 from seshmagic.hub.access.authenticator import Authenticator
@@ -35,8 +34,6 @@ class Hub:
         self.db = db
         self.bucket = _bucket(settings.blob_url, hub_id) if settings.blob_url else None
         db.attach(bucket=self.bucket)
-        self.kinds_awaiting_bucket: TTLCache[str, None] = TTLCache(maxsize=100, ttl=5)
-        """Kinds of job that met an outage just now, and rest so that other kinds get the time."""
         self.admission = Admission(settings.tenant_requests)
         self.keyring = Keyring(settings.master_key, settings.previous_master_key)
         self.authenticator = Authenticator(db)

@@ -9,7 +9,17 @@ from contextvars import ContextVar
 from seshmagic.protocol.errors import Throttled
 
 current_tenant: ContextVar[int | None] = ContextVar("current_tenant", default=None)
-"""Whose request is being answered. None in background work and operator commands."""
+"""Whose request or job is under way. None in periodic work and operator commands."""
+
+
+@contextmanager
+def working_for(tenant_id: int) -> Iterator[None]:
+    """What is used inside counts against this tenant's shares."""
+    before = current_tenant.set(tenant_id)
+    try:
+        yield
+    finally:
+        current_tenant.reset(before)
 
 
 class Admission:

@@ -18,7 +18,7 @@ from seshmagic.hub.http.openapi import openapi_document
 from seshmagic.hub.http.routing import route_by_raw_path
 from seshmagic.hub.indexing.service import schedule_rebuilds
 from seshmagic.hub.jobs.periodic import repeat_forever
-from seshmagic.hub.jobs.runner import run_forever
+from seshmagic.hub.jobs.runner import Runner
 from seshmagic.hub.log import log, log_failure
 from seshmagic.hub.monitoring import routes as monitoring
 from seshmagic.hub.monitoring.requests import observed
@@ -50,7 +50,7 @@ def create_litestar(settings: HubSettings) -> Litestar:
             loops = [asyncio.create_task(hub.activity.flush_forever())]
             loops.append(asyncio.create_task(recovery.watch_forever(hub, consulted=consulted)))
             if settings.run_jobs:
-                loops.append(asyncio.create_task(run_forever(hub, JOBS)))
+                loops.append(asyncio.create_task(Runner(hub, JOBS).run_forever()))
                 loops += [asyncio.create_task(repeat_forever(hub, periodic)) for periodic in PERIODIC]
             try:
                 yield

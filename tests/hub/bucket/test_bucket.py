@@ -13,7 +13,7 @@ import pytest
 from seshmagic.hub.bucket.cleaning import sweep_orphans
 from seshmagic.hub.bucket.readiness import check_bucket
 from seshmagic.hub.features import JOBS
-from seshmagic.hub.jobs.runner import run_round
+from seshmagic.hub.jobs.runner import Runner
 from seshmagic.protocol.errors import Problem
 from tests.support import wire
 from tests.support.audit import findings
@@ -130,8 +130,10 @@ def test_an_outage_is_503_and_holds_up_only_what_needs_the_bucket(hub, s3):
         wire.Installation().publish(node.admin, "run", 3)
         for _ in range(2):
             hub.sql("UPDATE jobs SET due_at = now()")
-            node.server.call(run_round(node.server.hub, JOBS))
-        waiting = hub.sql("SELECT DISTINCT kind, attempts FROM jobs WHERE tenant_id = :id", id=hub.id)
+            node.server.call(Runner(node.server.hub, JOBS).run_round())
+        waiting = hub.sql(
+            "SELECT DISTINCT kind, attempts + interruptions FROM jobs WHERE tenant_id = :id", id=hub.id
+        )
         assert ("remove_object", 0) in waiting
         assert {kind for kind, _ in waiting}.isdisjoint({"erase", "summarise_run"})
         assert node.admin.get("/readyz").status_code == 200

@@ -11,7 +11,7 @@ import zstandard
 from seshmagic.hub.bucket.cleaning import hold_off_removals
 from seshmagic.hub.features import JOBS
 from seshmagic.hub.jobs.queue import Kind
-from seshmagic.hub.jobs.runner import run_due_batch
+from seshmagic.hub.jobs.runner import Runner
 from tests.support import wire
 from tests.support.audit import findings
 from tests.support.installation import scratch_installation
@@ -207,7 +207,6 @@ def test_no_object_is_removed_during_a_backup_and_a_lost_one_does_not_stop_it(bu
     site.options["run_jobs"] = False
     fill(hub := site.start())
     own = site.server.hub
-    [removal] = [job for job in JOBS if job.kind == Kind.REMOVE_OBJECT]
     objects = s3.objects_of(own.id)
     hub.admin.delete("/v1/sessions/s1?harness=claude").raise_for_status()
     hub.sql("UPDATE jobs SET due_at = now()")
@@ -215,7 +214,7 @@ def test_no_object_is_removed_during_a_backup_and_a_lost_one_does_not_stop_it(bu
     async def during_a_backup():
         async with own.db.transaction() as tx:
             await hold_off_removals(tx)
-            await run_due_batch(own, removal, hub.id)
+            await Runner(own, JOBS).run_batch(hub.id, Kind.REMOVE_OBJECT)
 
     site.server.call(during_a_backup())
     assert s3.objects_of(own.id) == objects

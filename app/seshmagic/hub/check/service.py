@@ -10,7 +10,7 @@ from seshmagic.hub.check import inventories, log, transcripts
 from seshmagic.hub.check.bodies import check_bodies
 from seshmagic.hub.check.findings import Check, Finding, Inspection, Invariant
 from seshmagic.hub.context import Hub
-from seshmagic.hub.jobs.runner import MAX_ATTEMPTS
+from seshmagic.hub.jobs.queue import MAX_ATTEMPTS
 from seshmagic.protocol.errors import Corrupt, NotFound
 
 _CHECKS: tuple[Check, ...] = (

@@ -1,14 +1,17 @@
+"""The pools of connections, and what the database's errors mean."""
+
 from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import asyncpg
-from asyncpg.connect_utils import SessionAttribute
 from sqlalchemy import ARRAY, ColumnElement, MetaData, any_, exc, literal
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from seshmagic.hub.bucket.errors import BucketDown
+from seshmagic.hub.db import connections
 from seshmagic.hub.db.single import Single
 from seshmagic.hub.limits import Share, current_tenant
 
@@ -17,9 +20,6 @@ Tx = AsyncConnection
 metadata = MetaData()
 """Describes tables to the query builder. The migrations own the schema."""
 
-CONNECT_TIMEOUT_SECONDS = 10
-# A pooled connection to a standby would go on refusing writes long after a failover has ended.
-_TARGET = SessionAttribute.primary
 LOCK_NOT_AVAILABLE = "55P03"
 # Connection trouble, a rolled-back transaction, exhausted resources, a server shutting down, failed I/O;
 # then a database that takes no writes, and the server's time limits on transactions and locks.
@@ -27,26 +27,12 @@ _TRANSIENT_SQLSTATES = ("08", "40", "53", "57", "58", "25006", "25P03", "25P04",
 _WAIT_SECONDS = 20
 _RESERVED_CONNECTIONS = 6
 """What is left to other tenants and to jobs when one tenant takes all that it may."""
-# Without keepalives, a node that vanishes keeps its locks for hours. Acknowledgements need synced commits.
-# What is read after taking a lock must include the commit of its last holder.
-_PREPARE_SESSION = """
-    SELECT set_config('tcp_keepalives_idle', '30', false), set_config('tcp_keepalives_interval', '10', false),
-        set_config('tcp_keepalives_count', '3', false),
-        set_config('default_transaction_isolation', 'read committed', false),
-        CASE current_setting('synchronous_commit')
-            WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END
-"""
 
-_has_turn = ContextVar("has_turn", default=False)
+_is_connected = ContextVar("is_connected", default=False)
 
 
 def make_engine(url: str, **options: Any) -> AsyncEngine:
-    async def connect() -> "asyncpg.Connection[asyncpg.Record]":
-        # asyncpg reads the URL itself, so `sslmode` and lists of hosts work.
-        connection = await asyncpg.connect(url, timeout=CONNECT_TIMEOUT_SECONDS, target_session_attrs=_TARGET)
-        await _prepare_session(connection)
-        return connection
-
+    connect = partial(connections.connect, url)
     return create_async_engine(
         "postgresql+asyncpg://", async_creator=connect, hide_parameters=True, **options
     )
@@ -80,17 +66,15 @@ class Database:
 
     @asynccontextmanager
     async def _in_turn(self, connecting: AbstractAsyncContextManager[Tx]) -> AsyncIterator[Tx]:
-        # A request that needs a second connection must not queue behind itself.
-        if current_tenant.get() is None or _has_turn.get():
-            async with connecting as tx:
-                yield tx
-            return
-        async with self._share.turn(), connecting as tx:
-            _has_turn.set(True)
+        # Work that needs a second connection must not queue behind itself.
+        nested = _is_connected.get()
+        turn = nullcontext() if nested or current_tenant.get() is None else self._share.turn()
+        async with turn, connecting as tx:
+            _is_connected.set(True)
             try:
                 yield tx
             finally:
-                _has_turn.set(False)
+                _is_connected.set(nested)
 
 
 @asynccontextmanager
@@ -103,20 +87,15 @@ async def open_database(url: str, tenant_connections: int) -> AsyncIterator[Data
         url,
         min_size=0,
         max_size=6,
-        init=_prepare_session,
+        init=connections.prepare,
         reset=_keep_session,
-        timeout=CONNECT_TIMEOUT_SECONDS,
-        target_session_attrs=_TARGET,
+        **connections.CONNECT_OPTIONS,
     )
     try:
         yield Database(engine, direct, Share(tenant_connections, _WAIT_SECONDS))
     finally:
         direct.terminate()
         await engine.dispose()
-
-
-async def _prepare_session(connection: "asyncpg.Connection[asyncpg.Record]") -> None:
-    await connection.execute(_PREPARE_SESSION)
 
 
 async def _keep_session(_: object) -> None:

@@ -8,10 +8,7 @@ from sqlalchemy import func, select, update
 from seshmagic.hub.access.service import tenant_id_of
 from seshmagic.hub.access.tables import tenants
 from seshmagic.hub.context import Hub
-from seshmagic.hub.jobs.queue import Kind, jobs
-from seshmagic.hub.jobs.runner import MAX_ATTEMPTS
-
-IS_PARKED = jobs.c.attempts >= MAX_ATTEMPTS
+from seshmagic.hub.jobs.queue import IS_PARKED, Kind, jobs
 
 
 class Queue(Struct):

@@ -5,15 +5,7 @@ from datetime import timedelta
 from enum import StrEnum
 from uuid import UUID
 
-from sqlalchemy import (
-    BigInteger,
-    Column,
-    DateTime,
-    Integer,
-    Table,
-    Text,
-    Uuid,
-)
+from sqlalchemy import BigInteger, Column, DateTime, Integer, Table, Text, Uuid
 
 from seshmagic.hub.db.database import Tx, metadata
 from seshmagic.hub.db.inserts import insert_rows
@@ -29,7 +21,12 @@ jobs = Table(
     Column("attempts", Integer),
     Column("last_error", Text),
     Column("queued_at", DateTime(timezone=True)),
+    Column("interruptions", Integer),
 )
+
+MAX_ATTEMPTS = 10
+"""After this many failures a job is parked: it stays in the table, and is not run again."""
+IS_PARKED = jobs.c.attempts >= MAX_ATTEMPTS
 
 
 class Kind(StrEnum):

@@ -2,45 +2,31 @@
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, delete, func, select, text, update
+from cachetools import TTLCache
 
 from seshmagic.hub.bucket.errors import BucketDown
 from seshmagic.hub.context import Hub
-from seshmagic.hub.db.database import LOCK_NOT_AVAILABLE, Tx, is_any, is_transient, sqlstate_of
-from seshmagic.hub.jobs.queue import Kind, jobs
+from seshmagic.hub.db.database import LOCK_NOT_AVAILABLE, Tx, is_transient, sqlstate_of
+from seshmagic.hub.jobs import store
+from seshmagic.hub.jobs.queue import Kind
+from seshmagic.hub.limits import working_for
 from seshmagic.hub.log import describe_failure, log_failure
 
-MAX_ATTEMPTS = 10
-"""After this many failures a job is parked: it stays in the table, and is not run again."""
+LONGEST_BATCH_SECONDS = 3600
 _POLL_SECONDS = 0.05
 """The least rest after finding nothing, in which a burst of uploads becomes one batch."""
 _IDLE_POLL_SECONDS = 0.5
-_IMPATIENT = text("SET LOCAL lock_timeout = '1s'")
-"""A job whose subject is busy gives up its lane, and comes back later."""
+_OUTAGE_SECONDS = 1
 _BUSY_DELAY = timedelta(seconds=3)
-_LANES = min(max(os.cpu_count() or 1, 2), 4)
-
-# Hops along the index from one (tenant, kind) to the next, so a long backlog costs no more than a short one.
-_DUE_QUEUES = text("""
-    WITH RECURSIVE queues AS (
-        (SELECT tenant_id, kind, due_at FROM jobs ORDER BY tenant_id, kind, due_at LIMIT 1)
-        UNION ALL
-        SELECT following.* FROM queues, LATERAL (
-            SELECT tenant_id, kind, due_at FROM jobs WHERE (tenant_id, kind) > (queues.tenant_id, queues.kind)
-            ORDER BY tenant_id, kind, due_at LIMIT 1
-        ) AS following
-    )
-    SELECT tenant_id, kind FROM queues WHERE due_at <= now()
-""")
-_LAST_UNTRIED = text(
-    "SELECT max(id) FROM jobs WHERE tenant_id = :tenant_id AND kind = ANY (:kinds) AND attempts = 0"
-)
+_TENANT_LANES = min(max(os.cpu_count() or 1, 2), 4)
+_FULL_OR_READ_ONLY = ("53100", "25006")
 
 
 @dataclass(frozen=True)
@@ -52,111 +38,116 @@ class Job:
     batch_size: int = 1
 
 
-async def run_forever(hub: Hub, known: Sequence[Job]) -> None:
-    """In several lanes, so that one batch computes while another writes."""
-    async with asyncio.TaskGroup() as lanes:
-        for _ in range(_LANES):
-            lanes.create_task(_run_lane(hub, known))
+class Runner:
+    """One process's background work. It runs in lanes, so that one batch computes while another writes.
 
+    There is one lane more than a tenant may hold, so however slow its jobs are, those of others go on.
+    """
 
-async def _run_lane(hub: Hub, known: Sequence[Job]) -> None:
-    pause_seconds = _POLL_SECONDS
-    while True:
+    def __init__(self, hub: Hub, known: Sequence[Job], tenant_lanes: int = _TENANT_LANES) -> None:
+        self._hub = hub
+        self._jobs: dict[str, Job] = {job.kind: job for job in known}
+        self.lanes = tenant_lanes + 1
+        self._lanes_held: Counter[int] = Counter()
+        self._awaiting_bucket: TTLCache[str, None] = TTLCache(maxsize=100, ttl=5)
+        """Kinds of job that met an outage just now, and rest so that other kinds get the time."""
+
+    async def run_forever(self) -> None:
+        async with asyncio.TaskGroup() as lanes:
+            for _ in range(self.lanes):
+                lanes.create_task(self._run_lane())
+
+    async def run_round(self) -> bool:
+        """One batch from each tenant's queue of each kind, so that no backlog starves another."""
+        return any([await self.run_batch(tenant_id, kind) for tenant_id, kind in await self.due_queues()])
+
+    async def due_queues(self) -> list[tuple[int, str]]:
+        """Each tenant and kind that has a job due. While the database is away: none, after a pause."""
         try:
-            if await run_round(hub, known):
-                pause_seconds = _POLL_SECONDS
-                continue
+            async with self._hub.db.read() as tx:
+                return [queue for queue in await store.due_queues(tx) if queue[1] in self._jobs]
         except Exception as error:
             log_failure("jobs cannot be read", error)
-            await asyncio.sleep(2)
-        await asyncio.sleep(_POLL_SECONDS)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(pause_seconds):
-                await hub.jobs_added.wait()
-        hub.jobs_added.clear()
-        pause_seconds = min(pause_seconds * 1.1, _IDLE_POLL_SECONDS)
+            await asyncio.sleep(_OUTAGE_SECONDS)
+            return []
 
-
-async def run_round(hub: Hub, known: Sequence[Job]) -> bool:
-    """One batch from each tenant's queue of each kind, so that no backlog starves another."""
-    by_kind: dict[str, Job] = {job.kind: job for job in known}
-    worked = False
-    for tenant_id, kind in await due_queues(hub):
-        if job := by_kind.get(kind):
-            worked |= await run_due_batch(hub, job, tenant_id)
-    return worked
-
-
-async def due_queues(hub: Hub) -> list[tuple[int, str]]:
-    """Each tenant and kind that has a job due."""
-    async with hub.db.read() as tx:
-        return [(tenant_id, kind) for tenant_id, kind in await tx.execute(_DUE_QUEUES)]
-
-
-async def run_due_batch(hub: Hub, job: Job, tenant_id: int) -> bool:
-    """Whether there was one. While the bucket is down, only the jobs that need it wait."""
-    if job.kind in hub.kinds_awaiting_bucket:
+    async def run_batch(self, tenant_id: int, kind: str) -> bool:
+        """Whether one was run."""
+        job = self._jobs.get(kind)
+        if not job or kind in self._awaiting_bucket or self._lanes_held[tenant_id] >= self.lanes - 1:
+            return False
+        self._lanes_held[tenant_id] += 1
+        try:
+            async with asyncio.timeout(LONGEST_BATCH_SECONDS):
+                return await _attempt(self._hub, job, store.Wanted(tenant_id, kind, job.batch_size))
+        except BucketDown:
+            self._awaiting_bucket[kind] = None
+        except Exception as error:
+            log_failure("job cut off", error, kind=kind, tenant_id=tenant_id)
+            await asyncio.sleep(_OUTAGE_SECONDS)
+        finally:
+            self._lanes_held[tenant_id] -= 1
         return False
-    try:
-        return await _run_batch(hub, job, tenant_id, jobs.c.due_at <= func.now(), skip_locked=True)
-    except BucketDown:
-        hub.kinds_awaiting_bucket[job.kind] = None
-        return False
+
+    async def _run_lane(self) -> None:
+        pause_seconds = _POLL_SECONDS
+        while True:
+            if await self.run_round():
+                pause_seconds = _POLL_SECONDS
+                continue
+            await asyncio.sleep(_POLL_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause_seconds):
+                    await self._hub.jobs_added.wait()
+            self._hub.jobs_added.clear()
+            pause_seconds = min(pause_seconds * 1.1, _IDLE_POLL_SECONDS)
 
 
 async def catch_up(hub: Hub, tenant_id: int, *needed: Job) -> None:
     """Finish the work that is pending now, for a read that must not be stale."""
     async with hub.db.read() as tx:
-        last_id = await tx.scalar(
-            _LAST_UNTRIED, {"tenant_id": tenant_id, "kinds": [job.kind for job in needed]}
-        )
+        last_id = await store.last_unfailed(tx, tenant_id, [job.kind for job in needed])
     if last_id is not None:
-        pending = (jobs.c.id <= last_id) & (jobs.c.attempts == 0)
         for job in needed:
-            while await _run_batch(hub, job, tenant_id, pending, skip_locked=False):
+            while await _attempt(hub, job, store.Wanted(tenant_id, job.kind, job.batch_size, last_id)):
                 pass
 
 
-async def _run_batch(
-    hub: Hub, job: Job, tenant_id: int, wanted: ColumnElement[bool], *, skip_locked: bool
-) -> bool:
-    claim = (
-        select(jobs.c.id, jobs.c.subject, jobs.c.attempts)
-        .where(jobs.c.tenant_id == tenant_id, jobs.c.kind == job.kind, wanted)
-        .order_by(jobs.c.due_at, jobs.c.id)
-        .limit(job.batch_size)
-        .with_for_update(skip_locked=skip_locked)
-    )
+async def _attempt(hub: Hub, job: Job, wanted: store.Wanted) -> bool:
+    """Claim a batch and run it. False if there is none."""
     ids: list[int] = []
     try:
         async with hub.db.transaction() as tx:
-            claimed = (await tx.execute(claim)).all()
-            if not claimed:
+            if not (claimed := await store.claim(tx, wanted)):
                 return False
-            # A job that has failed runs alone, so that it cannot fail its neighbours again.
-            batch = claimed[:1] if claimed[0].attempts else [row for row in claimed if not row.attempts]
-            ids = [row.id for row in batch]
-            if skip_locked:
-                await tx.execute(_IMPATIENT)
-            await job.run(hub, tx, tenant_id, list(dict.fromkeys(row.subject for row in batch)))
-            await tx.execute(delete(jobs).where(is_any(jobs.c.id, ids)))
+            if interrupted := [row.id for row in claimed if row.interrupted]:
+                await store.put_back(tx, [row.id for row in claimed])
+                await store.count_interruption(tx, interrupted)
+                return True
+            ids = [row.id for row in claimed]
+            with working_for(wanted.tenant_id):
+                await job.run(hub, tx, wanted.tenant_id, list(dict.fromkeys(row.subject for row in claimed)))
+            await store.finish(tx, ids)
     except Exception as error:
-        if ids and sqlstate_of(error) == LOCK_NOT_AVAILABLE:
-            async with hub.db.transaction() as tx:
-                await tx.execute(
-                    update(jobs).where(is_any(jobs.c.id, ids)).values(due_at=func.now() + _BUSY_DELAY)
-                )
-            return True
-        if not ids or is_transient(error):
+        if not ids:
             raise
-        log_failure("job failed", error, kind=str(job.kind), tenant_id=tenant_id)
-        await _postpone(hub, ids, describe_failure(error))
+        await _settle(hub, wanted, ids, error)
     return True
 
 
-async def _postpone(hub: Hub, ids: list[int], cause: str) -> None:
-    failed = update(jobs).where(is_any(jobs.c.id, ids))
-    retry_at = func.now() + timedelta(seconds=1) * func.power(2, jobs.c.attempts)
-    async with hub.db.transaction() as tx:
-        await tx.execute(failed.values(attempts=jobs.c.attempts + 1, last_error=cause, due_at=retry_at))
-        await tx.execute(failed.where(jobs.c.attempts >= MAX_ATTEMPTS).values(due_at=text("'infinity'")))
+async def _settle(hub: Hub, wanted: store.Wanted, ids: list[int], error: Exception) -> None:
+    """Raises `error` again if it is one that the caller should hear of."""
+    if sqlstate_of(error) == LOCK_NOT_AVAILABLE:
+        # A job whose subject is busy gives up its lane, and comes back later.
+        async with hub.db.transaction() as tx:
+            await store.put_back(tx, ids, _BUSY_DELAY)
+    elif isinstance(error, BucketDown) or sqlstate_of(error) in _FULL_OR_READ_ONLY:
+        async with hub.db.transaction() as tx:
+            await store.put_back(tx, ids)
+        raise error
+    elif is_transient(error):
+        raise error  # The job may be the cause. The next claim counts this, as it would a crash.
+    else:
+        log_failure("job failed", error, kind=str(wanted.kind), tenant_id=wanted.tenant_id)
+        async with hub.db.transaction() as tx:
+            await store.count_failure(tx, ids, describe_failure(error))

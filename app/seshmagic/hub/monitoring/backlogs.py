@@ -9,8 +9,7 @@ from seshmagic.hub.access.tables import tenants
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.deletion.receipts import IS_PENDING
 from seshmagic.hub.deletion.tables import TOMBSTONE_OF_ERASURE, erasures, tombstones
-from seshmagic.hub.jobs.parked import IS_PARKED
-from seshmagic.hub.jobs.queue import jobs
+from seshmagic.hub.jobs.queue import IS_PARKED, jobs
 from seshmagic.hub.runs.tables import revisions
 from seshmagic.hub.sources.tables import NO_SOURCE, sources
 

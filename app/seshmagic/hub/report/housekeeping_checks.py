@@ -15,8 +15,7 @@ from seshmagic.hub.deletion.tables import (
     holders,
     tombstones,
 )
-from seshmagic.hub.jobs.queue import jobs
-from seshmagic.hub.jobs.runner import MAX_ATTEMPTS
+from seshmagic.hub.jobs.queue import MAX_ATTEMPTS, jobs
 from seshmagic.hub.report.scope import Check, Column, Rows, Scope, heading, listed
 from seshmagic.hub.runs.store import header_of
 from seshmagic.hub.runs.tables import heads, revisions
