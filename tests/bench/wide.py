@@ -9,8 +9,6 @@ import time
 from contextlib import contextmanager
 from importlib import import_module
 
-from typer.main import get_command
-
 from seshmagic.cli.main import COMMANDS
 from seshmagic.hub.settings import HubSettings
 from seshmagic.mcp import local_tools
@@ -96,6 +94,6 @@ def everything():
     names |= {tool.name for tool in (*HUB_TOOLS, *local_tools.tools)}
     for name in COMMANDS.keys() - _NOT_THE_HUB:
         module, _, attribute = COMMANDS[name][0].partition(":")
-        command = get_command(getattr(import_module(f"seshmagic.cli.{module}"), attribute or "app"))
+        command = getattr(import_module(f"seshmagic.cli.{module}"), attribute)
         names |= {f"{name} {each}".strip() for each in getattr(command, "commands", [""])}
     return names

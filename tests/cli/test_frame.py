@@ -3,8 +3,8 @@
 import json
 from datetime import UTC, datetime, timedelta
 
+import click
 import pytest
-import typer
 
 from seshmagic.cli import output, text
 from seshmagic.cli.main import COMMANDS
@@ -44,7 +44,7 @@ def test_an_unforeseen_error_does_not_print_its_message(user, monkeypatch):
     def explode(*arguments, **_):
         raise ValueError(arguments)
 
-    monkeypatch.setattr("seshmagic.cli.options.resolve_login", explode)
+    monkeypatch.setattr("seshmagic.cli.hub.resolve_login", explode)
     user.export(SESHMAGIC_DEBUG=1)
 
     done = user.run("runs", "list", "--token", "hunter2")
@@ -112,7 +112,7 @@ def test_durations_and_moments_read_as_people_write_them():
 
 @pytest.mark.parametrize("wrong", ["", "12", "h", "1.5h", "-3d", "12h ago", "999999999y", "2026-13-01"])
 def test_other_moments_are_refused(wrong):
-    with pytest.raises(typer.BadParameter):
+    with pytest.raises(click.BadParameter):
         parse_moment(wrong)
 
 

@@ -1,20 +1,21 @@
 """`seshmagic-worker`."""
 
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from seshmagic.cli.main import guarded
-from seshmagic.cli.options import new_app
-
-app = new_app()
 
 
-@app.command()
-def worker(
-    jobs: Annotated[int, typer.Option(min=1, max=8, help="Jobs of one tenant to run at once.")] = 4,
-) -> None:
+@click.command()
+@click.option(
+    "--jobs",
+    type=click.IntRange(min=1, max=8),
+    default=4,
+    help="Jobs of one tenant to run at once.",
+    metavar="N",
+)
+def worker(jobs: int) -> None:
     """Run the hub's background work. Needs the hub's environment, with SESHMAGIC_REDIS_URL."""
     from seshmagic_workers.process import work
 
@@ -22,4 +23,4 @@ def worker(
 
 
 def main() -> None:
-    sys.exit(guarded(lambda: app, sys.argv[1:], "seshmagic-worker"))
+    sys.exit(guarded(lambda: worker, sys.argv[1:], "seshmagic-worker"))

@@ -3,11 +3,10 @@
 import os
 import sys
 from getpass import getpass
-from typing import Annotated
 
-import typer
+import click
 
-from seshmagic.cli.options import AllowHttp, Json, new_app
+from seshmagic.cli import options
 from seshmagic.cli.output import print_fields, print_json, remark
 from seshmagic.client.hub import HubClient
 from seshmagic.client.login import (
@@ -22,20 +21,13 @@ from seshmagic.protocol.errors import Problem
 from seshmagic.protocol.replies import TokenInfo
 from seshmagic.source.home import configured_source_id, open_home, source_id
 
-app = new_app()
-logout_app = new_app()
 
-
-@app.command()
-def login(
-    url: Annotated[str | None, typer.Argument(metavar="[URL]")] = None,
-    token: Annotated[
-        str | None,
-        typer.Option(metavar="TOKEN", help="Default: SESHMAGIC_TOKEN, else asked for or read from stdin."),
-    ] = None,
-    allow_http: AllowHttp = False,
-    as_json: Json = False,
-) -> None:
+@click.command()
+@click.argument("url", required=False)
+@click.option("--token", metavar="TOKEN", help="Default: SESHMAGIC_TOKEN, else asked for or read from stdin.")
+@click.option("--allow-http", is_flag=True, help="Allow plain HTTP to another machine, from now on.")
+@options.as_json
+def login(url: str | None, token: str | None, allow_http: bool, as_json: bool) -> None:
     """Check a token with the hub at URL, and save both. Without URL, show the login in force."""
     if url:
         allow_http = allow_http or http_allowed_by_environment()
@@ -63,7 +55,7 @@ def login(
     )
 
 
-@logout_app.command()
+@click.command()
 def logout() -> None:
     """Forget the saved URL and token. The token stays valid until it is revoked."""
     login_path().unlink(missing_ok=True)

@@ -11,44 +11,52 @@ from seshmagic.protocol.errors import Ambiguous, Problem, Refusal
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from typer import Typer
+    from click import Command
 
-COMMANDS = {
-    "evidence": ("source.evidence", "Append evidence about runs to this machine's journal"),
-    "execution": ("source.execution", "Workflow runs recorded on this machine"),
-    "sync": ("source.sync", "Capture, reconstruct and replicate this machine's runs, once"),
-    "source": ("source.commands", "This machine as a source: its status and its local API"),
-    "serve": ("operator.serve", "Run the hub"),
-    "demo": ("operator.demo", "Run a throwaway hub with made-up runs, to look around"),
-    "login": ("login", "Save a hub's URL and a token for this user"),
-    "logout": ("login:logout_app", "Forget the saved URL and token"),
-    "push": ("source.push", "Send this machine's agent transcripts to the hub"),
-    "run": ("source.run", "Run a command and record every agent that it starts"),
-    "runs": ("runs.commands", "Workflow runs on the hub"),
-    "sessions": ("sessions.commands", "Sessions on the hub"),
-    "search": ("sessions.search", "Find sessions by what was said and done in them"),
-    "events": ("sessions.pages:events_app", "The timeline of one session on the hub"),
-    "usage": ("usage.commands", "Tokens spent, by model, source, repository, harness, run or day"),
-    "sources": ("admin.sources", "Installations that replicate to the hub"),
-    "audit": ("audit.commands", "Findings, the tamper-evident log, and proof checking"),
-    "mcp": ("mcp", "Serve read-only tools to an agent, over MCP"),
-    "erase": ("admin.erase", "Erase a session everywhere"),
-    "erasures": ("admin.erase:receipts_app", "Receipts of erasures"),
-    "redact": ("admin.redact", "Scrub a secret that the built-in rules missed"),
-    "policy": ("admin.policy", "How long the hub keeps transcripts"),
-    "check": ("operator.check", "Verify everything that the hub stores (for its operator)"),
-    "backup": ("operator.backup", "Back up the hub's database and bodies (for its operator)"),
-    "restore": ("operator.backup:restore_app", "Load a backup into an empty hub (for its operator)"),
-    "recover": (
-        "operator.backup:recover_app",
-        "Finish and report any restore of the database (for its operator)",
-    ),
-    "tenant": ("operator.tenants", "Tenants of the hub (for its operator)"),
-    "jobs": ("operator.jobs", "Background work of the hub (for its operator)"),
-    "key": ("operator.key", "The master key of the hub (for its operator)"),
-    "token": ("admin.tokens", "Tokens of the hub (for an admin, or its operator)"),
+_SECTIONS = {
+    "Get started": {
+        "demo": ("operator.demo:demo", "Run a throwaway hub with made-up runs, to look around"),
+        "serve": ("operator.serve:serve", "Run the hub"),
+        "login": ("login:login", "Save a hub's URL and a token for this user"),
+        "logout": ("login:logout", "Forget the saved URL and token"),
+    },
+    "Record on this machine": {
+        "push": ("source.push:push", "Send this machine's agent transcripts to the hub"),
+        "run": ("source.run:run", "Run a command and record every agent that it starts"),
+        "execution": ("source.execution:group", "Workflow runs recorded on this machine"),
+        "evidence": ("source.evidence:group", "Append evidence about runs to this machine's journal"),
+        "sync": ("source.sync:sync", "Capture, reconstruct and replicate this machine's runs, once"),
+        "source": ("source.commands:group", "This machine as a source: its status and its local API"),
+    },
+    "Read the hub": {
+        "runs": ("runs.commands:group", "Workflow runs on the hub"),
+        "sessions": ("sessions.commands:group", "Sessions on the hub"),
+        "events": ("sessions.pages:events", "The timeline of one session on the hub"),
+        "search": ("sessions.search:search", "Find sessions by what was said and done in them"),
+        "usage": ("usage.commands:usage", "Tokens spent, by model, source, repository, harness, run or day"),
+        "audit": ("audit.commands:group", "Findings, the tamper-evident log, and proof checking"),
+        "mcp": ("mcp:mcp", "Serve read-only tools to an agent, over MCP"),
+    },
+    "Manage a tenant, with an admin token": {
+        "sources": ("admin.sources:group", "List, enrol and retire the machines that send to the hub"),
+        "token": ("admin.tokens:group", "Create, list and revoke tokens"),
+        "erase": ("admin.erase:erase", "Erase a session everywhere"),
+        "erasures": ("admin.erase:erasures", "Receipts of erasures"),
+        "redact": ("admin.redact:group", "Scrub a secret that the built-in rules missed"),
+        "policy": ("admin.policy:group", "How long the hub keeps transcripts"),
+    },
+    "Operate the hub, in its environment": {
+        "tenant": ("operator.tenants:group", "Create, list and remove tenants"),
+        "check": ("operator.check:check", "Verify everything that the hub stores"),
+        "backup": ("operator.backup:backup", "Back up the hub's database and bodies"),
+        "restore": ("operator.backup:restore", "Load a backup into an empty hub"),
+        "recover": ("operator.backup:recover", "Finish and report any restore of the database"),
+        "jobs": ("operator.jobs:group", "Background work of the hub"),
+        "key": ("operator.key:group", "The master key of the hub"),
+    },
 }
-"""Name -> (`module[:attribute]` in `seshmagic.cli`, help). The attribute, `app` by default, is a Typer."""
+COMMANDS = {name: entry for section in _SECTIONS.values() for name, entry in section.items()}
+"""Name -> (`module:attribute` of a Click command under `seshmagic.cli`, its line in the help)."""
 
 _FAILURE, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
 
@@ -78,14 +86,12 @@ def run(arguments: list[str]) -> int:
         return _WRONG_USAGE
     module, _, attribute = COMMANDS[name][0].partition(":")
     return guarded(
-        lambda: getattr(import_module(f"seshmagic.cli.{module}"), attribute or "app"),
-        rest,
-        f"seshmagic {name}",
+        lambda: getattr(import_module(f"seshmagic.cli.{module}"), attribute), rest, f"seshmagic {name}"
     )
 
 
-def guarded(load: "Callable[[], Typer]", arguments: list[str], program: str) -> int:
-    """Run the application that `load` gives. Any failure becomes one line and an exit status."""
+def guarded(load: "Callable[[], Command]", arguments: list[str], program: str) -> int:
+    """Run the command that `load` gives. Any failure becomes one line and an exit status."""
     try:
         return _invoke(load(), arguments, program)
     except BrokenPipeError:
@@ -103,12 +109,20 @@ def guarded(load: "Callable[[], Typer]", arguments: list[str], program: str) -> 
         return _FAILURE
 
 
-def _invoke(app: "Typer", arguments: list[str], program: str) -> int:
-    from typer.main import get_command
+def _invoke(command: "Command", arguments: list[str], program: str) -> int:
+    # Click's own `main` would turn Ctrl-C into status 1.
+    from click.exceptions import ClickException, Exit
 
     status = 0
     try:
-        get_command(app).main(arguments, prog_name=program)
+        settings = {"help_option_names": ["--help", "-h"], "show_default": True}
+        with command.make_context(program, list(arguments), None, **settings) as context:
+            command.invoke(context)
+    except ClickException as error:
+        error.show()
+        status = error.exit_code
+    except Exit as leaving:
+        status = leaving.exit_code
     except SystemExit as leaving:
         if isinstance(leaving.code, str):
             raise Problem(leaving.code) from None
@@ -131,12 +145,18 @@ def _explain(error: Exception) -> str:
 
 def _usage() -> str:
     width = max(map(len, COMMANDS))
-    rows = "".join(f"  {name:{width}}  {summary}\n" for name, (_, summary) in COMMANDS.items())
-    return (
-        "Usage: seshmagic COMMAND [ARGS]...\n\n"
-        "One hub for workflow-run inventories and AI-agent transcripts.\n\n"
-        f"Commands:\n{rows}\nRun 'seshmagic COMMAND --help' for a command's options."
-    )
+    lines = [
+        "Usage: seshmagic COMMAND [ARGS]...",
+        "",
+        "One hub for workflow-run inventories and AI-agent transcripts.",
+    ]
+    for title, section in _SECTIONS.items():
+        lines += [
+            "",
+            f"{title}:",
+            *(f"  {name:{width}}  {summary}" for name, (_, summary) in section.items()),
+        ]
+    return "\n".join([*lines, "", "Run 'seshmagic COMMAND --help' for a command's options."])
 
 
 def _unknown(name: str) -> str:

@@ -3,14 +3,16 @@
 import os
 import sys
 
-from seshmagic.cli.options import AllowHttp, Token, Url, connect, new_app
+import click
+
+from seshmagic.cli.hub import connect, hub_flags, hub_options
 from seshmagic.cli.output import remark
+from seshmagic.client.login import resolve_login
 
-app = new_app()
 
-
-@app.command()
-def mcp(url: Url = None, token: Token = None, allow_http: AllowHttp = False) -> None:
+@click.command()
+@hub_options
+def mcp() -> None:
     """Serve read-only MCP tools over standard input and output.
 
     Connect it with: claude mcp add seshmagic -- seshmagic mcp
@@ -23,8 +25,11 @@ def mcp(url: Url = None, token: Token = None, allow_http: AllowHttp = False) -> 
 
     if sys.stdin.isatty():
         remark("Waiting for an MCP client on standard input; Ctrl-D ends. See --help for how to connect one.")
-    store_url = None if url or os.environ.get("SESHMAGIC_URL") else os.environ.get("SESSION_STORE_URL")
+    flags = hub_flags()
+    names_hub = flags["url"] or os.environ.get("SESHMAGIC_URL")
+    store_url = None if names_hub else os.environ.get("SESSION_STORE_URL")
+    flags["url"] = flags["url"] or store_url
     # Where both sets of variables are set, each token stays with its own URL.
     if store_url or not (os.environ.get("SESHMAGIC_READ_TOKEN") or os.environ.get("SESHMAGIC_TOKEN")):
-        token = token or os.environ.get("SESSIONS_READ_TOKEN")
-    asyncio.run(serve_stdio(lambda: connect(url or store_url, token, allow_http)))
+        flags["token"] = flags["token"] or os.environ.get("SESSIONS_READ_TOKEN")
+    asyncio.run(serve_stdio(lambda: connect(resolve_login(**flags, reading=True))))

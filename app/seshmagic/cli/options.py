@@ -1,40 +1,45 @@
 """Options that several commands share."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Annotated
+from typing import Any
 
-import typer
+import click
 
-from seshmagic.client.login import resolve_login
-
-if TYPE_CHECKING:
-    from seshmagic.client.hub import HubClient
+Function = Callable[..., Any]
+Decorator = Callable[[Function], Function]
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _DURATION_PART = re.compile(r"([0-9]{1,9})([smhdwy])")
 _LONGEST_SECONDS = 1000 * _UNIT_SECONDS["y"]
 
 
-def new_app(summary: str | None = None) -> typer.Typer:
-    """A command, or with `summary` a group of commands."""
-    app = typer.Typer(
-        help=summary,
-        no_args_is_help=summary is not None,
-        add_completion=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["--help", "-h"]},
-    )
-    if summary is not None:
-        app.callback()(lambda: None)  # Without it, Typer folds a group of one into that command.
-    return app
+class Group(click.Group):
+    """Lists its commands in the order of their declaration, each with its whole first sentence."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = [(name, command.get_short_help_str(limit=200)) for name, command in self.commands.items()]
+        with formatter.section("Commands"):
+            formatter.write_dl(rows)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """Several options or arguments as one decorator."""
+
+    def decorate(function: Function) -> Function:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
 
 
 def parse_duration(text: str) -> timedelta:
     """Read `90d`, `12h` or `1h30m`."""
     seconds = sum(int(amount) * _UNIT_SECONDS[unit] for amount, unit in _DURATION_PART.findall(text))
     if not text or _DURATION_PART.sub("", text) or seconds > _LONGEST_SECONDS:
-        raise typer.BadParameter("expected a duration such as 30m, 12h or 90d")
+        raise click.BadParameter("expected a duration such as 30m, 12h or 90d")
     return timedelta(seconds=seconds)
 
 
@@ -45,48 +50,46 @@ def parse_moment(text: str) -> datetime:
     try:
         return datetime.fromisoformat(text).astimezone(UTC)
     except (ValueError, OverflowError):
-        raise typer.BadParameter("expected a duration such as 12h, or a date such as 2026-05-01") from None
+        raise click.BadParameter("expected a duration such as 12h, or a date such as 2026-05-01") from None
 
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
-Url = Annotated[
-    str | None, typer.Option("--url", metavar="URL", help="The hub. Default: SESHMAGIC_URL, then the login.")
-]
-Token = Annotated[
-    str | None, typer.Option("--token", metavar="TOKEN", help="Default: SESHMAGIC_TOKEN, then the login.")
-]
-AllowHttp = Annotated[bool, typer.Option("--allow-http", help="Allow plain HTTP to another machine.")]
-Source = Annotated[str | None, typer.Option("--source", metavar="ID", help="Only this source.")]
-Limit = Annotated[int, typer.Option("--limit", "-n", min=1, metavar="N", help="Show at most this many.")]
-Since = Annotated[
-    datetime | None,
-    typer.Option("--since", parser=parse_moment, metavar="WHEN", help="From then on: 12h, 7d, 2026-05-01."),
-]
-Until = Annotated[
-    datetime | None, typer.Option("--until", parser=parse_moment, metavar="WHEN", help="Up to then.")
-]
-ProjectFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this project.")]
-HostFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only from this machine.")]
-HarnessFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this harness.")]
-RepoFilter = Annotated[str | None, typer.Option(metavar="OWNER/NAME", help="Only this repository.")]
-ModelFilter = Annotated[str | None, typer.Option(metavar="NAME", help="Only this model.")]
-WorkflowFilter = Annotated[str | None, typer.Option(metavar="ID", help="Only this workflow.")]
-TagFilter = Annotated[
-    list[str] | None, typer.Option("--tag", metavar="TAG", help="Only with all these tags.")
-]
-Harness = Annotated[
-    str, typer.Argument(metavar="HARNESS", help="claude, codex, cursor, grok, gemini, opencode.")
-]
-SessionId = Annotated[str, typer.Argument(metavar="ID", help="The session's id, or its start.")]
-Version = Annotated[
-    str | None, typer.Option(metavar="HASH", help="A version's content hash. Default: the latest.")
-]
+def limit(default: int) -> Decorator:
+    return click.option(
+        "--limit",
+        "-n",
+        type=click.IntRange(min=1),
+        default=default,
+        metavar="N",
+        help="Show at most this many.",
+    )
 
 
-def connect(url: str | None, token: str | None, allow_http: bool, *, reading: bool = True) -> "HubClient":
-    """The hub that the flags, the environment or the saved login name."""
-    from seshmagic.client.hub import HubClient
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+yes = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 
-    # A person is waiting, so give up on a hub that is down sooner than a background sender would.
-    return HubClient(resolve_login(url, token, allow_http=allow_http, reading=reading), attempts=3)
+# Each filter arrives under the name that the client and the hub know it by.
+source = click.option("--source", "source_instance_id", metavar="ID", help="Only this source.")
+workflow = click.option("--workflow", "workflow_id", metavar="ID", help="Only this workflow.")
+since = click.option("--since", type=parse_moment, metavar="WHEN", help="From then on: 12h, 7d, 2026-05-01.")
+period = together(since, click.option("--until", type=parse_moment, metavar="WHEN", help="Up to then."))
+usage_filters = together(
+    source,
+    click.option("--harness", metavar="NAME", help="Only this harness."),
+    click.option("--repo", metavar="OWNER/NAME", help="Only this repository."),
+    click.option("--model", metavar="NAME", help="Only this model."),
+    workflow,
+    click.option(
+        "--tag",
+        "tags",
+        multiple=True,
+        callback=lambda _context, _option, tags: list(tags) or None,
+        metavar="TAG",
+        help="Only with all these tags.",
+    ),
+    period,
+)
+session_filters = together(
+    click.option("--project", metavar="NAME", help="Only this project."),
+    click.option("--host", "origin_host", metavar="NAME", help="Only from this machine."),
+    usage_filters,
+)

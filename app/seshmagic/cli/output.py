@@ -6,11 +6,13 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TextIO, TypeVar
 
-from seshmagic.cli.text import ABSENT, cell, one_line, safe
+from seshmagic.cli.text import ABSENT, cell, one_line, safe, shorten
 from seshmagic.protocol.errors import Problem
 
 T = TypeVar("T")
 
+_LINE_CHARACTERS = 240
+_FIRST_LINES, _LAST_LINES = 8, 4
 # JSON escapes only C0 controls, but terminals obey DEL, C1 and direction marks too.
 _OBEYED_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -23,6 +25,13 @@ def print_json(value: object) -> None:
     if sys.stdout.isatty():
         encoded = msgspec.json.format(encoded)
     print(_OBEYED_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded.decode()))
+
+
+def print_reply(reply: T, as_json: bool, print_for_people: Callable[[T], None]) -> None:
+    if as_json:
+        print_json(reply)
+    else:
+        print_for_people(reply)
 
 
 def print_text(text: str = "") -> None:
@@ -57,6 +66,17 @@ def agrees(question: str, answers: TextIO | None = None) -> bool | None:
     if not (answer and answers.isatty()):
         print(file=sys.stderr)
     return answer.strip().lower() in ("y", "yes") if answer else None
+
+
+def print_quoted(quoted: str, *, full: bool = False) -> None:
+    """Each line is marked, so that none can pass for our own. The end stays: that is where errors are."""
+    lines = safe(quoted).strip("\n").splitlines()
+    if not full:
+        if (hidden := len(lines) - _FIRST_LINES - _LAST_LINES) > 1:
+            lines[_FIRST_LINES:-_LAST_LINES] = [f"… {hidden:,} more lines …"]
+        lines = [shorten(line, _LINE_CHARACTERS) for line in lines]
+    for line in lines:
+        print(f"  │ {line}".rstrip())
 
 
 def print_heading(text: str) -> None:

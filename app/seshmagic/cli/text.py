@@ -26,6 +26,10 @@ def one_line(text: str) -> str:
     return _encodable(text.translate(_LINE))
 
 
+def shorten(line: str, characters: int) -> str:
+    return line if len(line) <= characters else line[: characters - 1] + "…"
+
+
 def _encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from seshmagic.cli.hub import connect, hub_flags
 from seshmagic.cli.operator.database import chosen_tenant, operate
-from seshmagic.cli.options import connect
-from seshmagic.client.login import find_login, is_loopback
+from seshmagic.client.login import find_login, is_loopback, resolve_login
 from seshmagic.protocol.errors import Problem
 
 if TYPE_CHECKING:
@@ -27,13 +27,14 @@ class Administrator(Protocol):
 
 
 @contextmanager
-def administrator(
-    tenant: str | None, url: str | None, token: str | None, allow_http: bool
-) -> Iterator[Administrator]:
-    if not (url or token) and _is_operator():
+def administrator(tenant: str | None, url: str | None = None) -> Iterator[Administrator]:
+    """`url` stands in for the flag, in a command whose `--url` means something else."""
+    flags = hub_flags()
+    flags.setdefault("url", url)
+    if not (flags["url"] or flags["token"]) and _is_operator():
         yield _Operator(tenant)
         return
-    with connect(url, token, allow_http, reading=False) as hub:
+    with connect(resolve_login(**flags)) as hub:
         if tenant is not None and (own := hub.whoami().tenant) != tenant:
             raise Problem(f"the token manages tenant {own}, not {tenant}: use a token of that tenant")
         yield hub.admin

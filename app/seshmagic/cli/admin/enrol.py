@@ -2,14 +2,15 @@
 
 import os
 import shlex
-from typing import Annotated
+from datetime import datetime
 
-import typer
+import click
 
+from seshmagic.cli import options
 from seshmagic.cli.admin.administrator import administrator
-from seshmagic.cli.operator.database import Expires, Tenant
+from seshmagic.cli.hub import hub_flags, token_options
+from seshmagic.cli.operator.database import expires_option, tenant_option
 from seshmagic.cli.operator.serve import DEFAULT_HOST, DEFAULT_PORT
-from seshmagic.cli.options import AllowHttp, Json, Token
 from seshmagic.cli.output import print_json, remark
 from seshmagic.cli.text import one_line
 from seshmagic.client.login import is_loopback, normal_url, saved_login
@@ -20,19 +21,23 @@ from seshmagic.protocol.replies import Grant
 _INVENTORY = "SYN_SESSION_INVENTORY_"
 
 
+@click.command()
+@click.argument("name", help="The installation's source id.")
+@click.option("--syntropic", is_flag=True, help="For a Syntropic137 installation.")
+@click.option("--read", is_flag=True, help="Add a token that reads this source's data.")
+@click.option("--url", metavar="URL", help="The hub, as the installation reaches it. Default: your login.")
+@tenant_option
+@expires_option
+@options.as_json
+@token_options
 def enrol(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The installation's source id.")],
-    syntropic: Annotated[bool, typer.Option("--syntropic", help="For a Syntropic137 installation.")] = False,
-    read: Annotated[bool, typer.Option("--read", help="Add a token that reads this source's data.")] = False,
-    url: Annotated[
-        str | None,
-        typer.Option(metavar="URL", help="The hub, as the installation reaches it. Default: your login."),
-    ] = None,
-    tenant: Tenant = None,
-    expires: Expires = None,
-    as_json: Json = False,
-    token: Token = None,
-    allow_http: AllowHttp = False,
+    name: str,
+    syntropic: bool,
+    read: bool,
+    url: str | None,
+    tenant: str | None,
+    expires: datetime | None,
+    as_json: bool,
 ) -> None:
     """Mint a token that writes one source and cannot read, and print the settings to connect with it.
 
@@ -41,7 +46,7 @@ def enrol(
     # Shells and .env readers disagree on how to escape these, and the id must arrive unchanged.
     if name != one_line(name).strip() or not 0 < len(name) <= MAX_SHORT_ID_CHARACTERS or {*name} & {*"'\\$"}:
         rule = f"1 to {MAX_SHORT_ID_CHARACTERS} printable characters, without ', \\, $ or outer spaces"
-        raise typer.BadParameter(f"expected {rule}", param_hint="NAME")
+        raise click.BadParameter(f"expected {rule}", param_hint="NAME")
     url = normal_url(url or os.environ.get("SESHMAGIC_URL") or _own_url())
     wanted = {"replication": [Grant("inventory", name), Grant("capture", name)]}
     if syntropic:
@@ -50,7 +55,7 @@ def enrol(
     if read:
         wanted["read"] = [Grant("read", name)]
     # The admin may reach the hub by another address than the installation does.
-    with administrator(tenant, url if token else None, token, allow_http) as admin:
+    with administrator(tenant, url if hub_flags()["token"] else None) as admin:
         secrets = {
             use: admin.issue_token(NewToken(grants, use, expires)).secret for use, grants in wanted.items()
         }

@@ -2,12 +2,11 @@
 
 import sys
 from contextlib import redirect_stdout
-from typing import Annotated
 
-import typer
+import click
 
-from seshmagic.cli import text
-from seshmagic.cli.options import AllowHttp, Json, Limit, Token, Url, Yes, connect, new_app
+from seshmagic.cli import options, text
+from seshmagic.cli.hub import connect, hub_options
 from seshmagic.cli.output import (
     agrees,
     confirm,
@@ -22,30 +21,27 @@ from seshmagic.cli.output import (
 from seshmagic.protocol.erasure import ErasurePreview, ErasureReceipt, HeldCopy
 from seshmagic.protocol.errors import Problem
 
-app = new_app()
-receipts_app = new_app()
-
 _RELATIONS = {"delegated": "subagent of", "same_id": "has the id of", "shared_history": "shares history with"}
 
 
-@app.command()
+@click.command()
+@click.argument("harness")
+@click.argument("session_id", metavar="ID")
+@click.option(
+    "--related/--no-related",
+    default=None,
+    help="Also erase its subagents, forks and resumes. Default: ask; with --yes, do not.",
+)
+@click.option("--unseen", is_flag=True, help="Bar an id that the hub has never seen.")
+@click.option("--dry-run", is_flag=True, help="Only show what would be erased.")
+@options.yes
+@options.as_json
+@hub_options
 def erase(
-    harness: Annotated[str, typer.Argument(metavar="HARNESS")],
-    session_id: Annotated[str, typer.Argument(metavar="ID")],
-    related: Annotated[
-        bool | None,
-        typer.Option(help="Also erase its subagents, forks and resumes. Default: ask; with --yes, do not."),
-    ] = None,
-    unseen: Annotated[bool, typer.Option("--unseen", help="Bar an id that the hub has never seen.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be erased.")] = False,
-    yes: Yes = False,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
+    harness: str, session_id: str, related: bool | None, unseen: bool, dry_run: bool, yes: bool, as_json: bool
 ) -> None:
     """Erase a session's versions from every source, and refuse it from now on. Needs an admin token."""
-    with connect(url, token, allow_http, reading=False) as hub:
+    with connect(reading=False) as hub:
         preview = hub.erasures.preview(harness, session_id)
         if dry_run:
             return print_json(preview) if as_json else _print_preview(preview)
@@ -76,20 +72,17 @@ def erase(
     return None
 
 
-@receipts_app.command()
-def erasures(
-    harness: Annotated[str | None, typer.Argument(metavar="[HARNESS]")] = None,
-    session_id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
-    pending: Annotated[bool, typer.Option("--pending", help="Only those that are not finished.")] = False,
-    limit: Limit = 100,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
-) -> None:
+@click.command()
+@click.argument("harness", required=False)
+@click.argument("session_id", required=False, metavar="[ID]")
+@click.option("--pending", is_flag=True, help="Only those that are not finished.")
+@options.limit(100)
+@options.as_json
+@hub_options
+def erasures(harness: str | None, session_id: str | None, pending: bool, limit: int, as_json: bool) -> None:
     """List erasures, newest first, or show the current receipt of one. Needs the audit scope."""
     state = "pending" if pending else None
-    with connect(url, token, allow_http, reading=False) as hub:
+    with connect(reading=False) as hub:
         found = list(hub.erasures.receipts(limit + 1, harness=harness, session_id=session_id, state=state))
     if session_id is None:
         print_listing("erasures", found, limit, as_json, _print_receipts)

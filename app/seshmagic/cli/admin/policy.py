@@ -1,39 +1,42 @@
 """`seshmagic policy`."""
 
 from datetime import timedelta
-from typing import Annotated
 
-import typer
+import click
 
-from seshmagic.cli.options import AllowHttp, Json, Token, Url, Yes, connect, new_app, parse_duration
+from seshmagic.cli import options
+from seshmagic.cli.hub import connect, hub_options
+from seshmagic.cli.options import parse_duration
 from seshmagic.cli.output import confirm, print_fields, print_json, remark
 from seshmagic.cli.text import count
 from seshmagic.protocol.administration import Policy
 
-app = new_app("The tenant's policy: how long the hub keeps transcripts.")
+group = options.Group(help="The tenant's policy: how long the hub keeps transcripts.")
 
 
-@app.command()
-def show(as_json: Json = False, url: Url = None, token: Token = None, allow_http: AllowHttp = False) -> None:
+@group.command()
+@options.as_json
+@hub_options
+def show(as_json: bool) -> None:
     """Show the policy."""
-    with connect(url, token, allow_http) as hub:
+    with connect() as hub:
         _print_policy(hub.admin.policy(), as_json=as_json)
 
 
-@app.command("set")
-def set_policy(
-    retention: Annotated[
-        str, typer.Option(metavar="AGE|off", help="Expire a version this long after it arrived, such as 90d.")
-    ],
-    yes: Yes = False,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
-) -> None:
+@group.command("set")
+@click.option(
+    "--retention",
+    required=True,
+    metavar="AGE|off",
+    help="Expire a version this long after it arrived, such as 90d.",
+)
+@options.yes
+@options.as_json
+@hub_options
+def set_policy(retention: str, yes: bool, as_json: bool) -> None:
     """Change the policy. Needs an admin token."""
     policy = Policy(_days(retention))
-    with connect(url, token, allow_http, reading=False) as hub:
+    with connect(reading=False) as hub:
         if policy.retention_days:
             due = hub.admin.preview_policy(policy)
             remark(f"This expires {count(due.versions, 'version')} of {count(due.sessions, 'session')} now.")
@@ -48,7 +51,7 @@ def _days(retention: str) -> int | None:
         return None
     days, rest = divmod(parse_duration(retention), timedelta(days=1))
     if rest or not days:
-        raise typer.BadParameter("expected off, or whole days such as 90d or 1y", param_hint="--retention")
+        raise click.BadParameter("expected off, or whole days such as 90d or 1y", param_hint="--retention")
     return days
 
 

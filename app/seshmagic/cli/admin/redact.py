@@ -5,11 +5,11 @@ import time
 from contextlib import ExitStack, redirect_stdout
 from getpass import getpass
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from seshmagic.cli.options import AllowHttp, Json, Token, Url, Yes, connect, new_app
+from seshmagic.cli import options
+from seshmagic.cli.hub import connect, hub_options
 from seshmagic.cli.output import confirm, print_heading, print_json, print_listing, print_table, remark
 from seshmagic.cli.text import count
 from seshmagic.client.administration import Administration
@@ -17,30 +17,25 @@ from seshmagic.protocol.administration import MatchedCopy, NewRule, RuleInfo, Ru
 from seshmagic.protocol.errors import Problem
 from seshmagic.protocol.limits import MIB
 
-app = new_app("Scrub a secret that the built-in rules missed. Needs an admin token.")
+group = options.Group(help="Scrub a secret that the built-in rules missed. Needs an admin token.")
 
-RuleId = Annotated[str, typer.Argument(metavar="RULE_ID")]
+_rule_id = click.argument("rule_id")
 
 _SHOWN_MATCHES = 50
 _LONGEST_POLL_SECONDS = 2
 
 
-@app.command()
-def add(
-    pattern: Annotated[
-        str | None, typer.Option(metavar="RE2", help="Default: a literal, asked for or read from stdin.")
-    ] = None,
-    name: Annotated[str | None, typer.Option(help="What the secret is. This is stored readable.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the matches.")] = False,
-    wait: Annotated[bool, typer.Option(help="Wait until everything stored is scrubbed.")] = True,
-    yes: Yes = False,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
-) -> None:
+@group.command()
+@click.option("--pattern", metavar="RE2", help="Default: a literal, asked for or read from stdin.")
+@click.option("--name", help="What the secret is. This is stored readable.")
+@click.option("--dry-run", is_flag=True, help="Only show the matches.")
+@click.option("--wait/--no-wait", default=True, help="Wait until everything stored is scrubbed.")
+@options.yes
+@options.as_json
+@hub_options
+def add(pattern: str | None, name: str | None, dry_run: bool, wait: bool, yes: bool, as_json: bool) -> None:
     """Show where a secret is, scrub it from every version and later upload, and list who read it."""
-    with connect(url, token, allow_http, reading=False) as hub:
+    with connect(reading=False) as hub:
         rule = NewRule(_read_literal() if pattern is None else pattern, pattern is not None, name)
         preview = _search(hub.admin, rule)
         if dry_run:
@@ -60,33 +55,32 @@ def add(
     return _print_report(report, as_json=as_json)
 
 
-@app.command("list")
-def list_rules(
-    as_json: Json = False, url: Url = None, token: Token = None, allow_http: AllowHttp = False
-) -> None:
+@group.command("list")
+@options.as_json
+@hub_options
+def list_rules(as_json: bool) -> None:
     """List the tenant's rules. Their text is never shown."""
-    with connect(url, token, allow_http, reading=False) as hub:
+    with connect(reading=False) as hub:
         rules = hub.admin.rules()
     print_listing("rules", rules, len(rules), as_json, _print_rules)
 
 
-@app.command()
-def show(
-    rule_id: RuleId,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
-) -> None:
+@group.command()
+@_rule_id
+@options.as_json
+@hub_options
+def show(rule_id: str, as_json: bool) -> None:
     """Show what a rule has scrubbed, and who read those sessions."""
-    with connect(url, token, allow_http, reading=False) as hub:
+    with connect(reading=False) as hub:
         _print_report(hub.admin.scrub_report(rule_id), as_json=as_json)
 
 
-@app.command()
-def remove(rule_id: RuleId, url: Url = None, token: Token = None, allow_http: AllowHttp = False) -> None:
+@group.command()
+@_rule_id
+@hub_options
+def remove(rule_id: str) -> None:
     """Stop applying a rule. Scrubbed text stays scrubbed, but a session that grows brings the secret back."""
-    with connect(url, token, allow_http, reading=False) as hub:
+    with connect(reading=False) as hub:
         hub.admin.remove_rule(rule_id)
     remark(f"Removed {rule_id}.")
 

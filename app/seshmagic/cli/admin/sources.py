@@ -1,14 +1,14 @@
 """`seshmagic sources`: the installations that replicate to the hub."""
 
 import sys
-from typing import Annotated
 
-import typer
+import click
 
+from seshmagic.cli import options
 from seshmagic.cli.admin.administrator import administrator
 from seshmagic.cli.admin.enrol import enrol
-from seshmagic.cli.operator.database import Tenant
-from seshmagic.cli.options import AllowHttp, Json, Token, Url, Yes, connect, new_app
+from seshmagic.cli.hub import connect, hub_options
+from seshmagic.cli.operator.database import tenant_option
 from seshmagic.cli.output import (
     confirm,
     print_fields,
@@ -21,37 +21,34 @@ from seshmagic.cli.output import (
 from seshmagic.cli.text import cell, count
 from seshmagic.protocol.replies import SourceHealth
 
-app = new_app("Installations that replicate to the hub.")
+group = options.Group(help="Installations that replicate to the hub.")
 
 
-@app.command("list")
-def list_sources(
-    as_json: Json = False, url: Url = None, token: Token = None, allow_http: AllowHttp = False
-) -> None:
+@group.command("list")
+@options.as_json
+@hub_options
+def list_sources(as_json: bool) -> None:
     """List sources, with their waiting revisions, refused requests and expiring tokens."""
-    with connect(url, token, allow_http) as hub:
+    with connect() as hub:
         sources = hub.sources()
     print_listing("sources", sources, len(sources), as_json, _print_sources)
 
 
-app.command()(enrol)
+group.add_command(enrol)
 
 
-@app.command()
-def retire(
-    name: Annotated[str, typer.Argument(metavar="NAME")],
-    tenant: Tenant = None,
-    yes: Yes = False,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
-) -> None:
+@group.command()
+@click.argument("name")
+@tenant_option
+@options.yes
+@options.as_json
+@hub_options
+def retire(name: str, tenant: str | None, yes: bool, as_json: bool) -> None:
     """Revoke a source's tokens, and stop expecting it. Its data stays, and enrolling it again brings it back.
 
     Uses the hub's environment if it is at hand, else an admin token.
     """
-    with administrator(tenant, url, token, allow_http) as admin:
+    with administrator(tenant) as admin:
         if not yes and sys.stdin.isatty():
             confirm(f"Retire {name}, and revoke its tokens?")
         done = admin.retire_source(name)

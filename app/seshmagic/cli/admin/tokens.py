@@ -2,15 +2,16 @@
 
 import os
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import TextIO
 
+import click
 import msgspec
-import typer
 
+from seshmagic.cli import options
 from seshmagic.cli.admin.administrator import administrator
 from seshmagic.cli.admin.token_import import grants_by_token, read_env_file
-from seshmagic.cli.operator.database import Expires, Tenant, chosen_tenant, operate
-from seshmagic.cli.options import AllowHttp, Json, Token, Url, new_app
+from seshmagic.cli.hub import hub_options
+from seshmagic.cli.operator.database import chosen_tenant, expires_option, operate, tenant_option
 from seshmagic.cli.output import print_json, print_table, remark
 from seshmagic.cli.text import cell
 from seshmagic.hub.access import service
@@ -21,31 +22,44 @@ from seshmagic.protocol.decoding import convert
 from seshmagic.protocol.errors import Conflict, Problem
 from seshmagic.protocol.replies import Grant, TokenInfo
 
-app = new_app("Tokens of the hub. Uses the hub's environment if it is at hand, else an admin token.")
+group = options.Group(
+    help="Tokens of the hub. Uses the hub's environment if it is at hand, else an admin token."
+)
 
 _NARROWS = {"producer_id": "inventory", "harness": "capture"}
 """The one scope that each of these bindings limits."""
 
 
-@app.command()
+@group.command()
+@click.option(
+    "--scope",
+    "scopes",
+    multiple=True,
+    required=True,
+    metavar="SCOPE",
+    help=f"{', '.join(SCOPES)}. Repeatable.",
+)
+@tenant_option
+@click.option("--source", metavar="ID", help="Only this source, for reads too.")
+@click.option("--producer", metavar="ID", help="Limits the inventory scope.")
+@click.option("--harness", metavar="NAME", help="Limits the capture scope.")
+@click.option("--name", help="What the token is for.")
+@expires_option
+@options.as_json
+@hub_options
 def create(
-    scopes: Annotated[
-        list[str], typer.Option("--scope", metavar="SCOPE", help=f"{', '.join(SCOPES)}. Repeatable.")
-    ],
-    tenant: Tenant = None,
-    source: Annotated[str | None, typer.Option(metavar="ID", help="Only this source, for reads too.")] = None,
-    producer: Annotated[str | None, typer.Option(metavar="ID", help="Limits the inventory scope.")] = None,
-    harness: Annotated[str | None, typer.Option(metavar="NAME", help="Limits the capture scope.")] = None,
-    name: Annotated[str | None, typer.Option(help="What the token is for.")] = None,
-    expires: Expires = None,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
+    scopes: tuple[str, ...],
+    tenant: str | None,
+    source: str | None,
+    producer: str | None,
+    harness: str | None,
+    name: str | None,
+    expires: datetime | None,
+    as_json: bool,
 ) -> None:
     """Mint a token and print it. The hub keeps only its hash, so it is shown this once."""
     grants = _grants(scopes, source, producer_id=producer, harness=harness)
-    with administrator(tenant, url, token, allow_http) as admin:
+    with administrator(tenant) as admin:
         issued = admin.issue_token(NewToken(grants, name, expires))
     if as_json:
         print_json({"token": issued.secret, **msgspec.structs.asdict(issued.info)})
@@ -55,13 +69,13 @@ def create(
         remark(f"Created token {issued.info.id} of tenant {issued.info.tenant}{until}.")
 
 
-def _grants(scopes: list[str], source: str | None, **bindings: str | None) -> list[Grant]:
+def _grants(scopes: tuple[str, ...], source: str | None, **bindings: str | None) -> list[Grant]:
     if unknown := set(scopes) - set(SCOPES):
-        raise typer.BadParameter(f"{min(unknown)!r} is not one of {', '.join(SCOPES)}", param_hint="--scope")
+        raise click.BadParameter(f"{min(unknown)!r} is not one of {', '.join(SCOPES)}", param_hint="--scope")
     for field, value in bindings.items():
         if value is not None and _NARROWS[field] not in scopes:
             flag = "--" + field.removesuffix("_id")
-            raise typer.BadParameter(f"it limits only --scope {_NARROWS[field]}", param_hint=flag)
+            raise click.BadParameter(f"it limits only --scope {_NARROWS[field]}", param_hint=flag)
     return [
         convert(
             {"scope": scope, "source_instance_id": source}
@@ -72,29 +86,23 @@ def _grants(scopes: list[str], source: str | None, **bindings: str | None) -> li
     ]
 
 
-@app.command("list")
-def list_tokens(
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Default: all in reach.")] = None,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
-) -> None:
+@group.command("list")
+@click.option("--tenant", metavar="NAME", help="Default: all in reach.")
+@options.as_json
+@hub_options
+def list_tokens(tenant: str | None, as_json: bool) -> None:
     """List tokens, revoked and expired ones too."""
-    with administrator(tenant, url, token, allow_http) as admin:
+    with administrator(tenant) as admin:
         _print_tokens(admin.list_tokens(), as_json=as_json)
 
 
-@app.command()
-def revoke(
-    revoked: Annotated[str, typer.Argument(metavar="ID_OR_TOKEN")],
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
-) -> None:
+@group.command()
+@click.argument("revoked", metavar="ID_OR_TOKEN")
+@options.as_json
+@hub_options
+def revoke(revoked: str, as_json: bool) -> None:
     """Revoke a token. Every hub process refuses it within a second."""
-    with administrator(None, url, token, allow_http) as admin:
+    with administrator(None) as admin:
         info = admin.revoke_token(revoked.strip())
     if as_json:
         print_json(info)
@@ -102,15 +110,13 @@ def revoke(
         remark(f"Token {info.id} of tenant {info.tenant} is revoked.")
 
 
-@app.command("import")
-def import_tokens(
-    file: Annotated[
-        typer.FileText | None,
-        typer.Argument(metavar="[FILE]", encoding="utf-8-sig", help="A .env file, or - for stdin."),
-    ] = None,
-    tenant: Tenant = None,
-    as_json: Json = False,
-) -> None:
+@group.command("import")
+@click.argument(
+    "file", required=False, type=click.File(encoding="utf-8-sig"), help="A .env file, or - for stdin."
+)
+@tenant_option
+@options.as_json
+def import_tokens(file: TextIO | None, tenant: str | None, as_json: bool) -> None:
     """Keep the tokens of the store that this hub replaces. Safe to repeat.
 
     Reads SESSIONS_WRITE_TOKEN, SESSIONS_READ_TOKEN, SESSIONS_RAW_READ_TOKEN, INVENTORY_WRITE_GRANTS and

@@ -1,11 +1,11 @@
 """`seshmagic audit`: findings, the log, and proof checking."""
 
+from seshmagic.cli import options
 from seshmagic.cli.audit.log import export, key, log
 from seshmagic.cli.audit.report import report
 from seshmagic.cli.audit.verify import new_epoch, verify
-from seshmagic.cli.options import new_app
 
-app = new_app("Findings across installations, the log of changes and reads, and its proofs.")
+group = options.Group(help="Findings across installations, the log of changes and reads, and its proofs.")
 
 for command in (report, log, verify, export, key, new_epoch):
-    app.command()(command)
+    group.add_command(command)

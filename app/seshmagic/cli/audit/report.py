@@ -4,11 +4,13 @@ import csv
 import sys
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, get_args
+from typing import get_args
 
-import typer
+import click
 
-from seshmagic.cli.options import AllowHttp, Json, Since, Source, Token, Until, Url, connect, parse_duration
+from seshmagic.cli import options
+from seshmagic.cli.hub import connect, hub_options
+from seshmagic.cli.options import parse_duration
 from seshmagic.cli.output import print_heading, print_json, print_table, print_text, remark
 from seshmagic.cli.text import cell, one_line
 from seshmagic.client.hub import HubClient
@@ -22,61 +24,69 @@ _CAUSES_SHOWN = 12
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
-def _names(metavar: str, summary: str, flag: str) -> object:
-    return typer.Option(flag, metavar=metavar, help=f"{summary} Repeat it, or use commas.")
-
-
-def _duration(summary: str) -> object:
-    return typer.Option(parser=parse_duration, metavar="DURATION", help=summary)
-
-
+@click.command()
+@options.source
+@options.period
+@click.option(
+    "--kind",
+    multiple=True,
+    metavar="KIND",
+    help=f"Only these: {', '.join(MEANINGS)}. Repeat it, or use commas.",
+)
+@click.option("--cause", metavar="CODE", help="Only with this coverage, gap reason or other cause.")
+@click.option(
+    "--fail-on",
+    multiple=True,
+    metavar="WHAT",
+    help="Exit 1 on a finding of this kind, or of at least: critical, warning, any. Takes a list too.",
+)
+@click.option(
+    "--silent-after",
+    type=parse_duration,
+    metavar="DURATION",
+    help="When a source counts as silent. Default: 3d.",
+)
+@click.option(
+    "--abandoned-after",
+    type=parse_duration,
+    metavar="DURATION",
+    help="When an idle open run counts as abandoned. Default: 1d.",
+)
+@click.option(
+    "--burst-size", type=click.IntRange(min=1), metavar="N", help="Deletions that make a burst. Default: 10."
+)
+@click.option("--limit", "-n", type=click.IntRange(min=0), metavar="N", help="Findings to list of each kind.")
+@options.as_json
+@click.option("--csv", "as_csv", is_flag=True, help="Print one CSV row a finding.")
+@hub_options
 def report(
-    source: Source = None,
-    since: Since = None,
-    until: Until = None,
-    kind: Annotated[list[str] | None, _names("KIND", f"Only these: {', '.join(MEANINGS)}.", "--kind")] = None,
-    cause: Annotated[
-        str | None, typer.Option(metavar="CODE", help="Only with this coverage, gap reason or other cause.")
-    ] = None,
-    fail_on: Annotated[
-        list[str] | None,
-        _names(
-            "WHAT", "Exit 1 on a finding of this kind, or of at least: critical, warning, any.", "--fail-on"
-        ),
-    ] = None,
-    silent_after: Annotated[
-        timedelta | None, _duration("When a source counts as silent. Default: 3d.")
-    ] = None,
-    abandoned_after: Annotated[
-        timedelta | None, _duration("When an idle open run counts as abandoned. Default: 1d.")
-    ] = None,
-    burst_size: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Deletions that make a burst. Default: 10.")
-    ] = None,
-    limit: Annotated[
-        int | None,
-        typer.Option("--limit", "-n", min=0, metavar="N", help="Findings to list of each kind."),
-    ] = None,
-    as_json: Json = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print one CSV row a finding.")] = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
+    source_instance_id: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    kind: tuple[str, ...],
+    cause: str | None,
+    fail_on: tuple[str, ...],
+    silent_after: timedelta | None,
+    abandoned_after: timedelta | None,
+    burst_size: int | None,
+    limit: int | None,
+    as_json: bool,
+    as_csv: bool,
 ) -> None:
     """Show what needs attention on all sources.
 
     The table lists ten findings of each kind, JSON and CSV all of them. All are always counted.
     """
     if as_json and as_csv:
-        raise typer.BadParameter("choose --json or --csv")
+        raise click.UsageError("choose --json or --csv")
     kinds = _chosen("--kind", kind, list(MEANINGS))
     gates = _chosen("--fail-on", fail_on, [*_SEVERITIES, "any", *MEANINGS])
     if kinds and (unseen := [gate for gate in gates if gate in MEANINGS and gate not in kinds]):
-        raise typer.BadParameter(f"--kind leaves out {unseen[0]}", param_hint="--fail-on")
+        raise click.BadParameter(f"--kind leaves out {unseen[0]}", param_hint="--fail-on")
     filters = ReportFilters(
         since=since,
         until=until,
-        source_instance_id=source,
+        source_instance_id=source_instance_id,
         kind=kinds or None,
         cause=cause,
         silent_seconds=_seconds(silent_after),
@@ -85,7 +95,7 @@ def report(
     )
     if limit is None and not (as_json or as_csv):
         limit = _ROWS_OF_A_KIND
-    with connect(url, token, allow_http) as hub:
+    with connect() as hub:
         found = hub.report.summary(**filters)
         found.items = _listed(hub, found, filters, limit)
         found.next_cursor = None
@@ -99,15 +109,15 @@ def report(
         remark(f"Listed {len(found.items):,} of {count(found.total, 'finding')}; drop --limit for all.")
     if failing := [tally for tally in found.tallies if tally.count and _fails(tally, gates)]:
         remark("Failing on " + ", ".join(f"{tally.kind} ({tally.count:,})" for tally in failing))
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
-def _chosen(flag: str, given: list[str] | None, known: list[str]) -> list[str]:
+def _chosen(flag: str, given: tuple[str, ...], known: list[str]) -> list[str]:
     """A mistyped name is refused: a gate that knew no such finding would always pass."""
-    names = [name.strip().replace("-", "_") for value in given or () for name in value.split(",")]
+    names = [name.strip().replace("-", "_") for value in given for name in value.split(",")]
     for name in names:
         if name not in known:
-            raise typer.BadParameter(f"{name!r} is none of {', '.join(known)}", param_hint=flag)
+            raise click.BadParameter(f"{name!r} is none of {', '.join(known)}", param_hint=flag)
     return names
 
 

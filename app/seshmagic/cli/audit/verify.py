@@ -8,15 +8,16 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from time import monotonic, sleep
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
+from seshmagic.cli import options
+from seshmagic.cli.hub import chosen_login, connect, hub_options
 from seshmagic.cli.operator.database import operate
-from seshmagic.cli.options import AllowHttp, Json, Token, Url, Yes, parse_duration
+from seshmagic.cli.options import parse_duration
 from seshmagic.cli.output import confirm, print_json, print_table, print_text, remark
 from seshmagic.cli.text import count, one_line
-from seshmagic.client.login import resolve_login
 from seshmagic.protocol.errors import Problem, Unavailable
 from seshmagic.source.home import open_home
 
@@ -28,27 +29,25 @@ if TYPE_CHECKING:
 _REREAD_SECONDS = 3600
 
 
+@click.command()
+@click.argument("folder", required=False, type=Path, help="An export to check offline, against --key.")
+@click.option("--key", metavar="KEY", help="The log's key, or a file that holds it.")
+@click.option("--watch", is_flag=True, help="Keep checking, until a check fails.")
+@click.option("--every", type=parse_duration, default="10s", metavar="DURATION", help="The pause of --watch.")
+@click.option(
+    "--accept-epoch", type=int, metavar="N", help="Trust this epoch, which the hub began at a restore."
+)
+@click.option("--name", metavar="NAME", help="This witness's name. Default: the host's.")
+@options.as_json
+@hub_options
 def verify(
-    folder: Annotated[
-        Path | None, typer.Argument(metavar="FOLDER", help="An export to check offline, against --key.")
-    ] = None,
-    key: Annotated[
-        str | None, typer.Option("--key", metavar="KEY", help="The log's key, or a file that holds it.")
-    ] = None,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep checking, until a check fails.")] = False,
-    every: Annotated[
-        timedelta, typer.Option(parser=parse_duration, metavar="DURATION", help="The pause of --watch.")
-    ] = "10s",  # type: ignore[assignment]
-    accept_epoch: Annotated[
-        int | None, typer.Option(metavar="N", help="Trust this epoch, which the hub began at a restore.")
-    ] = None,
-    name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="This witness's name. Default: the host's.")
-    ] = None,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
+    folder: Path | None,
+    key: str | None,
+    watch: bool,
+    every: timedelta,
+    accept_epoch: int | None,
+    name: str | None,
+    as_json: bool,
 ) -> None:
     """Check the hub's log, or an exported FOLDER.
 
@@ -56,14 +55,14 @@ def verify(
     """
     if folder is not None:
         if watch or accept_epoch is not None:
-            raise typer.BadParameter("--watch and --accept-epoch are for a hub, not a FOLDER")
+            raise click.UsageError("--watch and --accept-epoch are for a hub, not a FOLDER")
         if key is None:
-            raise typer.BadParameter("a FOLDER needs --key: a key that came with it would prove nothing")
+            raise click.UsageError("a FOLDER needs --key: a key that came with it would prove nothing")
         return _verify_folder(folder, _read_key(key), as_json)
     if not every:
-        raise typer.BadParameter("expected at least 1s", param_hint="--every")
+        raise click.BadParameter("expected at least 1s", param_hint="--every")
     trusted = _read_key(key) if key is not None else None
-    with witnessing(url, token, allow_http, name, as_json=as_json) as (hub, witness):
+    with witnessing(name, as_json=as_json) as (hub, witness):
         reads_entries = any(grant.scope in ("audit", "admin") for grant in hub.whoami().grants)
         seen = witness.look(key=trusted, accept_epoch=accept_epoch)
         if not seen.earlier and not trusted:
@@ -79,14 +78,12 @@ def verify(
     return None
 
 
-def new_epoch(
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Default: every tenant.")] = None,
-    rebuild: Annotated[
-        bool, typer.Option("--rebuild", help="Make a new tree of the stored entries, if the log is damaged.")
-    ] = False,
-    yes: Yes = False,
-    as_json: Json = False,
-) -> None:
+@click.command("new-epoch")
+@click.option("--tenant", metavar="NAME", help="Default: every tenant.")
+@click.option("--rebuild", is_flag=True, help="Make a new tree of the stored entries, if the log is damaged.")
+@options.yes
+@options.as_json
+def new_epoch(tenant: str | None, rebuild: bool, yes: bool, as_json: bool) -> None:
     """Declare a rollback or repair (for the hub's operator)."""
     from seshmagic.hub.audit.sequencer import start_epochs
 
@@ -101,14 +98,13 @@ def new_epoch(
 
 @contextmanager
 def witnessing(
-    url: str | None, token: str | None, allow_http: bool, name: str | None = None, *, as_json: bool = False
+    name: str | None = None, *, as_json: bool = False
 ) -> Iterator[tuple["HubClient", "LogWitness"]]:
     """An alarm inside the block reaches the hub's list of witnesses before it ends the command."""
-    from seshmagic.client.hub import HubClient
     from seshmagic.client.witness import Alarm, LogWitness
 
-    login = resolve_login(url, token, allow_http=allow_http, reading=True)
-    with HubClient(login, attempts=3) as hub:
+    login = chosen_login()
+    with connect(login) as hub:
         witness = LogWitness(hub.audit, login, open_home(), name or f"verifier on {os.uname().nodename}")
         try:
             yield hub, witness

@@ -3,12 +3,12 @@
 import os
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
+from seshmagic.cli import options
 from seshmagic.cli.operator.database import operate
-from seshmagic.cli.options import Json, new_app
 from seshmagic.cli.output import print_fields, print_json, print_text, remark
 from seshmagic.cli.text import count, one_line, size
 from seshmagic.protocol.errors import Problem
@@ -18,15 +18,14 @@ if TYPE_CHECKING:
     from seshmagic.hub.recovery.archive import Manifest
     from seshmagic.hub.recovery.model import Recovery
 
-app = new_app()
-restore_app = new_app()
-recover_app = new_app()
 
-Directory = Annotated[Path, typer.Argument(metavar="DIRECTORY", readable=False)]
+_directory = click.argument("directory", type=Path)
 
 
-@app.command()
-def backup(directory: Directory, as_json: Json = False) -> None:
+@click.command()
+@_directory
+@options.as_json
+def backup(directory: Path, as_json: bool) -> None:
     """Write the database and every body to a new directory. The hub may keep running."""
     from seshmagic.hub import environment, master_key
     from seshmagic.hub.recovery.backup import back_up
@@ -43,16 +42,14 @@ def backup(directory: Directory, as_json: Json = False) -> None:
         )
 
 
-@restore_app.command()
-def restore(
-    directory: Directory,
-    key_file: Annotated[
-        Path | None,
-        typer.Option(metavar="PATH", help="The backup's master key, unless this hub has it already."),
-    ] = None,
-    verify: Annotated[bool, typer.Option("--verify", help="Only check the backup's files.")] = False,
-    as_json: Json = False,
-) -> None:
+@click.command()
+@_directory
+@click.option(
+    "--key-file", type=Path, metavar="PATH", help="The backup's master key, unless this hub has it already."
+)
+@click.option("--verify", is_flag=True, help="Only check the backup's files.")
+@options.as_json
+def restore(directory: Path, key_file: Path | None, verify: bool, as_json: bool) -> None:
     """Load a backup into an empty hub, and repeat the deletions and revocations made since."""
     from seshmagic.hub.recovery import restore as restoring
 
@@ -64,17 +61,14 @@ def restore(
             raise Problem(f"the hub is restored and can run, with {count(len(recovery.failures), 'failure')}")
 
 
-@recover_app.command()
-def recover(
-    drop_unreadable: Annotated[
-        bool,
-        typer.Option(
-            "--drop-unreadable",
-            help="Remove versions that the bucket has lost, so that a resend stores them.",
-        ),
-    ] = False,
-    as_json: Json = False,
-) -> None:
+@click.command()
+@click.option(
+    "--drop-unreadable",
+    is_flag=True,
+    help="Remove versions that the bucket has lost, so that a resend stores them.",
+)
+@options.as_json
+def recover(drop_unreadable: bool, as_json: bool) -> None:
     """After pg_restore or the like, do what the hub would do at its start; then show the last recovery."""
     from seshmagic.hub.recovery import lost_bodies, service
 

@@ -1,24 +1,19 @@
 """`seshmagic check`."""
 
-from typing import Annotated
+import click
 
-import typer
-
+from seshmagic.cli import options
 from seshmagic.cli.operator.database import operate
-from seshmagic.cli.options import Json, new_app
 from seshmagic.cli.output import print_json, print_text, remark
 from seshmagic.cli.text import count, one_line
 from seshmagic.protocol.errors import Problem
 
-app = new_app()
 
-
-@app.command()
-def check(
-    deep: Annotated[bool, typer.Option("--deep", help="Also decrypt and hash every transcript.")] = False,
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant.")] = None,
-    as_json: Json = False,
-) -> None:
+@click.command()
+@click.option("--deep", is_flag=True, help="Also decrypt and hash every transcript.")
+@click.option("--tenant", metavar="NAME", help="Only this tenant.")
+@options.as_json
+def check(deep: bool, tenant: str | None, as_json: bool) -> None:
     """Verify what the hub stores against itself and its audit log. Changes nothing; exits 1 on a finding."""
     from seshmagic.hub.check import service
 

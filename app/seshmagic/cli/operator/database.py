@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-import typer
+import click
 
 from seshmagic.cli.options import parse_duration
 from seshmagic.protocol.errors import Problem
@@ -17,17 +17,14 @@ T = TypeVar("T")
 
 def _parse_expiry(text: str) -> datetime:
     if not (lifetime := parse_duration(text)):
-        raise typer.BadParameter("the token would expire at once; omit this for one that never does")
+        raise click.BadParameter("the token would expire at once; omit this for one that never does")
     return datetime.now(UTC) + lifetime
 
 
-Tenant = Annotated[
-    str | None, typer.Option("--tenant", metavar="NAME", help="May be omitted while the hub has only one.")
-]
-Expires = Annotated[
-    datetime | None,
-    typer.Option("--expires", parser=_parse_expiry, metavar="DURATION", help="Such as 90d. Default: never."),
-]
+tenant_option = click.option("--tenant", metavar="NAME", help="May be omitted while the hub has only one.")
+expires_option = click.option(
+    "--expires", type=_parse_expiry, metavar="DURATION", help="Such as 90d. Default: never."
+)
 
 
 def operate(action: Callable[["Hub"], Awaitable[T]], *, create: bool = False) -> T:

@@ -1,16 +1,13 @@
 """`seshmagic demo`."""
 
-from typing import Annotated
-
-import typer
-
-from seshmagic.cli.options import new_app
-
-app = new_app()
+import click
 
 
-@app.command()
-def demo(port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 0) -> None:
+@click.command()
+@click.option(
+    "--port", type=click.IntRange(min=0, max=65535), default=0, help="0 takes any free port.", metavar="N"
+)
+def demo(port: int) -> None:
     """Run a throwaway hub with made-up runs, and print a link to its dashboard."""
     from seshmagic.servers.demo.serving import serve_demo
 

@@ -1,20 +1,21 @@
 """`seshmagic jobs`."""
 
-from typing import Annotated
+from typing import get_args
 
-import typer
+import click
 
+from seshmagic.cli import options
 from seshmagic.cli.operator.database import operate
-from seshmagic.cli.options import Json, new_app
 from seshmagic.cli.output import print_json, print_table, remark
 from seshmagic.hub.jobs import parked
 from seshmagic.hub.jobs.queue import Kind
 
-app = new_app("Background work of the hub. Needs the hub's environment, not a token.")
+group = options.Group(help="Background work of the hub. Needs the hub's environment, not a token.")
 
 
-@app.command("list")
-def list_jobs(as_json: Json = False) -> None:
+@group.command("list")
+@options.as_json
+def list_jobs(as_json: bool) -> None:
     """Show what is pending, failing or parked, by tenant and kind."""
     queues = operate(parked.list_queues)
     if as_json:
@@ -31,10 +32,9 @@ def list_jobs(as_json: Json = False) -> None:
         remark("The hub's log has each failure. Once its cause is gone: seshmagic jobs retry")
 
 
-@app.command()
-def retry(
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Default: every tenant.")] = None,
-    kind: Annotated[Kind | None, typer.Option(help="Default: every kind.")] = None,
-) -> None:
+@group.command()
+@click.option("--tenant", metavar="NAME", help="Default: every tenant.")
+@click.option("--kind", type=click.Choice(get_args(Kind)), help="Default: every kind.")
+def retry(tenant: str | None, kind: Kind | None) -> None:
     """Have parked jobs run again."""
     remark(f"Parked jobs that are due again: {operate(lambda hub: parked.retry_parked(hub, tenant, kind))}")

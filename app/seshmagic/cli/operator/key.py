@@ -1,12 +1,12 @@
 """`seshmagic key`."""
 
-from seshmagic.cli.options import new_app
+from seshmagic.cli import options
 from seshmagic.cli.output import remark
 
-app = new_app("The hub's master key. Needs the hub's environment, not a token.")
+group = options.Group(help="The hub's master key. Needs the hub's environment, not a token.")
 
 
-@app.command()
+@group.command()
 def rotate() -> None:
     """Wrap every tenant's key with a new master key. No transcript is rewritten.
 

@@ -1,12 +1,11 @@
 """`seshmagic tenant`."""
 
 import shlex
-from typing import Annotated
 
-import typer
+import click
 
+from seshmagic.cli import options
 from seshmagic.cli.operator.database import operate
-from seshmagic.cli.options import Json, Yes, new_app
 from seshmagic.cli.output import confirm, print_json, print_table, remark
 from seshmagic.cli.text import count
 from seshmagic.hub.access import removal, service
@@ -14,18 +13,20 @@ from seshmagic.hub.context import Hub
 from seshmagic.hub.sources.status import hub_status
 from seshmagic.protocol.replies import HubStatus
 
-app = new_app("Tenants of the hub. Needs the hub's environment, not a token.")
+group = options.Group(help="Tenants of the hub. Needs the hub's environment, not a token.")
 
 
-@app.command()
-def create(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
+@group.command()
+@click.argument("name")
+def create(name: str) -> None:
     """Add a tenant, with an encryption key of its own."""
     operate(lambda hub: service.create_tenant(hub, name), create=True)
     remark(f"Created tenant {name}. Next: seshmagic token create --tenant {shlex.quote(name)} --scope admin")
 
 
-@app.command("list")
-def list_tenants(as_json: Json = False) -> None:
+@group.command("list")
+@options.as_json
+def list_tenants(as_json: bool) -> None:
     """List tenants, oldest first."""
     tenants = operate(service.list_tenants)
     if as_json:
@@ -34,8 +35,10 @@ def list_tenants(as_json: Json = False) -> None:
         print_table(["name", "created"], [(tenant.name, tenant.created_at) for tenant in tenants])
 
 
-@app.command()
-def remove(name: Annotated[str, typer.Argument(metavar="NAME")], yes: Yes = False) -> None:
+@group.command()
+@click.argument("name")
+@options.yes
+def remove(name: str, yes: bool) -> None:
     """Delete a tenant for good: its key, tokens, transcripts, inventories and audit log."""
     if not yes:
         held = operate(lambda hub: _status(hub, name))

@@ -1,71 +1,58 @@
 """`seshmagic runs`: workflow runs on the hub."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Unpack, get_args
 
-import typer
+import click
+from msgspec.structs import asdict
 
-from seshmagic.cli.options import AllowHttp, Json, Limit, Since, Source, Token, Until, Url, connect, new_app
-from seshmagic.cli.output import print_json, print_listing, remark
+from seshmagic.cli import options
+from seshmagic.cli.hub import connect, hub_options
+from seshmagic.cli.output import print_json, print_listing, print_reply, remark
 from seshmagic.cli.runs import display
-from seshmagic.cli.usage import display as usage_display
+from seshmagic.cli.text import count
 from seshmagic.client.hub import HubClient
-from seshmagic.protocol.errors import NotFound
+from seshmagic.client.runs import RunFilters
+from seshmagic.protocol.errors import NotFound, Problem
 from seshmagic.protocol.inventory import Coverage, Run
 from seshmagic.protocol.runs import RunSummary
 
-app = new_app("Workflow runs on the hub. RUN is an execution id, a unique prefix of one, or 'last'.")
+group = options.Group(
+    help="Workflow runs on the hub. RUN is an execution id, a unique prefix of one, or 'last'."
+)
 
-RunName = Annotated[str, typer.Argument(metavar="RUN", help="An execution id, a unique prefix, or 'last'.")]
-RevisionName = Annotated[
-    str | None, typer.Option(metavar="REVISION", help="Its number or id. Default: the head.")
-]
+_one_run = options.together(
+    click.argument("name", metavar="RUN", help="An execution id, a unique prefix, or 'last'."), options.source
+)
+_revision = click.option("--revision", metavar="REVISION", help="Its number or id. Default: the head.")
 
 
-@app.command("list")
-def list_runs(
-    source: Source = None,
-    workflow: Annotated[str | None, typer.Option(metavar="ID", help="Only this workflow.")] = None,
-    failed: Annotated[bool, typer.Option("--failed", help="Only runs in which an agent failed.")] = False,
-    coverage: Annotated[Coverage | None, typer.Option(help="Only this coverage.")] = None,
-    gap: Annotated[str | None, typer.Option(metavar="REASON", help="Only runs with this gap.")] = None,
-    since: Since = None,
-    until: Until = None,
-    limit: Limit = 50,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
-) -> None:
+@group.command("list")
+@options.source
+@options.workflow
+@click.option("--failed", is_flag=True, default=None, help="Only runs in which an agent failed.")
+@click.option("--coverage", type=click.Choice(get_args(Coverage)), help="Only this coverage.")
+@click.option("--gap", metavar="REASON", help="Only runs with this gap.")
+@options.period
+@options.limit(50)
+@options.as_json
+@hub_options
+def list_runs(limit: int, as_json: bool, **filters: Unpack[RunFilters]) -> None:
     """List runs, newest first."""
-    with connect(url, token, allow_http) as hub:
-        runs = hub.runs.list(
-            limit=limit + 1,
-            source_instance_id=source,
-            workflow_id=workflow,
-            failed=failed or None,
-            coverage=coverage,
-            gap=gap,
-            since=since,
-            until=until,
-        )
-        print_listing("runs", runs, limit, as_json, display.print_runs)
+    with connect() as hub:
+        print_listing("runs", hub.runs.list(limit=limit + 1, **filters), limit, as_json, display.print_runs)
 
 
-@app.command()
-def show(
-    name: RunName,
-    source: Source = None,
-    revision: RevisionName = None,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
-) -> None:
+@group.command()
+@_one_run
+@_revision
+@options.as_json
+@hub_options
+def show(name: str, source_instance_id: str | None, revision: str | None, as_json: bool) -> None:
     """Show a run: its agents, what failed, what is missing, and which transcripts the hub holds."""
-    with connect(url, token, allow_http) as hub:
-        run = hub.runs.find(name, source)
-        summary = hub.runs.summary(run, revision_id(hub, run, revision))
+    with connect() as hub:
+        run = hub.runs.find(name, source_instance_id)
+        summary = hub.runs.summary(run, _revision_id(hub, run, revision))
         _explain_failures(hub, run, summary)
         if as_json:
             print_json(summary)
@@ -73,110 +60,103 @@ def show(
             display.print_run(summary, hub.runs.tree(run, summary.revision_id))
 
 
-@app.command()
-def revisions(
-    name: RunName,
-    source: Source = None,
-    limit: Limit = 50,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
-) -> None:
+@group.command()
+@_one_run
+@options.limit(50)
+@options.as_json
+@hub_options
+def revisions(name: str, source_instance_id: str | None, limit: int, as_json: bool) -> None:
     """List a run's revisions, newest first."""
-    with connect(url, token, allow_http) as hub:
-        found = hub.runs.revisions(hub.runs.find(name, source), limit + 1)
+    with connect() as hub:
+        found = hub.runs.revisions(hub.runs.find(name, source_instance_id), limit + 1)
         print_listing("revisions", found, limit, as_json, display.print_revisions)
 
 
-@app.command()
+@group.command()
+@_one_run
+@click.argument("other", required=False, help="A later run to compare with RUN.")
+@click.option(
+    "--from", "earlier", metavar="REVISION", help="Default: the parent of --to; with OTHER, the head of RUN."
+)
+@click.option("--to", metavar="REVISION", help="Its number or id. Default: the head.")
+@click.option("--other-source", metavar="ID", help="The source of OTHER. Default: --source.")
+@options.as_json
+@hub_options
 def diff(
-    name: RunName,
-    other: Annotated[
-        str | None, typer.Argument(metavar="[OTHER]", help="A later run to compare with RUN.")
-    ] = None,
-    source: Source = None,
-    earlier: Annotated[
-        str | None,
-        typer.Option(
-            "--from", metavar="REVISION", help="Default: the parent of --to; with OTHER, the head of RUN."
-        ),
-    ] = None,
-    to: RevisionName = None,
-    other_source: Annotated[
-        str | None, typer.Option(metavar="ID", help="The source of OTHER. Default: --source.")
-    ] = None,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
+    name: str,
+    source_instance_id: str | None,
+    other: str | None,
+    earlier: str | None,
+    to: str | None,
+    other_source: str | None,
+    as_json: bool,
 ) -> None:
     """Show what changed between two revisions of a run, or compare two runs by phase."""
-    with connect(url, token, allow_http) as hub:
-        run = hub.runs.find(name, source)
-        if other is not None:
-            later = hub.runs.find(other, other_source or source)
-            compared = hub.usage.compare(
-                run, later, revision_id(hub, run, earlier), revision_id(hub, later, to)
-            )
-            (print_json if as_json else usage_display.print_comparison)(compared)
-            return
-        difference = hub.runs.diff(run, revision_id(hub, run, earlier), revision_id(hub, run, to))
-    (print_json if as_json else display.print_diff)(difference)
+    with connect() as hub:
+        run = hub.runs.find(name, source_instance_id)
+        later = run if other is None else hub.runs.find(other, other_source or source_instance_id)
+        before, after = _revision_id(hub, run, earlier), _revision_id(hub, later, to)
+        if other is None:
+            print_reply(hub.runs.diff(run, before, after), as_json, display.print_diff)
+        else:
+            from seshmagic.cli.usage.display import print_comparison
+
+            print_reply(hub.usage.compare(run, later, before, after), as_json, print_comparison)
 
 
-@app.command()
-def usage(
-    name: RunName,
-    source: Source = None,
-    revision: RevisionName = None,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
-) -> None:
+@group.command()
+@_one_run
+@_revision
+@options.as_json
+@hub_options
+def usage(name: str, source_instance_id: str | None, revision: str | None, as_json: bool) -> None:
     """Show what a run spent, by phase, model and session."""
-    with connect(url, token, allow_http) as hub:
-        run = hub.runs.find(name, source)
-        spent = hub.usage.of_run(run, revision_id(hub, run, revision))
-    (print_json if as_json else usage_display.print_run_usage)(spent)
+    from seshmagic.cli.usage.display import print_run_usage
+
+    with connect() as hub:
+        run = hub.runs.find(name, source_instance_id)
+        print_reply(hub.usage.of_run(run, _revision_id(hub, run, revision)), as_json, print_run_usage)
 
 
-@app.command()
+@group.command()
+@_one_run
+@click.argument("folder", type=Path, required=False, help="The same as --out.")
+@click.option(
+    "--out", "-o", type=Path, metavar="FOLDER", help="A new or empty folder. Default: named after the run."
+)
+@_revision
+@click.option(
+    "--require-complete", is_flag=True, help="Exit 1 unless the run is reconciled and nothing is unavailable."
+)
+@options.as_json
+@hub_options
 def export(
-    name: RunName,
-    folder: Annotated[Path | None, typer.Argument(metavar="[FOLDER]", help="The same as --out.")] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(
-            "--out", "-o", metavar="FOLDER", help="A new or empty folder. Default: named after the run."
-        ),
-    ] = None,
-    source: Source = None,
-    revision: RevisionName = None,
-    require_complete: Annotated[
-        bool,
-        typer.Option(
-            "--require-complete", help="Exit 1 unless the run is reconciled and nothing is unavailable."
-        ),
-    ] = False,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
+    name: str,
+    source_instance_id: str | None,
+    folder: Path | None,
+    out: Path | None,
+    revision: str | None,
+    require_complete: bool,
+    as_json: bool,
 ) -> None:
     """Save a run for review: its inventory, gaps, tree, and each transcript as raw bytes and Markdown."""
-    from seshmagic.cli.runs import export as run_export
+    from seshmagic.client.export.folder import export_run, file_stem
 
     if folder and out:
-        raise typer.BadParameter("name the folder once")
-    with connect(url, token, allow_http) as hub:
-        run = hub.runs.find(name, source)
-        manifest = run_export.export(
-            hub, run, revision_id(hub, run, revision), folder or out, as_json=as_json
-        )
-    if require_complete:
-        run_export.require_complete(manifest)
+        raise click.UsageError("name the folder once")
+    with connect() as hub:
+        run = hub.runs.find(name, source_instance_id)
+        folder = folder or out or Path(file_stem("run", run.execution_id))
+        manifest = export_run(hub, run, folder, _revision_id(hub, run, revision))
+    if as_json:
+        print_json({"folder": str(folder), **asdict(manifest)})
+    else:
+        display.print_export(folder, manifest)
+    if require_complete and not manifest.complete:
+        faults = [] if manifest.coverage == "reconciled" else [f"coverage is {manifest.coverage}"]
+        if manifest.unavailable:
+            faults.append(f"{count(len(manifest.unavailable), 'transcript')} unavailable")
+        raise Problem(f"the export is not complete: {' and '.join(faults)}")
 
 
 def _explain_failures(hub: HubClient, run: Run, summary: RunSummary) -> None:
@@ -189,7 +169,7 @@ def _explain_failures(hub: HubClient, run: Run, summary: RunSummary) -> None:
         remark("The agents' last errors are transcript text, which needs a token with the scope `read`.")
 
 
-def revision_id(hub: HubClient, run: Run, name: str | None) -> str | None:
+def _revision_id(hub: HubClient, run: Run, name: str | None) -> str | None:
     """A revision's id, from that id or else from its number."""
     if name is None or not name.isdecimal():
         return name

@@ -1,10 +1,19 @@
 """Runs as text for people."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from seshmagic.cli import text
-from seshmagic.cli.output import print_fields, print_heading, print_table, print_text, print_tree, remark
-from seshmagic.cli.sessions.display import print_quoted
+from seshmagic.cli.output import (
+    print_fields,
+    print_heading,
+    print_quoted,
+    print_table,
+    print_text,
+    print_tree,
+    remark,
+)
+from seshmagic.client.export.manifest import Manifest
 from seshmagic.inventory.spending import ExplainedFailure
 from seshmagic.inventory.wording import fact_text, ref_text
 from seshmagic.protocol.inventory import Revision
@@ -124,6 +133,26 @@ def print_diff(difference: RunDiff) -> None:
             print_text(
                 text.one_line(f"{sign} {type(fact).__struct_config__.tag:10}  {fact_text(fact.payload)}")
             )
+
+
+def print_export(folder: Path, manifest: Manifest) -> None:
+    print_fields(
+        {
+            "Folder": str(folder),
+            "Run": manifest.run.execution_id,
+            "Coverage": manifest.coverage,
+            "Transcripts": f"{len(manifest.transcripts):,} saved, {len(manifest.unavailable):,} unavailable",
+            "Proofs": f"{manifest.missing_proofs:,} missing; run 'seshmagic audit verify'"
+            if manifest.missing_proofs
+            else "included, for 'seshmagic audit verify FOLDER --key KEY'",
+        }
+    )
+    if manifest.unavailable:
+        print_heading("Unavailable")
+        print_table(
+            ("harness", "id", "why"),
+            ((a.harness, a.native_session_id, a.detail) for a in manifest.unavailable),
+        )
 
 
 def _revision(revision: Revision) -> str:

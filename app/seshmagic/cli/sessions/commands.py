@@ -1,34 +1,13 @@
 """`seshmagic sessions`: sessions on the hub."""
 
 from functools import partial
-from typing import Annotated
+from typing import Unpack
 
+import click
 import msgspec
-import typer
 
-from seshmagic.cli import text
-from seshmagic.cli.options import (
-    AllowHttp,
-    Harness,
-    HarnessFilter,
-    HostFilter,
-    Json,
-    Limit,
-    ModelFilter,
-    ProjectFilter,
-    RepoFilter,
-    SessionId,
-    Since,
-    Source,
-    TagFilter,
-    Token,
-    Until,
-    Url,
-    Version,
-    WorkflowFilter,
-    connect,
-    new_app,
-)
+from seshmagic.cli import options, text
+from seshmagic.cli.hub import connect, hub_options
 from seshmagic.cli.output import (
     print_bytes,
     print_fields,
@@ -37,105 +16,71 @@ from seshmagic.cli.output import (
     print_listing,
     print_table,
 )
-from seshmagic.cli.runs import display as run_display
+from seshmagic.cli.runs.display import print_runs
 from seshmagic.cli.sessions import facts, pages
-from seshmagic.cli.sessions.ids import complete_id, read_by_prefix
-from seshmagic.client.sessions import Narrowing
+from seshmagic.cli.sessions.ids import complete_id, harness_argument, id_argument, one_session, read_by_prefix
+from seshmagic.client.sessions import Narrowing, SessionFilters
 from seshmagic.protocol.envelope import Metadata, StoredHeader
 from seshmagic.protocol.replies import VersionInfo
 
-app = new_app("Sessions on the hub.")
+group = options.Group(help="Sessions on the hub.")
 
 
-@app.command("list")
-def list_sessions(
-    source: Source = None,
-    harness: HarnessFilter = None,
-    project: ProjectFilter = None,
-    repo: RepoFilter = None,
-    model: ModelFilter = None,
-    workflow: WorkflowFilter = None,
-    host: HostFilter = None,
-    tag: TagFilter = None,
-    since: Since = None,
-    until: Until = None,
-    limit: Limit = 50,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
-) -> None:
+@group.command("list")
+@options.session_filters
+@options.limit(50)
+@options.as_json
+@hub_options
+def list_sessions(limit: int, as_json: bool, **filters: Unpack[SessionFilters]) -> None:
     """List sessions, the most recently active first."""
-    with connect(url, token, allow_http) as hub:
-        sessions = hub.sessions.list(
-            limit=limit + 1,
-            source_instance_id=source,
-            harness=harness,
-            project=project,
-            repo=repo,
-            model=model,
-            workflow_id=workflow,
-            origin_host=host,
-            tags=tag or None,
-            since=since,
-            until=until,
-        )
+    with connect() as hub:
+        sessions = hub.sessions.list(limit=limit + 1, **filters)
         print_listing("sessions", sessions, limit, as_json, _print_sessions)
 
 
-@app.command()
-def show(
-    harness: Harness,
-    session_id: SessionId,
-    source: Source = None,
-    version: Version = None,
-    raw: Annotated[
-        bool, typer.Option("--raw", help="Print the transcript's stored bytes, and nothing else.")
-    ] = False,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
-) -> None:
+@group.command()
+@one_session
+@click.option("--raw", is_flag=True, help="Print the transcript's stored bytes, and nothing else.")
+@options.as_json
+@hub_options
+def show(session_id: str, raw: bool, as_json: bool, **narrowing: Unpack[Narrowing]) -> None:
     """Show a session and its versions, or with --raw its transcript."""
     if raw and as_json:
-        raise typer.BadParameter("--raw and --json do not go together")
-    copy = Narrowing(harness=harness, source_instance_id=source)
-    pinned: Narrowing = {**copy, "content_hash": version}
-    with connect(url, token, allow_http) as hub:
+        raise click.UsageError("--raw and --json do not go together")
+    with connect() as hub:
         if raw:
-            print_bytes(read_by_prefix(hub, hub.sessions.raw, session_id, **pinned))
+            print_bytes(read_by_prefix(hub, hub.sessions.raw, session_id, **narrowing))
             return
-        header = read_by_prefix(hub, hub.sessions.header, session_id, **pinned)
-        versions = list(hub.sessions.versions(header.session_id, **copy))
+        header = read_by_prefix(hub, hub.sessions.header, session_id, **narrowing)
+        narrowing["content_hash"] = None
+        versions = list(hub.sessions.versions(header.session_id, **narrowing))
     if as_json:
         print_json({**msgspec.structs.asdict(header), "versions": versions})
     else:
         _print_session(header, versions)
 
 
-@app.command()
-def runs(
-    harness: Harness,
-    session_id: SessionId,
-    source: Source = None,
-    limit: Limit = 50,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
-) -> None:
+@group.command()
+@harness_argument
+@id_argument
+@options.source
+@options.limit(50)
+@options.as_json
+@hub_options
+def runs(harness: str, session_id: str, source_instance_id: str | None, limit: int, as_json: bool) -> None:
     """List the runs, on any source, that contain a session."""
-    with connect(url, token, allow_http) as hub:
-        containing = partial(hub.runs.list, limit=limit + 1, harness=harness, source_instance_id=source)
-        found = list(containing(session_id=session_id)) or containing(
-            session_id=complete_id(hub, session_id, harness, source)
+    with connect() as hub:
+        containing = partial(
+            hub.runs.list, limit=limit + 1, harness=harness, source_instance_id=source_instance_id
         )
-        print_listing("runs", found, limit, as_json, run_display.print_runs)
+        found = list(containing(session_id=session_id)) or containing(
+            session_id=complete_id(hub, session_id, harness, source_instance_id)
+        )
+        print_listing("runs", found, limit, as_json, print_runs)
 
 
-pages.add_commands(app)
-facts.add_commands(app)
+for command in (*pages.COMMANDS, *facts.COMMANDS):
+    group.add_command(command)
 
 
 def _print_sessions(sessions: list[StoredHeader]) -> None:

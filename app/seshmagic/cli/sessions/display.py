@@ -4,7 +4,15 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from seshmagic.cli import text
-from seshmagic.cli.output import print_fields, print_heading, print_table, print_text, print_tree, remark
+from seshmagic.cli.output import (
+    print_fields,
+    print_heading,
+    print_quoted,
+    print_table,
+    print_text,
+    print_tree,
+    remark,
+)
 from seshmagic.cli.usage.display import USAGE_HEADERS, usage_cells
 from seshmagic.harnesses.capabilities import Capabilities, Diagnostic
 from seshmagic.harnesses.model import Counts, Event, FileEdit, Hunk, Marker, Relationship, ToolCall
@@ -12,8 +20,6 @@ from seshmagic.harnesses.views import replies
 from seshmagic.harnesses.views.markdown import title
 
 _CELL_CHARACTERS = 100
-_LINE_CHARACTERS = 240
-_FIRST_LINES, _LAST_LINES = 8, 4
 
 
 def print_events(events: list[Event], full: bool) -> None:
@@ -22,17 +28,6 @@ def print_events(events: list[Event], full: bool) -> None:
         print_quoted(event.text, full=full)
         if full and event.clipped:
             remark(f"Event {event.id} was cut short; 'seshmagic sessions show --raw' has all of it.")
-
-
-def print_quoted(quoted: str, *, full: bool = False) -> None:
-    """Each line is marked, so that none can pass for our own. The end stays: that is where errors are."""
-    lines = text.safe(quoted).strip("\n").splitlines()
-    if not full:
-        if (hidden := len(lines) - _FIRST_LINES - _LAST_LINES) > 1:
-            lines[_FIRST_LINES:-_LAST_LINES] = [f"… {hidden:,} more lines …"]
-        lines = [_shorten(line, _LINE_CHARACTERS) for line in lines]
-    for line in lines:
-        print(f"  │ {line}".rstrip())
 
 
 def print_tool_calls(calls: list[ToolCall], full: bool) -> None:
@@ -44,7 +39,9 @@ def print_tool_calls(calls: list[ToolCall], full: bool) -> None:
                 _time(call.ts_ms),
                 call.name,
                 _outcome(call.is_error),
-                call.args_json if full else _shorten(call.target or call.args_json or "", _CELL_CHARACTERS),
+                call.args_json
+                if full
+                else text.shorten(call.target or call.args_json or "", _CELL_CHARACTERS),
             )
             for call in calls
         ),
@@ -84,7 +81,9 @@ def print_markers(markers: list[Marker], full: bool) -> None:
                 _time(marker.ts_ms),
                 marker.kind,
                 marker.subkind,
-                marker.text or marker.payload_json if full else _shorten(marker.text or "", _CELL_CHARACTERS),
+                marker.text or marker.payload_json
+                if full
+                else text.shorten(marker.text or "", _CELL_CHARACTERS),
             )
             for marker in markers
         ),
@@ -225,10 +224,6 @@ def _path(edit: FileEdit) -> str:
 
 def _outcome(is_error: bool | None) -> str:
     return {None: "unknown", False: "ok", True: "failed"}[is_error]
-
-
-def _shorten(line: str, characters: int) -> str:
-    return line if len(line) <= characters else line[: characters - 1] + "…"
 
 
 def _time(ts_ms: int | None) -> str | None:

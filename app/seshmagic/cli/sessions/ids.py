@@ -1,8 +1,11 @@
-"""Lets a person name a session by the start of its id."""
+"""How a person names a session: by its harness and the start of its id."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import click
+
+from seshmagic.cli import options
 from seshmagic.cli.output import remark
 from seshmagic.client.hub import HubClient
 from seshmagic.protocol.errors import Forbidden, NotFound, Problem
@@ -12,16 +15,24 @@ T = TypeVar("T")
 _MOST_COPIES = 100
 _NAMED_IDS = 5
 
+harness_argument = click.argument("harness", help="claude, codex, cursor, grok, gemini, opencode.")
+id_argument = click.argument("session_id", metavar="ID", help="The session's id, or its start.")
+version_option = click.option(
+    "--version", "content_hash", metavar="HASH", help="A version's content hash. Default: the latest."
+)
+one_session = options.together(harness_argument, id_argument, options.source, version_option)
+"""A command gets `session_id`, and the rest as a `Narrowing`."""
 
-def read_by_prefix(hub: HubClient, read: Callable[..., T], given: str, **options: Any) -> T:
-    """`read(ID, **options)`, where `given` is the id, or else the start of exactly one."""
+
+def read_by_prefix(hub: HubClient, read: Callable[..., T], given: str, **settings: Any) -> T:
+    """`read(ID, **settings)`, where `given` is the id, or else the start of exactly one."""
     try:
-        return read(given, **options)
+        return read(given, **settings)
     except NotFound:
-        whole = complete_id(hub, given, options.get("harness"), options.get("source_instance_id"))
+        whole = complete_id(hub, given, settings.get("harness"), settings.get("source_instance_id"))
         if whole == given:
             raise
-    return read(whole, **options)
+    return read(whole, **settings)
 
 
 def complete_id(hub: HubClient, given: str, harness: str | None, source: str | None) -> str:

@@ -1,91 +1,44 @@
 """`seshmagic search`: sessions by what was said and done in them."""
 
-from typing import Annotated
+from typing import Unpack
 
-import typer
+import click
 
-from seshmagic.cli import text
-from seshmagic.cli.options import (
-    AllowHttp,
-    HarnessFilter,
-    HostFilter,
-    Json,
-    Limit,
-    ModelFilter,
-    ProjectFilter,
-    RepoFilter,
-    Since,
-    Source,
-    TagFilter,
-    Token,
-    Until,
-    Url,
-    WorkflowFilter,
-    connect,
-    new_app,
-)
-from seshmagic.cli.output import bold, print_heading, print_json, remark
+from seshmagic.cli import options, text
+from seshmagic.cli.hub import connect, hub_options
+from seshmagic.cli.output import bold, print_heading, print_reply, remark
+from seshmagic.client.search import SearchFilters
 from seshmagic.protocol.search import Hit, Match, SearchPage
 
-app = new_app()
 
-
-@app.command()
+@click.command()
+@click.argument("words", nargs=-1, help="All must occur. For a phrase: '\"connection refused\"'.")
+@click.option("--phrase", is_flag=True, help="The words must follow one another.")
+@click.option("--tool", metavar="NAME", help="Only if it called this tool.")
+@click.option("--file", metavar="PATH", help="Only if it edited a path that ends so.")
+@click.option("--run", metavar="RUN", help="Only in this run: a unique prefix, or 'last'.")
+@options.session_filters
+@options.limit(20)
+@options.as_json
+@hub_options
 def search(
-    words: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="WORDS", help="All must occur. For a phrase: '\"connection refused\"'."),
-    ] = None,
-    phrase: Annotated[bool, typer.Option("--phrase", help="The words must follow one another.")] = False,
-    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only if it called this tool.")] = None,
-    file: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Only if it edited a path that ends so.")
-    ] = None,
-    run: Annotated[
-        str | None, typer.Option("--run", metavar="RUN", help="Only in this run: a unique prefix, or `last`.")
-    ] = None,
-    source: Source = None,
-    harness: HarnessFilter = None,
-    project: ProjectFilter = None,
-    repo: RepoFilter = None,
-    model: ModelFilter = None,
-    workflow: WorkflowFilter = None,
-    host: HostFilter = None,
-    tag: TagFilter = None,
-    since: Since = None,
-    until: Until = None,
-    limit: Limit = 20,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
+    words: tuple[str, ...],
+    phrase: bool,
+    run: str | None,
+    limit: int,
+    as_json: bool,
+    **filters: Unpack[SearchFilters],
 ) -> None:
     """Search prompts, replies, tool arguments, tool output and edited paths. Newest first."""
-    query = " ".join(words or ())
-    if not (query.strip() or tool or file):
-        raise typer.BadParameter("give words to search for, or --tool or --file")
-    with connect(url, token, allow_http) as hub:
-        page = hub.search(
-            '"' + query.replace('"', " ") + '"' if phrase and query else query,
-            limit=limit,
-            tool=tool,
-            file=file,
-            execution_id=run and hub.runs.find(run, source).execution_id,
-            source_instance_id=source,
-            harness=harness,
-            project=project,
-            repo=repo,
-            model=model,
-            workflow_id=workflow,
-            origin_host=host,
-            tags=tag or None,
-            since=since,
-            until=until,
-        )
-    if as_json:
-        print_json(page)
-    else:
-        _print_page(page)
+    query = " ".join(words)
+    if not (query.strip() or filters["tool"] or filters["file"]):
+        raise click.UsageError("give words to search for, or --tool or --file")
+    if phrase and query:
+        query = '"' + query.replace('"', " ") + '"'
+    with connect() as hub:
+        if run:
+            filters["execution_id"] = hub.runs.find(run, filters["source_instance_id"]).execution_id
+        print_reply(hub.search(query, limit=limit, **filters), as_json, _print_page)
 
 
 def _print_page(page: SearchPage) -> None:

@@ -1,9 +1,9 @@
 """`seshmagic source`."""
 
-from seshmagic.cli.options import new_app
+from seshmagic.cli import options
 from seshmagic.cli.source.serve import serve
 from seshmagic.cli.source.status import status
 
-app = new_app("This machine as a source: its status and its local API.")
-app.command()(status)
-app.command()(serve)
+group = options.Group(help="This machine as a source: its status and its local API.")
+group.add_command(status)
+group.add_command(serve)

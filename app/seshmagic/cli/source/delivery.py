@@ -1,22 +1,24 @@
 """The last delivery of a run, for the commands after which a CI runner's disk may be gone."""
 
 import time
-from typing import Annotated
 
-import typer
+import click
 
+from seshmagic.cli import options
 from seshmagic.protocol.errors import Problem
 from seshmagic.source import Source
 from seshmagic.source.replication.backlog import Backlog
 
-DELIVERY_SECONDS = 60
-
-RequireDelivery = Annotated[
-    bool, typer.Option("--require-delivery", help="Fail unless the hub has received all of the run.")
-]
-DeliveryTimeout = Annotated[
-    float, typer.Option(min=0, metavar="SECONDS", help="How long to keep sending at the end.")
-]
+delivery_options = options.together(
+    click.option("--require-delivery", is_flag=True, help="Fail unless the hub has received all of the run."),
+    click.option(
+        "--delivery-timeout",
+        type=click.FloatRange(min=0),
+        default=60,
+        metavar="SECONDS",
+        help="How long to keep sending at the end.",
+    ),
+)
 
 _RETRY_PAUSES_SECONDS = (0.5, 1, 2, 4)
 _PASSING_TROUBLE = {"queued", "unavailable", "unreachable"}

@@ -2,25 +2,23 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from seshmagic.cli.options import Json, new_app
+from seshmagic.cli import options
 from seshmagic.cli.output import print_json, print_text
 from seshmagic.cli.text import count, one_line
 from seshmagic.protocol.errors import Problem
 from seshmagic.source import Source
 
-app = new_app("Evidence about runs on this machine.")
+group = options.Group(help="Evidence about runs on this machine.")
 
 
-@app.command()
-def append(
-    file: Annotated[Path, typer.Argument(help="One JSON batch a line; - is stdin.")] = Path("-"),
-    defer: Annotated[bool, typer.Option("--defer", help="Leave reconstruction to a later command.")] = False,
-    as_json: Json = False,
-) -> None:
+@group.command()
+@click.argument("file", type=Path, default=Path("-"), help="One JSON batch a line; - is stdin.")
+@click.option("--defer", is_flag=True, help="Leave reconstruction to a later command.")
+@options.as_json
+def append(file: Path, defer: bool, as_json: bool) -> None:
     """Append batches to the journal, all or none, and reconstruct their runs."""
     with Source() as source:
         if file == Path("-"):

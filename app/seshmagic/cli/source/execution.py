@@ -3,19 +3,18 @@
 import sqlite3
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import get_args
 
+import click
 import msgspec
-import typer
 
-from seshmagic.cli.options import Json, Limit, new_app, parse_duration
+from seshmagic.cli import options
+from seshmagic.cli.options import parse_duration
 from seshmagic.cli.output import print_bytes, print_fields, print_json, print_table, print_text, remark
 from seshmagic.cli.source import execution_display
 from seshmagic.cli.source.delivery import (
-    DELIVERY_SECONDS,
-    DeliveryTimeout,
-    RequireDelivery,
     deliver,
+    delivery_options,
     require_hub,
     undelivered_lines,
 )
@@ -27,17 +26,18 @@ from seshmagic.source import Source
 from seshmagic.source.reads.model import Execution, Filters
 from seshmagic.source.reads.traversal import MAX_PAGES, Request, traverse
 
-app = new_app("Workflow runs recorded on this machine.")
+group = options.Group(help="Workflow runs recorded on this machine.")
 
-ExecutionId = Annotated[str, typer.Argument(metavar="EXECUTION", help="An execution id, or a unique prefix.")]
+_execution_id = click.argument(
+    "execution_id", metavar="EXECUTION", help="An execution id, or a unique prefix."
+)
 
 
-@app.command("list")
-def list_executions(
-    limit: Limit = 50,
-    cursor: Annotated[str | None, typer.Option(metavar="C", help="Continue an earlier listing.")] = None,
-    as_json: Json = False,
-) -> None:
+@group.command("list")
+@options.limit(50)
+@click.option("--cursor", metavar="C", help="Continue an earlier listing.")
+@options.as_json
+def list_executions(limit: int, cursor: str | None, as_json: bool) -> None:
     """List executions, newest first."""
     with Source() as source:
         source.catch_up()
@@ -59,8 +59,10 @@ def list_executions(
         remark("No executions yet. Record one with: seshmagic run -- COMMAND")
 
 
-@app.command()
-def show(execution_id: ExecutionId, as_json: Json = False) -> None:
+@group.command()
+@_execution_id
+@options.as_json
+def show(execution_id: str, as_json: bool) -> None:
     """Show one execution, and a summary of its session inventory."""
     with Source() as source:
         execution_id = source.journal.find(execution_id).execution_id
@@ -88,29 +90,42 @@ def show(execution_id: ExecutionId, as_json: Json = False) -> None:
     print_text("\n".join(("", *execution_display.summary_lines(execution.summary))))
 
 
-@app.command()
+@group.command()
+@_execution_id
+@click.option("--all", "everything", is_flag=True, help="Read every page of every section.")
+@click.option("--kind", type=click.Choice(get_args(FactKind)), help="Read only this section.")
+@click.option("--phase", metavar="ID", help="Only members of this phase.")
+@click.option("--attempt", metavar="ID", help="Only members of this attempt.")
+@click.option(
+    "--limit", type=click.IntRange(min=1, max=MAX_PAGE_ITEMS), metavar="N", help="Items a page. Default: 100."
+)
+@click.option("--cursor", metavar="C", help="Continue an earlier listing.")
+@click.option(
+    "--max-pages",
+    type=click.IntRange(min=1, max=MAX_PAGES),
+    default=MAX_PAGES,
+    metavar="N",
+    help="Stop after this many pages.",
+)
+@click.option("--refresh", is_flag=True, help="Reconstruct, and print the job first.")
+@click.option("--idempotency-key", metavar="KEY", help="With --refresh: the same key gives the same job.")
+@click.option(
+    "--require-complete", is_flag=True, help="Exit 1 unless this read shows the whole, complete run."
+)
+@options.as_json
 def sessions(
-    execution_id: ExecutionId,
-    everything: Annotated[bool, typer.Option("--all", help="Read every page of every section.")] = False,
-    kind: Annotated[FactKind | None, typer.Option(help="Read only this section.")] = None,
-    phase: Annotated[str | None, typer.Option(metavar="ID", help="Only members of this phase.")] = None,
-    attempt: Annotated[str | None, typer.Option(metavar="ID", help="Only members of this attempt.")] = None,
-    limit: Annotated[
-        int | None, typer.Option(min=1, max=MAX_PAGE_ITEMS, metavar="N", help="Items a page. Default: 100.")
-    ] = None,
-    cursor: Annotated[str | None, typer.Option(metavar="C", help="Continue an earlier listing.")] = None,
-    max_pages: Annotated[
-        int, typer.Option(min=1, max=MAX_PAGES, metavar="N", help="Stop after this many pages.")
-    ] = MAX_PAGES,
-    refresh: Annotated[bool, typer.Option("--refresh", help="Reconstruct, and print the job first.")] = False,
-    idempotency_key: Annotated[
-        str | None, typer.Option(metavar="KEY", help="With --refresh: the same key gives the same job.")
-    ] = None,
-    require_complete: Annotated[
-        bool,
-        typer.Option("--require-complete", help="Exit 1 unless this read shows the whole, complete run."),
-    ] = False,
-    as_json: Json = False,
+    execution_id: str,
+    everything: bool,
+    kind: FactKind | None,
+    phase: str | None,
+    attempt: str | None,
+    limit: int | None,
+    cursor: str | None,
+    max_pages: int,
+    refresh: bool,
+    idempotency_key: str | None,
+    require_complete: bool,
+    as_json: bool,
 ) -> None:
     """List the sessions of an execution, from one revision."""
     if refresh and cursor is not None:
@@ -139,14 +154,15 @@ def sessions(
         raise Problem(f"the inventory is not complete: {execution_display.why_incomplete(read)}")
 
 
-@app.command()
+@group.command()
+@_execution_id
+@click.argument("harness")
+@click.argument("native_id")
+@click.argument("sha256", help="The archived bytes' SHA-256, from the capture section.")
+@click.option("--raw", is_flag=True, help="Write the exact archived bytes.")
+@options.as_json
 def transcript(
-    execution_id: ExecutionId,
-    harness: str,
-    native_id: str,
-    sha256: Annotated[str, typer.Argument(help="The archived bytes' SHA-256, from the capture section.")],
-    raw: Annotated[bool, typer.Option("--raw", help="Write the exact archived bytes.")] = False,
-    as_json: Json = False,
+    execution_id: str, harness: str, native_id: str, sha256: str, raw: bool, as_json: bool
 ) -> None:
     """Read one archived transcript."""
     from seshmagic.source.reads.transcripts import read_transcript, transcript_reply
@@ -159,23 +175,20 @@ def transcript(
         print_json(transcript_reply(body, harness))
     if body.content is None:
         remark(f"Transcript unavailable: {body.status}")
-        raise typer.Exit(1)
+        raise SystemExit(1)
     if raw:
         print_bytes(body.content)
     elif not as_json:
         print_text(f"{body.content_format}\t{body.size} bytes\t{body.archive_sha256}")
 
 
-@app.command()
+@group.command()
+@_execution_id
+@click.option("--grace", type=parse_duration, metavar="30m", help="How long unsettled sessions may take.")
+@delivery_options
+@options.as_json
 def end(
-    execution_id: ExecutionId,
-    grace: Annotated[
-        timedelta | None,
-        typer.Option(parser=parse_duration, metavar="30m", help="How long unsettled sessions may take."),
-    ] = None,
-    require_delivery: RequireDelivery = False,
-    delivery_timeout: DeliveryTimeout = DELIVERY_SECONDS,
-    as_json: Json = False,
+    execution_id: str, grace: timedelta | None, require_delivery: bool, delivery_timeout: float, as_json: bool
 ) -> None:
     """Say that an execution is over, so that its coverage can settle, and replicate it."""
     with Source() as source:
@@ -188,25 +201,24 @@ def end(
         remark(line)
     if require_delivery:
         require_hub(source)
-        raise typer.Exit(int(not backlog.empty))
+        raise SystemExit(int(not backlog.empty))
 
 
-@app.command()
-def backfill(
-    execution_id: ExecutionId,
-    paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="[PATH]...", help="Transcripts, or directories of them.")
-    ] = None,
-    phase: Annotated[str | None, typer.Option(metavar="ID", help="The phase that PATHs belong to.")] = None,
-    as_json: Json = False,
-) -> None:
+@group.command()
+@_execution_id
+@click.argument(
+    "paths", nargs=-1, type=Path, metavar="[PATH]...", help="Transcripts, or directories of them."
+)
+@click.option("--phase", metavar="ID", help="The phase that PATHs belong to.")
+@options.as_json
+def backfill(execution_id: str, paths: tuple[Path, ...], phase: str | None, as_json: bool) -> None:
     """Archive local transcripts that a run names but lacks, or add those at PATHs to a run, new or not."""
     from seshmagic.source.capture.backfill import adopt
 
     if phase is not None and not paths:
-        raise typer.BadParameter("it needs a PATH", param_hint="--phase")
+        raise click.BadParameter("it needs a PATH", param_hint="--phase")
     with Source() as source:
-        done = adopt(source, execution_id, paths, phase) if paths else source.backfill(execution_id)
+        done = adopt(source, execution_id, list(paths), phase) if paths else source.backfill(execution_id)
         summary = source.inventory.status(_caught_up(source, execution_id)).summary
     if as_json:
         print_json(done)
@@ -215,17 +227,16 @@ def backfill(
         print_text("\n".join(execution_display.summary_lines(summary)))
 
 
-@app.command()
-def dismiss(
-    execution_id: ExecutionId,
-    sessions: Annotated[list[str], typer.Argument(metavar="HARNESS/ID...", help="As the gap names them.")],
-    as_json: Json = False,
-) -> None:
+@group.command()
+@_execution_id
+@click.argument("sessions", nargs=-1, required=True, metavar="HARNESS/ID...", help="As the gap names them.")
+@options.as_json
+def dismiss(execution_id: str, sessions: tuple[str, ...], as_json: bool) -> None:
     """Say that unattributed sessions, such as your own in the same directory, are no part of a run."""
     from seshmagic.source.capture import strays
 
     with Source() as source:
-        strays.dismiss(source, execution_id, sessions)
+        strays.dismiss(source, execution_id, list(sessions))
         execution = source.inventory.execution(_caught_up(source, execution_id))
     _print_summary(execution, as_json=as_json)
 

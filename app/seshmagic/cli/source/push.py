@@ -4,14 +4,13 @@ import sys
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from seshmagic.cli.options import AllowHttp, Json, Since, Token, Url, Yes, new_app
+from seshmagic.cli import options
+from seshmagic.cli.hub import chosen_login, hub_options
 from seshmagic.cli.output import remark
 from seshmagic.cli.source import push_display
-from seshmagic.client.login import resolve_login
 from seshmagic.harnesses.formats import FORMATS
 from seshmagic.source.home import open_home
 from seshmagic.source.push.changes import Selection
@@ -19,53 +18,51 @@ from seshmagic.source.push.exclusions import Exclusions
 from seshmagic.source.push.pusher import Pusher
 from seshmagic.source.push.state import PushState
 
-app = new_app()
-
 _HARNESSES = sorted({layout.harness for layout in FORMATS.values()})
 
 
-@app.command()
+@click.command()
+@click.argument("paths", nargs=-1, type=Path, metavar="[PATH]...", help="Files or directories.")
+@click.option("--watch", is_flag=True, help="Keep running, and send changes as they come.")
+@click.option("--dry-run", is_flag=True, help="List what would be sent.")
+@options.yes
+@options.since
+@click.option("--harness", multiple=True, metavar="NAME", help=f"Only: {', '.join(_HARNESSES)}.")
+@click.option(
+    "--exclude", multiple=True, metavar="PATTERN", help="Never send this directory, name or glob. Saved."
+)
+@click.option("--unexclude", multiple=True, metavar="PATTERN", help="Drop a saved exclusion.")
+@click.option("--resend", is_flag=True, help="Repeat deletions, then offer even what was sent before.")
+@click.option(
+    "--parallel", type=click.IntRange(min=1, max=16), default=8, metavar="N", help="Uploads at a time."
+)
+@options.as_json
+@hub_options
 def push(
-    paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="PATH", readable=False, help="Files or directories.")
-    ] = None,
-    watch: Annotated[
-        bool, typer.Option("--watch", help="Keep running, and send changes as they come.")
-    ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be sent.")] = False,
-    yes: Yes = False,
-    since: Since = None,
-    harness: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help=f"Only: {', '.join(_HARNESSES)}.")
-    ] = None,
-    exclude: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PATTERN", help="Never send this directory, name or glob. Saved."),
-    ] = None,
-    unexclude: Annotated[
-        list[str] | None, typer.Option(metavar="PATTERN", help="Drop a saved exclusion.")
-    ] = None,
-    resend: Annotated[
-        bool, typer.Option("--resend", help="Repeat deletions, then offer even what was sent before.")
-    ] = False,
-    parallel: Annotated[int, typer.Option(min=1, max=16, metavar="N", help="Uploads at a time.")] = 8,
-    as_json: Json = False,
-    url: Url = None,
-    token: Token = None,
-    allow_http: AllowHttp = False,
+    paths: tuple[Path, ...],
+    watch: bool,
+    dry_run: bool,
+    yes: bool,
+    since: datetime | None,
+    harness: tuple[str, ...],
+    exclude: tuple[str, ...],
+    unexclude: tuple[str, ...],
+    resend: bool,
+    parallel: int,
+    as_json: bool,
 ) -> None:
     """Send agent transcripts to the hub: those under each PATH, or else all in the harnesses' usual homes."""
     if watch and dry_run:
-        raise typer.BadParameter("--watch and --dry-run do not go together")
-    if not {*(harness or ())} <= {*_HARNESSES}:
-        raise typer.BadParameter(f"expected one of {', '.join(_HARNESSES)}", param_hint="--harness")
+        raise click.UsageError("--watch and --dry-run do not go together")
+    if not {*harness} <= {*_HARNESSES}:
+        raise click.BadParameter(f"expected one of {', '.join(_HARNESSES)}", param_hint="--harness")
     home = open_home()
     exclusions = Exclusions.load(home)
     if exclude or unexclude:
-        exclusions = exclusions.edited(home, exclude or (), unexclude or ())
+        exclusions = exclusions.edited(home, exclude, unexclude)
         remark(f"Saved exclusions: {', '.join(exclusions.patterns) or 'none'}")
-    login = resolve_login(url, token, allow_http=allow_http)
-    selection = Selection(paths or (), exclusions, harness or (), since)
+    login = chosen_login(reading=False)
+    selection = Selection(paths, exclusions, harness, since)
 
     with closing(PushState(home, login)) as state:
         pusher = Pusher(login, home, selection, state, parallel, push_display.progress_bar)
@@ -90,7 +87,7 @@ def push(
         if not changes.seen and not changes.report.failed:
             remark(f"No transcripts found {'there' if paths else 'in the usual places; name a PATH'}.")
     if changes.report.failed or changes.report.alarm or changes.report.resend_due:
-        raise typer.Exit(1)
+        raise SystemExit(1)
     return None
 
 

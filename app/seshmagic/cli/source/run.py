@@ -2,17 +2,13 @@
 
 import shlex
 import signal
-from typing import Annotated
 
-import typer
+import click
 
-from seshmagic.cli.options import new_app
 from seshmagic.cli.output import remark
 from seshmagic.cli.source.delivery import (
-    DELIVERY_SECONDS,
-    DeliveryTimeout,
-    RequireDelivery,
     deliver,
+    delivery_options,
     require_hub,
     undelivered_lines,
 )
@@ -21,29 +17,33 @@ from seshmagic.source.capture.collect import collect
 from seshmagic.source.capture.recording import COLLECTION_FAULTS, Phase, Recording
 from seshmagic.source.capture.strays import strays_of
 
-app = new_app()
-
 _SIGNAL_BASE = 128
 
 
-@app.command(context_settings={"allow_interspersed_args": False})
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True, help="With its arguments, after --.")
+@click.option("--execution", metavar="ID", help="The run to add to. Default: a new one, which then ends.")
+@click.option("--phase", default=Phase().phase_id, metavar="ID", help="The phase of the run.")
+@click.option("--attempt", default=Phase().attempt_id, metavar="ID", help="The attempt at it.")
+@click.option("--end", is_flag=True, help="End the run afterwards.")
+@click.option(
+    "--interval",
+    type=click.FloatRange(min=0.1, max=86_400),
+    metavar="SECONDS",
+    help="Archive and replicate this often meanwhile.",
+)
+@delivery_options
+@click.option("--quiet", "-q", is_flag=True, help="Report only what is undelivered.")
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="With its arguments, after --.")],
-    execution: Annotated[
-        str | None, typer.Option(metavar="ID", help="The run to add to. Default: a new one, which then ends.")
-    ] = None,
-    phase: Annotated[str, typer.Option(metavar="ID", help="The phase of the run.")] = Phase().phase_id,
-    attempt: Annotated[str, typer.Option(metavar="ID", help="The attempt at it.")] = Phase().attempt_id,
-    end: Annotated[bool, typer.Option("--end", help="End the run afterwards.")] = False,
-    interval: Annotated[
-        float | None,
-        typer.Option(
-            min=0.1, max=86_400, metavar="SECONDS", help="Archive and replicate this often meanwhile."
-        ),
-    ] = None,
-    require_delivery: RequireDelivery = False,
-    delivery_timeout: DeliveryTimeout = DELIVERY_SECONDS,
-    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Report only what is undelivered.")] = False,
+    command: tuple[str, ...],
+    execution: str | None,
+    phase: str,
+    attempt: str,
+    end: bool,
+    interval: float | None,
+    require_delivery: bool,
+    delivery_timeout: float,
+    quiet: bool,
 ) -> None:
     """Run a command and record every agent that it starts. Exits as the command did."""
     with Source() as source:
@@ -56,7 +56,7 @@ def run(
             _say(f"recording {execution} (source {source.source_id}), {_destination(source)}")
         _finish_despite_signals(recording)
         try:
-            recording.run(command)
+            recording.run(list(command))
             # Nothing else may ever run here to collect what a killed wrapper left.
             collect(source, only_abandoned=True)
             backlog = deliver(source, execution, delivery_timeout, persist=require_delivery)
@@ -64,12 +64,12 @@ def run(
             if recording.exit_code is None:
                 raise
             _say(f"the command ran, but its record is unfinished: {error}; 'seshmagic sync' tries again")
-            raise typer.Exit(_status(recording) or 1) from None
+            raise SystemExit(_status(recording) or 1) from None
         if not quiet:
             _report(source, execution)
     for line in undelivered_lines(backlog):
         _say(line)
-    raise typer.Exit(_status(recording) or int(require_delivery and not backlog.empty))
+    raise SystemExit(_status(recording) or int(require_delivery and not backlog.empty))
 
 
 def _destination(source: Source) -> str:

@@ -1,10 +1,9 @@
 """`seshmagic source serve`."""
 
 import os
-from typing import Annotated
 from urllib.parse import urlsplit
 
-import typer
+import click
 
 from seshmagic.cli.output import remark
 from seshmagic.protocol.errors import Problem
@@ -12,14 +11,14 @@ from seshmagic.protocol.errors import Problem
 DEFAULT_PORT = 8137
 
 
-def serve(
-    port: Annotated[
-        int | None,
-        typer.Option(
-            min=0, max=65535, metavar="P", help=f"Default: that of SYN_API_URL, else {DEFAULT_PORT}."
-        ),
-    ] = None,
-) -> None:
+@click.command()
+@click.option(
+    "--port",
+    type=click.IntRange(min=0, max=65535),
+    metavar="P",
+    help=f"Default: that of SYN_API_URL, else {DEFAULT_PORT}.",
+)
+def serve(port: int | None) -> None:
     """Serve this machine's runs on loopback, and keep syncing them."""
     from seshmagic.servers.local import serve_locally
     from seshmagic.source import Source

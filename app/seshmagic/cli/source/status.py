@@ -1,6 +1,8 @@
 """`seshmagic source status`."""
 
-from seshmagic.cli.options import Json
+import click
+
+from seshmagic.cli import options
 from seshmagic.cli.output import print_fields, print_heading, print_json, print_table, print_text
 from seshmagic.cli.text import count, size
 from seshmagic.source import Source
@@ -11,7 +13,9 @@ from seshmagic.source.status import status as read_status
 _ROWS_SHOWN = 20
 
 
-def status(as_json: Json = False) -> None:
+@click.command()
+@options.as_json
+def status(as_json: bool) -> None:
     """Show where this source replicates to, what waits, and why. Makes no request."""
     with Source() as source:
         found = read_status(source)

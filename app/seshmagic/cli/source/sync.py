@@ -1,31 +1,22 @@
 """`seshmagic sync`."""
 
-from typing import Annotated
+import click
 
-import typer
-
-from seshmagic.cli.options import Json, new_app
+from seshmagic.cli import options
 from seshmagic.cli.output import print_json, print_text, remark
 from seshmagic.cli.text import count
 from seshmagic.source import Source
 from seshmagic.source.sync import SyncReport
 
-app = new_app()
 
-
-@app.command()
-def sync(
-    timeout: Annotated[
-        float | None, typer.Option(min=0, metavar="SECONDS", help="Stop sending after this long.")
-    ] = None,
-    resend: Annotated[
-        bool, typer.Option("--resend", help="Send everything again, to a hub that has lost data.")
-    ] = False,
-    abandon: Annotated[
-        str | None, typer.Option(metavar="EXECUTION", help="Stop sending this run's inventory to the hub.")
-    ] = None,
-    as_json: Json = False,
-) -> None:
+@click.command()
+@click.option(
+    "--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Stop sending after this long."
+)
+@click.option("--resend", is_flag=True, help="Send everything again, to a hub that has lost data.")
+@click.option("--abandon", metavar="EXECUTION", help="Stop sending this run's inventory to the hub.")
+@options.as_json
+def sync(timeout: float | None, resend: bool, abandon: str | None, as_json: bool) -> None:
     """Capture, reconstruct, replicate and follow the hub's deletions, once. Exits 1 if work remains."""
     with Source() as source:
         if resend:
@@ -44,7 +35,7 @@ def sync(
     for line in report.backlog.lines():
         remark(line)
     if not report.done:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _summarise(report: SyncReport, url: str | None) -> None:
