@@ -57,7 +57,10 @@ def read_in_blocks(source_format, blocks):
         later = [text for _, _, text, other in saved if any(at in span for at in other.summary.answers)]
         page = read_block(state, block, later)
         if page.events and is_incremental(source_format):
-            assert read_events(state, block, range(page.events[-1].id, 10**6)) == page.events[-1:]
+            pieces = [block[at : at + 999] for at in range(0, len(block), 999)]
+            first, middle = page.events[0].id, page.events[len(page.events) // 2].id
+            assert read_events(state, [block], range(middle, 10**6)) == page.events[middle - first :]
+            assert read_events(state, pieces, range(first, middle + 1)) == page.events[: middle - first + 1]
         for kind in Rows.__struct_fields__:
             assert len(getattr(page, kind)) == getattr(indexed.summary.counts, kind)
             assert all(row.offset in span for row in getattr(page, kind))

@@ -41,7 +41,7 @@ class Usage(Struct, gc=False):
         self.has_cache_write_tokens = self.cache_write_tokens is not None
 
 
-class Row(Struct):
+class Row(Struct, gc=False):
     """`id` counts rows of one kind from 1, in file order. `offset` is where `line` (from 1) starts.
 
     `clipped` says that a page shortened the row's text.
@@ -145,7 +145,7 @@ class Marker(Row, kw_only=True):
     turn_id: str | None
 
 
-class Request(Struct):
+class Request(Struct, gc=False):
     """One model request. Within a harness, `request_key` is equal across versions, forks and machines."""
 
     request_key: str

@@ -38,7 +38,6 @@ from seshmagic.harnesses.model import Counts, Event, Failure, Header, Relationsh
 
 READER_VERSION = 1
 
-_STEP_BYTES = 16 << 10
 _DESCRIBED_LINES = 200
 _DESCRIBED_BYTES = 1 << 20
 
@@ -142,14 +141,23 @@ def read_block(state: bytes, block: bytes, later: Iterable[bytes] = ()) -> Rows:
     return rows
 
 
-def read_events(state: bytes, block: bytes, wanted: range) -> list[Event]:
-    """The events of a log's block that have these ids. It builds no other row, and stops at the last."""
-    reader, low = resume(state), 0
+def read_events(state: bytes, pieces: Iterable[bytes], wanted: range) -> list[Event]:
+    """The events of a log that have these ids, from its bytes cut anywhere.
+
+    It builds no other row, and takes no piece after the one that holds the last.
+    """
+    reader = resume(state)
+    unfinished: list[bytes] = []
     reader.wanted_events = wanted
-    while low < len(block) and reader.counts.events < wanted[-1]:
-        high = block.find(b"\n", low + _STEP_BYTES) + 1 or len(block)
-        reader.feed(block[low:high])
-        low = high
+    for piece in pieces:
+        lines, newline, rest = piece.rpartition(b"\n")
+        if newline:
+            reader.feed(b"".join([*unfinished, lines, newline]))
+            if reader.counts.events >= wanted[-1]:
+                return reader.events
+            unfinished.clear()
+        unfinished.append(rest)
+    reader.feed(b"".join(unfinished))
     return reader.events
 
 

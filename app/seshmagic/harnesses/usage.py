@@ -24,6 +24,7 @@ ALL_OR_NOTHING = {
     "provider_total_tokens": None,
     "reported_cost_usd": "partial-reported-cost",
 }
+_NO_COUNTS = (None,) * 8
 
 
 class UsageRollup(msgspec.Struct):
@@ -40,9 +41,17 @@ class UsageRollup(msgspec.Struct):
     overflowed: bool
 
 
-def whole_number(count: Counter) -> Counter:
-    """JSON does not tell 5.0 from 5."""
-    return int(count) if type(count) is float and count.is_integer() else count
+def whole_numbers(counts: tuple[Counter, ...]) -> tuple[Counter, ...] | None:
+    """None if one is negative, fractional, too large or no number. JSON does not tell 5.0 from 5."""
+    for count in counts:
+        if count is None or (type(count) is int and 0 <= count <= MAX_COUNT):
+            continue
+        if type(count) is not float or not count.is_integer():
+            return None
+        return whole_numbers(
+            tuple(int(each) if type(each) is float and each == count else each for each in counts)
+        )
+    return counts
 
 
 def measure(
@@ -60,18 +69,12 @@ def measure(
     cache_in_prompt: bool = False,
 ) -> Measured:
     """A counter that is negative, fractional or no number is an error, never clamped."""
-    counts = prompt, output, reasoning, cache_read, cache_write, write_5m, write_1h, total
-    recorded = False
-    for count in counts:
-        if count is not None:
-            if type(count) is float and count.is_integer():
-                whole = map(whole_number, counts)
-                return measure(accounting, *whole, cost_usd=cost_usd, cache_in_prompt=cache_in_prompt)
-            if type(count) is not int or not 0 <= count <= MAX_COUNT:
-                return NON_INTEGER
-            recorded = True
-    if not recorded:
+    counts = whole_numbers((prompt, output, reasoning, cache_read, cache_write, write_5m, write_1h, total))
+    if counts is None:
+        return NON_INTEGER
+    if counts == _NO_COUNTS:
         return None
+    prompt, output, reasoning, cache_read, cache_write, write_5m, write_1h, total = counts
     if cache_in_prompt and prompt is not None:
         prompt -= (cache_read or 0) + (cache_write or 0)
         if prompt < 0:

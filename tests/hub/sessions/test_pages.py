@@ -122,13 +122,8 @@ def test_a_page_of_a_long_session_parses_no_more_than_one_of_a_short_session(hub
     store(hub, "short", own("short", *(record for n in range(100) for record in turn(n))))
     store(hub, "long", own("long", *(record for n in range(2000) for record in turn(n))))
     hub.finish_jobs()
-    offload, parsed = hub.server.hub.offload, []
-
-    async def measured(size_bytes, work, *arguments):
-        parsed.extend(each.size_bytes for each in arguments if isinstance(each, Passage))
-        return await offload(0, work, *arguments)
-
-    monkeypatch.setattr(hub.server.hub, "offload", measured)
+    rows, parsed = Passage.rows, []
+    monkeypatch.setattr(Passage, "rows", lambda passage: parsed.append(passage.size_bytes) or rows(passage))
     for session_id, after in (("short", 50), ("long", 50), ("long", 1900)):
         assert len(client.contents.tools(session_id, limit=20, after=Cursor(id=after)).tool_calls) == 20
 

@@ -1,10 +1,11 @@
 """Forgiving JSON: a field of the wrong type is dropped, and the rest of its record is kept."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache
 from itertools import islice
-from typing import Any, Generic, TypeVar, cast, get_args, get_origin
+from typing import Any, TypeVar, cast, get_args, get_origin
 
 import msgspec
 from msgspec import Raw, Struct
@@ -21,7 +22,6 @@ _YEAR_9999_MS = 253_370_764_800_000
 _ESCAPES = re.compile(
     rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<nul>u0000)|(?P<lone>ud[89a-f][0-9a-f]{2}))", re.I
 )
-_find_nul = re.compile(rb"\\u0000").search
 
 
 class Native(Struct, gc=False):
@@ -41,26 +41,26 @@ class Part(Native):
 Content = str | Part | list[str | Part] | None
 
 
-class Parser(Generic[T]):
-    """Decodes JSON as `shape`. Gives None for anything else, and never raises."""
+Parser = Callable[[bytes | Raw], T | None]
 
-    def __init__(self, shape: type[T]) -> None:
-        self._shape = shape
-        self._decode = msgspec.json.Decoder(shape).decode
 
-    def __call__(self, data: bytes | Raw) -> T | None:
-        """`data` must have been through `without_nul`, or be part of something that has."""
+def parser(shape: type[T]) -> Parser[T]:
+    """Decodes JSON as `shape`. Gives None for anything else, and never raises.
+
+    Its input must have been through `without_nul`, or be part of something that has.
+    """
+    decode = msgspec.json.Decoder(shape).decode
+
+    def parse(data: bytes | Raw) -> T | None:
         try:
-            return self._decode(data)
+            return decode(data)
         except _UNREADABLE:
             try:
-                return cast("T | None", _salvage(_repair(bytes(data)), self._shape))
+                return cast("T | None", _salvage(_repair(bytes(data)), shape))
             except _UNREADABLE:
                 return None
 
-    def nested(self, text: str) -> T | None:
-        """Decode JSON that was held in a string."""
-        return self(without_nul(text.encode()))
+    return parse
 
 
 @cache
@@ -107,15 +107,21 @@ def _mend_escapes(data: bytes) -> bytes:
 
 def without_nul(data: bytes) -> bytes:
     """Turn escaped NULs, which databases refuse, into spaces. Offsets do not move."""
-    return _mend_escapes(data) if _find_nul(data) else data
+    # Searching from the right skips further at each step, and takes under half the time.
+    return data if data.rfind(rb"\u0000") < 0 else _mend_escapes(data)
 
 
-_any: Parser[Any] = Parser(Any)
+def nested_json(text: str) -> bytes:
+    """JSON that was held in a string, ready for a parser."""
+    return without_nul(text.encode())
+
+
+_any: Parser[Any] = parser(Any)
 
 
 def parse_any(data: bytes | Raw | str) -> Any:
     """Any JSON value, or None. A `str` is JSON that was held in a string."""
-    return _any.nested(data) if isinstance(data, str) else _any(data)
+    return _any(nested_json(data) if isinstance(data, str) else data)
 
 
 def plain(data: bytes | Raw) -> str:

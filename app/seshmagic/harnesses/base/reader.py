@@ -1,6 +1,7 @@
 """What every reader shares: the walk over lines or a document, and the count of what was broken."""
 
 from collections.abc import Iterator
+from io import BytesIO
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from seshmagic.harnesses.base.calls import CallRecorder
@@ -42,27 +43,21 @@ class Reader(CallRecorder[S]):
             header.first_ts_ms = min(min(self.times), header.first_ts_ms or self.times[0])
             header.last_ts_ms = max(max(self.times), header.last_ts_ms or 0)
 
-    def lines(self, block: bytes) -> Iterator[bytes]:
-        """Each line that is not blank, with the position set to it."""
-        counts, base, find = self.counts, self.state.offset, block.find
-        start, size = 0, len(block)
-        while start < size:
-            end = find(b"\n", start) + 1 or size
-            counts.lines += 1
-            line = block[start:end]
-            if not line.isspace() and (line[0] != BOM[0] or line.removeprefix(BOM).strip()):
-                self.offset, self.line, self.source = base + start, counts.lines, line
-                yield line
-            start = end
-
     def records(self, block: bytes, parse: Parser[T]) -> Iterator[T]:
-        """Each line that is a JSON object. The others are counted as broken."""
-        for line in self.lines(block):
-            if (record := parse(line)) is None:
-                self.broken()
-            else:
-                self.counts.records += 1
+        """Each line that parses, with the position set to it. The others are broken, unless blank."""
+        counts, offset, wanted = self.counts, self.state.offset, self.wanted_events
+        for line in BytesIO(block):
+            counts.lines += 1
+            if (record := parse(line)) is not None:
+                counts.records += 1
+                self.offset, self.line, self.source = offset, counts.lines, line
                 yield record
+                if wanted and counts.events >= wanted[-1]:
+                    return
+            elif line.removeprefix(BOM).strip():
+                self.offset, self.line, self.source = offset, counts.lines, line
+                self.broken()
+            offset += len(line)
 
     def document(self, block: bytes, parse: Parser[T]) -> T | None:
         """The block as one JSON object. A broken one stays searchable, as a marker."""

@@ -1,5 +1,6 @@
 """Takes what a reader finds. It always counts and indexes; it builds rows only when asked to."""
 
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any, Generic, TypeVar
 
@@ -39,7 +40,7 @@ class Recorder(Generic[S]):
         self.rows = rows
         self.events: list[Event] = []
         self.wanted_events = range(0)
-        """Without `rows`, the events with these ids are still built, into `events`."""
+        """Without `rows`, the events with these ids are still built, into `events`, and nothing else."""
 
         self.texts: list[str] = []
         self.requests: dict[str, Request] = {}
@@ -119,25 +120,32 @@ class Recorder(Generic[S]):
         self.last_error = Failure(text, self.ts_ms, self.offset, tool_name)
 
     def event(self, role: Role, kind: EventKind, text: str) -> Event | None:
-        self.counts.events += 1
+        self.counts.events = number = self.counts.events + 1
         self.texts.append(text)
-        if self.rows is None and self.counts.events not in self.wanted_events:
+        if self.rows is None and number not in self.wanted_events:
             return None
-        cwd = self.state.cwd
+        state, header = self.state, self.header
+        # Not `*self.place(number)`: a call that unpacks its arguments takes twice as long.
         event = Event(
-            *self.place(self.counts.events),
-            event_uid=f"{self.line}:{self.counts.events}",
+            number,
+            self.harness,
+            self.session_id,
+            self.offset,
+            self.line,
+            self.ts_ms,
+            self.message_id,
+            event_uid=f"{self.line}:{number}",
             role=role,
             kind=kind,
             text=text,
             parent_id=self.parent_id,
-            project=cwd and cwd.replace("\\", "/").rstrip("/").rpartition("/")[2],
-            project_key=self.header.cwd,
-            cwd=cwd,
-            git_branch=self.header.git_branch,
-            agent_version=self.header.agent_version,
+            project=state.cwd and _last_folder(state.cwd),
+            project_key=header.cwd,
+            cwd=state.cwd,
+            git_branch=header.git_branch,
+            agent_version=header.agent_version,
             is_sidechain=self.sidechain,
-            turn_id=self.state.turn_id,
+            turn_id=state.turn_id,
         )
         (self.rows or self).events.append(event)
         return event
@@ -169,6 +177,8 @@ class Recorder(Generic[S]):
     def request(self, key: str, key_source: KeySource, usage: Measured) -> None:
         """Close a request, or a piece of one, over what the model has produced since the last."""
         span, self.state.span = self.state.span, Span()
+        if self.wanted_events:
+            return
         if len(key) > MAX_NAME_CHARACTERS:
             key = sha256(key.encode()).hexdigest()
         error = usage if isinstance(usage, str) else None
@@ -228,3 +238,8 @@ class Recorder(Generic[S]):
         if relation == "delegated":
             link.child_agent_type = self.state.agent_type
         return link
+
+
+@lru_cache(maxsize=1)
+def _last_folder(path: str) -> str:
+    return path.replace("\\", "/").rstrip("/").rpartition("/")[2]

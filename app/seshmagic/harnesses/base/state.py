@@ -27,7 +27,7 @@ class Call(Struct, array_like=True, gc=False):
     results: int = 0
 
 
-class Span(Struct, array_like=True):
+class Span(Struct, array_like=True, gc=False):
     """What the model has produced since the last request was closed."""
 
     events: int = 0

@@ -6,9 +6,9 @@ from zlib import crc32
 from msgspec import field, json
 
 from seshmagic.harnesses.base.parsing import (
-    Parser,
     flatten,
     parse_any,
+    parser,
     text_of,
 )
 from seshmagic.harnesses.base.patches import Change
@@ -46,7 +46,7 @@ class ClaudeState(State):
     repeating: bool = False
 
 
-_record, _outcome = Parser(Record), Parser(Outcome)
+_record, _outcome = parser(Record), parser(Outcome)
 
 
 class ClaudeReader(Reader[ClaudeState]):

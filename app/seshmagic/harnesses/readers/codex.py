@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from seshmagic.harnesses.base.parsing import ABSENT, Parser, flatten, parse_any, text_of
+from seshmagic.harnesses.base.parsing import ABSENT, flatten, nested_json, parse_any, parser, text_of
 from seshmagic.harnesses.base.patches import Change, replacement
 from seshmagic.harnesses.base.reader import Abilities
 from seshmagic.harnesses.base.state import Call
@@ -48,8 +48,8 @@ _MARKER_KINDS = {
     "mcp_tool_call_begin": "tool_begin",
 }
 
-_line, _payload, _output = Parser(Line), Parser(Payload), Parser(Output)
-_meta_line, _meta, _changes = Parser(MetaLine), Parser(Meta), Parser(dict[str, FileChange])
+_line, _payload, _output = parser(Line), parser(Payload), parser(Output)
+_meta_line, _meta, _changes = parser(MetaLine), parser(Meta), parser(dict[str, FileChange])
 
 
 class CodexReader(CodexHistory):
@@ -184,7 +184,8 @@ class CodexReader(CodexHistory):
         if self.state.held_prompts and kind != "ghost_snapshot":
             self._release_prompts()
         if kind.endswith("_call"):
-            arguments = next((raw for raw in (item.arguments, item.input) if raw is not ABSENT), item.action)
+            arguments = item.input if item.arguments is ABSENT else item.arguments
+            arguments = item.action if arguments is ABSENT else arguments
             call = self.call(item.call_id or item.id, item.name or kind.removesuffix("_call"), arguments)
             if kind == "web_search_call" and item.status:
                 self.state.open_calls.pop(call.tool_use_id or "", None)
@@ -217,7 +218,7 @@ class CodexReader(CodexHistory):
         signal = "patch_apply" if call and call.edits else "exit_code"
         status: Status = "completed"
         child = None
-        if text.startswith("{") and (output := _output.nested(text)):
+        if text.startswith("{") and (output := _output(nested_json(text))):
             child = output.agent_id if call is None or call.delegates else None
             if output.metadata and output.metadata.exit_code is not None:
                 text = output.output or ""

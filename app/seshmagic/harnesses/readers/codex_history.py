@@ -18,7 +18,7 @@ from seshmagic.harnesses.readers.codex_records import (
     TokenInfo,
     Tokens,
 )
-from seshmagic.harnesses.usage import MAX_COUNT, Measured, measure, whole_number
+from seshmagic.harnesses.usage import MAX_COUNT, NON_INTEGER, Measured, measure, whole_numbers
 
 _UUID7 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7")
 _REPLAY_BURST_MS = 1000
@@ -120,19 +120,19 @@ class CodexHistory(Reader[CodexState]):
         state, tokens = self.state, info.total_token_usage
         if tokens is None:
             return
-        total, previous = astuple(tokens), state.total
-        if total == previous:
+        written, previous = astuple(tokens), state.total
+        if written == previous:
             return
-        if isinstance(problem := _measure(tokens, "cumulative-delta", cache_in_prompt=False), str):
+        if (total := whole_numbers(written)) is None:
             if not state.replaying:
-                self.request(self.record_key(None), "record-id", problem)
+                self.request(self.record_key(None), "record-id", NON_INTEGER)
             return
-        state.total = total = tuple(map(whole_number, total))
+        state.total = total
         if state.replaying or (previous and total[:5] == previous[:5]):
             return
         pairs = zip(total, previous or total, strict=True)
         steps = [now if now is None else now - (before or 0) for now, before in pairs]
-        if previous is None or any(step < 0 for step in steps if step):
+        if previous is None or min(filter(None, steps), default=0) < 0:
             state.resets += previous is not None
             spent = info.last_token_usage or tokens
         else:
@@ -159,11 +159,9 @@ class CodexHistory(Reader[CodexState]):
             self.request(key, "request-id" if record.response_id else "record-id", usage)
 
 
-def _measure(tokens: Tokens, accounting: Accounting, *, cache_in_prompt: bool = True) -> Measured:
+def _measure(tokens: Tokens, accounting: Accounting) -> Measured:
     prompt, output, reasoning, cached, written, total = astuple(tokens)
-    return measure(
-        accounting, prompt, output, reasoning, cached, written, total=total, cache_in_prompt=cache_in_prompt
-    )
+    return measure(accounting, prompt, output, reasoning, cached, written, total=total, cache_in_prompt=True)
 
 
 def _fingerprint(usage: Measured) -> tuple[int | None, int | None] | None:

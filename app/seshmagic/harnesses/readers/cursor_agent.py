@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from msgspec import Raw
 
-from seshmagic.harnesses.base.parsing import ABSENT, Native, Parser
+from seshmagic.harnesses.base.parsing import ABSENT, Native, parser
 from seshmagic.harnesses.base.reader import EVIDENCE_KINDS, Abilities, Reader
 from seshmagic.harnesses.base.state import State
 
@@ -35,7 +35,7 @@ class Line(Native):
     message: Message | None = None
 
 
-_line = Parser(Line)
+_line = parser(Line)
 
 
 def user_query(text: str) -> str:

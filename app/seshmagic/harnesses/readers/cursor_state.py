@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from seshmagic.harnesses.base.parsing import ABSENT, Camel, Native, Parser, Time, flatten, parse_any
+from seshmagic.harnesses.base.parsing import ABSENT, Camel, Native, Time, flatten, parse_any, parser
 from seshmagic.harnesses.base.patches import Change
 from seshmagic.harnesses.base.reader import Abilities, Reader
 from seshmagic.harnesses.base.state import State
@@ -87,7 +87,7 @@ class Thread(Camel):
     bubbles: list[Bubble | str] | None = None
 
 
-_thread = Parser(Thread)
+_thread = parser(Thread)
 
 
 def _named(model: Model | None) -> str | None:

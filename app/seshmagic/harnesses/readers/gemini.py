@@ -10,9 +10,9 @@ from seshmagic.harnesses.base.parsing import (
     Camel,
     Content,
     Native,
-    Parser,
     Time,
     flatten,
+    parser,
     text_of,
 )
 from seshmagic.harnesses.base.patches import Change
@@ -96,7 +96,7 @@ class Placed(NamedTuple):
     line: int
 
 
-_line, _display = Parser(Line), Parser(Display)
+_line, _display = parser(Line), parser(Display)
 
 
 class GeminiReader(Reader[State]):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from seshmagic.harnesses.base.parsing import Parser, Part, Time, flatten, text_of
+from seshmagic.harnesses.base.parsing import Part, Time, flatten, parser, text_of
 from seshmagic.harnesses.base.reader import Abilities, Reader
 from seshmagic.harnesses.base.state import State
 from seshmagic.harnesses.model import Status
@@ -25,7 +25,7 @@ _STATUSES: dict[str | None, Status] = {
 }
 
 
-_facts, _chat_row, _update_row = Parser(Facts), Parser(ChatRow), Parser(UpdateRow)
+_facts, _chat_row, _update_row = parser(Facts), parser(ChatRow), parser(UpdateRow)
 
 
 def _measure(tokens: Tokens) -> Measured:

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Raw, field
 
-from seshmagic.harnesses.base.parsing import ABSENT, Camel, Native, Parser, Time, flatten, parse_any
+from seshmagic.harnesses.base.parsing import ABSENT, Camel, Native, Time, flatten, parse_any, parser
 from seshmagic.harnesses.base.patches import Change
 from seshmagic.harnesses.base.reader import Abilities, Reader
 from seshmagic.harnesses.base.state import State
@@ -105,7 +105,7 @@ class Export(Native):
     messages: list[Message | str] = field(default_factory=list)
 
 
-_export, _part = Parser(Export), Parser(Part)
+_export, _part = parser(Export), parser(Part)
 
 
 def _measure(tokens: Tokens | None, cost: float | None) -> Measured:

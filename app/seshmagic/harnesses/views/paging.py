@@ -1,6 +1,6 @@
-"""Fills a page with rows, up to a count and a size."""
+"""Encodes rows as a page of bounded size."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -22,41 +22,33 @@ _TEXTS_PER_VALUE = 4
 _encode = msgspec.json.Encoder().encode
 
 
-class PageFiller:
-    """Give it rows in order until it is `full`. Each is encoded once, which also measures it."""
-
-    def __init__(self, limit: int = DEFAULT_ROWS, max_characters: int = DEFAULT_CHARACTERS) -> None:
-        self.full = False
-        self.rows: list[bytes] = []
-        self.last_id = 0
-        self.last_ts_ms: int | None = None
-        self._limit, self._max_characters, self._room_bytes = limit, max_characters, PAGE_BYTES
-
-    def add(self, rows: Iterable[Row | RequestRow]) -> None:
-        for row in rows:
-            encoded = _encode(row)
-            if len(encoded) > self._max_characters and isinstance(row, Row):
-                encoded = _encode(clip(row, self._max_characters))
-            self._room_bytes -= len(encoded)
-            if self.full or (self.rows and self._room_bytes < 0):
-                self.full = True
-                return
-            self.rows.append(encoded)
-            self.last_id, self.last_ts_ms = row.id, row.ts_ms if isinstance(row, Row) else row.first_ts_ms
-            if len(self.rows) == self._limit:
-                self.full = True
-                return
-
-    def page(self, about: About, kind: str, total: int, *, more: bool) -> bytes:
-        """A `RowPage` as JSON, with the rows under `kind`."""
-        cursor = Cursor(ts_ms=self.last_ts_ms, id=self.last_id, content_hash=about.content_hash)
-        return b'%b,"total":%d,"next_cursor":%b,"%b":[%b]}' % (
-            _encode(about)[:-1],
-            total,
-            _encode(cursor if more else None),
-            kind.encode(),
-            b",".join(self.rows),
-        )
+def encode_page(
+    about: About,
+    kind: str,
+    rows: Sequence[Row | RequestRow],
+    *,
+    passed: int,
+    total: int,
+    max_characters: int = DEFAULT_CHARACTERS,
+) -> bytes:
+    """A `RowPage` as JSON, with as many of `rows` as fit under `kind`. `passed` rows come before them."""
+    parts: list[bytes] = []
+    room_bytes = PAGE_BYTES
+    for row in rows:
+        encoded = _encode(row)
+        if len(encoded) > max_characters and isinstance(row, Row):
+            encoded = _encode(clip(row, max_characters))
+        room_bytes -= len(encoded)
+        if parts and room_bytes < 0:
+            break
+        parts += b",", encoded
+    taken, cursor = len(parts) // 2, None
+    if taken and passed + taken < total:
+        last = rows[taken - 1]
+        ts_ms = last.ts_ms if isinstance(last, Row) else last.first_ts_ms
+        cursor = Cursor(ts_ms=ts_ms, id=last.id, content_hash=about.content_hash)
+    opening = b',"total":%d,"next_cursor":%b,"%b":[' % (total, _encode(cursor), kind.encode())
+    return b"".join([_encode(about)[:-1], opening, *parts[1:], b"]}"])
 
 
 def clip(row: R, max_characters: int) -> R:

@@ -21,7 +21,7 @@ from seshmagic.protocol.limits import MIB
 _MOST_BYTES = 4 * MIB
 _LAST_NUMBER = 2**31 - 1
 
-_before, _through = blocks.c.before[RowKind.EVENTS.value], blocks.c.through[RowKind.EVENTS.value]
+_through = blocks.c.through[RowKind.EVENTS.value]
 _of_reading = select().select_from(blocks).where(blocks.c.reading_id == readings.c.id).limit(1)
 _total = _of_reading.add_columns(_through.label("total")).order_by(blocks.c.number.desc()).lateral()
 _first = (
@@ -31,7 +31,7 @@ _first = (
     .lateral()
 )
 _last = (
-    _of_reading.add_columns(blocks.c.stop, _before.label("before"), _through.label("through"))
+    _of_reading.add_columns(blocks.c.stop)
     .where(blocks.c.number >= _first.c.number, _through >= func.least(bindparam("last"), _total.c.total))
     .order_by(blocks.c.number)
     .lateral()
@@ -50,7 +50,6 @@ _EVENTS = (
         _total.c.total,
         _first.c.start.label("low"),
         _last.c.stop.label("high"),
-        *_last.c["before", "through"],
         case((func.coalesce(_chunks.c.start, 0) <= _first.c.start, _first.c.sealed)).label("state"),
         *_chunks.c["stream_id", "start", "stop", "sealed", "object"],
     )
@@ -75,7 +74,7 @@ class Timeline(NamedTuple):
     total: int
 
     def rows(self) -> list[Event]:
-        return read_events(self.state, b"".join(self.content), self.wanted)
+        return read_events(self.state, self.content, self.wanted)
 
 
 async def read_timeline(hub: Hub, version: Row[Any], after: int, limit: int) -> Timeline | None:
@@ -90,13 +89,10 @@ async def read_timeline(hub: Hub, version: Row[Any], after: int, limit: int) -> 
     span, stored = found[0], [row for row in found if row.stream_id]
     bounds = min(span.low, version.length), min(span.high, version.length)
     excerpt = open_excerpt(key, stored, await fetch_objects(hub.bucket, stored), *bounds)
-    # Reading stops at the last event wanted, so the rest of its block costs nothing.
-    size_bytes = span.high - span.low
-    unread = max(span.through - after - limit, 0) / (span.through - span.before)
     return Timeline(
         unseal(key, version.copy_key, "block", span.state),
         range_of(key, version, excerpt, span.low, span.high),
         range(after + 1, after + limit + 1),
-        size_bytes - int(unread * min(size_bytes, BLOCK_BYTES)),
+        span.high - span.low,
         span.total,
     )

@@ -1,8 +1,12 @@
 """Pages of events, tool calls, file edits and markers: the reads that return transcript text."""
 
+from bisect import bisect_right
+from functools import partial
+from operator import attrgetter
+
 from sqlalchemy import bindparam, select
 
-from seshmagic.harnesses.views.paging import PAGE_BYTES, PageFiller, RowKind
+from seshmagic.harnesses.views.paging import PAGE_BYTES, RowKind, encode_page
 from seshmagic.harnesses.views.replies import About
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
@@ -13,7 +17,10 @@ from seshmagic.hub.indexing.tables import blocks
 from seshmagic.hub.indexing.timeline import Timeline, read_timeline
 from seshmagic.hub.sessions.queries import EventsQuery, RowsQuery
 from seshmagic.hub.sessions.subject import find_subject
+from seshmagic.protocol.limits import MIB
 
+_INLINE_BYTES = MIB
+"""Sending a page back from a worker process costs as much as making it, so only a huge one goes there."""
 _EVENTS, _ERRORS = model.RowKind.EVENTS, model.RowKind.ERRORS
 _BLOCK_OF_NEXT_EVENT = (
     select(blocks.c.before, blocks.c.through)
@@ -45,10 +52,8 @@ async def read_page(hub: Hub, caller: Caller, session_id: str, kind: RowKind, qu
             else:
                 passed, passage = after, await book.passage(wanted, after, query.limit)
         unchanged = book.version.stored_hash == version.stored_hash
-    filler = PageFiller(query.limit, query.max_characters)
-    page = await hub.offload(
-        passage.size_bytes, _fill, filler, passage, subject.about(), kind, after, total, passed
-    )
+    encode = partial(_encode, passage, subject.about(), kind, query, after, passed, total)
+    page = encode() if passage.size_bytes <= _INLINE_BYTES else await hub.offload(passage.size_bytes, encode)
     if unchanged and len(page) <= 2 * PAGE_BYTES:
         hub.row_pages[name] = page
     return page
@@ -76,16 +81,18 @@ async def _errors_after(book: Book, event_id: int, limit: int) -> tuple[int, Pas
     return passed, passage
 
 
-def _fill(
-    filler: PageFiller,
+def _encode(
     passage: Passage | Timeline,
     about: About,
     kind: RowKind,
+    query: RowsQuery,
     after: int,
-    total: int,
     passed: int,
+    total: int,
 ) -> bytes:
     rows = passage.rows()
-    unseen = [row for row in rows if row.id > after]
-    filler.add(unseen)
-    return filler.page(about, kind, total, more=passed + len(rows) - len(unseen) + len(filler.rows) < total)
+    seen = bisect_right(rows, after, key=attrgetter("id"))
+    unseen = rows[seen : seen + query.limit]
+    return encode_page(
+        about, kind, unseen, passed=passed + seen, total=total, max_characters=query.max_characters
+    )

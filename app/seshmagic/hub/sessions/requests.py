@@ -6,7 +6,7 @@ from sqlalchemy import bindparam, func, select
 from seshmagic.harnesses.model import Usage
 from seshmagic.harnesses.usage import NOT_REPRESENTABLE
 from seshmagic.harnesses.views import lineage
-from seshmagic.harnesses.views.paging import PageFiller
+from seshmagic.harnesses.views.paging import encode_page
 from seshmagic.harnesses.views.replies import RequestRow, SessionUsage
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
@@ -36,14 +36,13 @@ async def read_requests(hub: Hub, caller: Caller, session_id: str, query: PageQu
     subject = await find_subject(hub, caller, session_id, narrowing)
     async with open_book(hub, subject.version) as book:
         found, total = await book.requests(after, query.limit), book.version.request_count
-    filler = PageFiller(query.limit)
-    filler.add(
+    rows = [
         RequestRow(
             **asdict(request), id=number, source=subject.version.harness, session_id=subject.session_id
         )
         for number, request in enumerate(found, after + 1)
-    )
-    return filler.page(subject.about(), "requests", total, more=after + len(filler.rows) < total)
+    ]
+    return encode_page(subject.about(), "requests", rows, passed=after, total=total)
 
 
 async def session_usage(hub: Hub, caller: Caller, session_id: str, query: UsageQuery) -> SessionUsage:
