@@ -1,7 +1,8 @@
 """The facts of one revision, arranged for people: phases, the lineage tree, gaps and failed agents."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from seshmagic.inventory.confidence import STRENGTH, VERIFIED
 from seshmagic.protocol.hashes import node_key
@@ -22,15 +23,22 @@ def is_failure(gap_reason: str) -> bool:
 class RunView:
     """Joins facts by node. Nodes keep the order in which the facts first name them."""
 
-    def __init__(self, payloads: Iterable[Payload]) -> None:
-        named: dict[Ref, None] = {}
+    def __init__(self, payloads: Iterable[Payload] = ()) -> None:
+        self.counts: Counter[type[Payload]] = Counter()
+        self._named: dict[Ref, None] = {}
         self._placements: dict[Ref, dict[Placement, None]] = defaultdict(dict)
         self._parents: dict[Ref, dict[Link, None]] = defaultdict(dict)
-        self._bindings: list[Binding] = []
+        self._bindings: list[tuple[Ref, Ref]] = []
+        """Each verified owner and its transcript."""
         self._gaps: list[Gap] = []
+        self.add(payloads)
+
+    def add(self, payloads: Iterable[Payload]) -> None:
+        """Add every fact before reading. Evidence is not kept, so a large run can come a page at a time."""
         for payload in payloads:
+            self.counts[type(payload)] += 1
             for ref in refs_of(payload):
-                named[ref] = None
+                self._named[ref] = None
             match payload:
                 case Membership():
                     self._placements[payload.node][Placement(payload.phase_id, payload.attempt_id)] = None
@@ -38,12 +46,19 @@ class RunView:
                     link = Link(payload.parent, payload.relation, payload.confidence)
                     self._parents[payload.child][link] = None
                 case Binding() if payload.confidence in VERIFIED:
-                    self._bindings.append(payload)
+                    self._bindings.append((payload.owner, payload.transcript))
                 case Gap():
                     self._gaps.append(payload)
-        self.nodes = list(named)
-        self._keys = {ref: node_key(ref) for ref in named}
-        self._by_key = {key: ref for ref, key in self._keys.items()}
+
+    @cached_property
+    def nodes(self) -> list[Ref]:
+        return list(self._named)
+
+    @cached_property
+    def _by_key(self) -> dict[str, Ref]:
+        """The nodes that gaps name."""
+        wanted = {key for gap in self._gaps for key in gap.node_keys}
+        return {key: ref for ref in self.nodes if (key := node_key(ref)) in wanted} if wanted else {}
 
     def transcripts(self) -> list[Ref]:
         return [ref for ref in self.nodes if ref.kind == "transcript"]
@@ -67,8 +82,8 @@ class RunView:
             key: gap.reason for gap in self._gaps if is_failure(gap.reason) for key in gap.node_keys or ("",)
         }
         bound: dict[Ref, dict[Ref, None]] = defaultdict(dict)
-        for binding in self._bindings:
-            bound[binding.owner][binding.transcript] = None
+        for owner, transcript in self._bindings:
+            bound[owner][transcript] = None
         failed = []
         for key, reason in reasons.items():
             if (ref := self._by_key.get(key)) is None:
@@ -96,8 +111,8 @@ class RunView:
     def _tree(self) -> list[TreeNode]:
         parents = {ref: sorted(links, key=_link_order) for ref, links in self._parents.items()}
         owners: dict[Ref, dict[Ref, None]] = defaultdict(dict)
-        for binding in self._bindings:
-            owners[binding.transcript][binding.owner] = None
+        for owner, transcript in self._bindings:
+            owners[transcript][owner] = None
         reasons: dict[str, dict[str, None]] = defaultdict(dict)
         for gap in self._gaps:
             for key in gap.node_keys:
@@ -107,12 +122,12 @@ class RunView:
         return [
             TreeNode(
                 ref=ref,
-                node_key=self._keys[ref],
+                node_key=(key := node_key(ref)),
                 depth=depth,
                 parents=parents.get(ref, []),
                 represents=list(owners.get(ref, ())),
                 placements=list(self._placements.get(ref, ())),
-                gap_reasons=list(reasons.get(self._keys[ref], ())),
+                gap_reasons=list(reasons.get(key, ())),
             )
             for ref, depth in _preorder(self.nodes, above)
         ]

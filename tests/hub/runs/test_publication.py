@@ -166,6 +166,40 @@ def test_a_batch_publishes_the_record_that_is_held_and_not_the_one_it_was_refuse
     assert findings(hub) == []
 
 
+@pytest.mark.parametrize("held", [0, 150, 2999])
+def test_a_long_batch_answers_for_each_record_whichever_was_sent_before(hub, lab, held):
+    snapshot = lab.snapshot("run", 3000)
+    send(hub.admin, "record", snapshot.records[held])
+    operations = snapshot.operations(chunk=500)
+
+    results = send_batch(hub.admin, operations)
+
+    answers = [
+        result["body"] for result, (name, _) in zip(results, operations, strict=True) if name == "record"
+    ]
+    assert answers == [{"duplicate": index == held} for index in range(3000)]
+    assert results[-1]["body"] == "published"
+    assert findings(hub) == []
+
+
+def test_a_long_batch_refuses_only_the_record_that_clashes_within_it(hub, lab):
+    records = lab.snapshot("run", 300).records
+    records[250]["producer_sequence"] = records[3]["producer_sequence"]
+
+    results = send_batch(hub.admin, [("record", record) for record in records])
+
+    assert [result["status"] for result in results] == [200] * 250 + [409] + [200] * 49
+
+
+def test_a_long_batch_of_records_commits_the_publish_that_waited_for_them(hub, lab):
+    snapshot = lab.snapshot("run", 300)
+    put(hub, [("manifest", snapshot.manifest()), ("publish", snapshot.header)])
+
+    send_batch(hub.admin, [("record", record) for record in snapshot.records])
+
+    assert head_of(hub) == snapshot.id
+
+
 def test_revisions_may_share_records_in_any_order(hub, lab):
     first = lab.publish(hub.admin, "run", 1200)
     second = lab.snapshot("run", 1200)

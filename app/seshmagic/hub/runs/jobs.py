@@ -14,7 +14,7 @@ from seshmagic.hub.jobs.queue import Kind
 from seshmagic.hub.jobs.runner import Job, catch_up
 from seshmagic.hub.runs.holdings import holdings_of, in_parts, sessions_of
 from seshmagic.hub.runs.publisher import settle_woken
-from seshmagic.hub.runs.revisions import facts_of, in_proportion, select_published, view_of
+from seshmagic.hub.runs.revisions import in_proportion, select_published, view_of
 from seshmagic.hub.runs.summaries import list_item
 from seshmagic.hub.runs.tables import heads, revisions, run_sessions, runs
 
@@ -35,10 +35,12 @@ async def _summarise(_: Hub, tx: Tx, tenant_id: int, run_keys: list[UUID]) -> No
     at_head = is_any(heads.c.run_key, run_keys), heads.c.revision_key == revisions.c.key
     rows, members = [], {}
     for published in await select_published(tx, *at_head):
-        view = await view_of(await facts_of(tx, published))
+        view = await view_of(tx, published)
         sessions = await in_proportion(len(view.nodes), sessions_of, tenant_id, view.transcripts())
         holdings = await holdings_of(tx, published.header.run.source_instance_id, sessions)
-        item = msgspec.structs.asdict(list_item(published, view, holdings))
+        item = msgspec.structs.asdict(
+            await in_proportion(len(view.nodes), list_item, published, view, holdings)
+        )
         item["absent_count"] = await holdings.count_absent(tx, sessions)
         identity = {"key": published.run_key, "tenant_id": tenant_id}
         rows.append(item | identity | {"first_published_at": published.first_published_at})

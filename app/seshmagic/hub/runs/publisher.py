@@ -2,15 +2,15 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Iterable, Sequence
+from typing import cast
 from uuid import UUID
 
 import msgspec
 
 from seshmagic.hub.audit import entries as audit
-from seshmagic.hub.db.database import Database, Tx
-from seshmagic.hub.db.keys import lock, lock_number
+from seshmagic.hub.db.database import Tx
+from seshmagic.hub.db.keys import lock
 from seshmagic.hub.jobs.queue import Kind, enqueue
 from seshmagic.hub.runs import store
 from seshmagic.hub.runs.draft import (
@@ -23,15 +23,7 @@ from seshmagic.hub.runs.draft import (
     spans_of,
 )
 from seshmagic.hub.runs.keys import record_name, revision_key, source_key, writer_keys
-from seshmagic.hub.runs.records import (
-    DUPLICATE,
-    NEW,
-    PUT_RECORDS,
-    RecordRow,
-    arguments_of,
-    digest_of,
-    verdicts_of,
-)
+from seshmagic.hub.runs.records import DUPLICATE, NEW, RecordRow, digest_of, put_records
 from seshmagic.protocol.audit import REVISION_PUBLISHED, attested_revision
 from seshmagic.protocol.errors import Conflict, Refusal
 from seshmagic.protocol.inventory import (
@@ -58,42 +50,14 @@ _MAX_UNSAVED_MANIFESTS = 500
 """Each new manifest is compared with all that are unsaved, but only with its saved neighbours."""
 
 
-class Group(NamedTuple):
-    """Consecutive steps, and the sources that they write to. A `Refusal` is a step refused already."""
-
-    sources: set[str]
-    steps: list[Step]
-
-
-async def apply(db: Database, tenant_id: int, actor: str, groups: AsyncIterator[Group]) -> list[Result]:
-    """One result per step, as if each had been sent alone and in order. A refused step changes nothing.
-
-    While PostgreSQL takes one group, the next is being made.
-    """
-    results: list[Result] = []
-    group = await anext(groups, None)
-    while group:
-        # Locks are taken all at once and in order, so a group with a new source starts a new transaction.
-        locked = group.sources
-        async with db.transaction() as tx:
-            for key in sorted((source_key(tenant_id, source) for source in locked), key=lock_number):
-                await lock(tx, key)
-            publisher = _Publisher(tx, tenant_id)
-            while group and group.sources <= locked:
-                taken, group = await asyncio.gather(publisher.apply(actor, group.steps), anext(groups, None))
-                results += taken
-            await publisher.save()
-    return results
-
-
 async def settle_woken(tx: Tx, key: UUID) -> None:
     """Carry on with a revision whose awaited record has arrived."""
     if draft := await store.load(tx, key):
         await lock(tx, source_key(draft.tenant_id, draft.header.run.source_instance_id))
-        await _Publisher(tx, draft.tenant_id).settle([key])
+        await Publisher(tx, draft.tenant_id).settle([key])
 
 
-class _Publisher:
+class Publisher:
     """The work of one transaction that holds its sources' locks."""
 
     def __init__(self, tx: Tx, tenant_id: int) -> None:
@@ -101,31 +65,21 @@ class _Publisher:
         self._tenant_id = tenant_id
         self._drafts: dict[UUID, Draft] = {}
         self._changed: dict[UUID, Draft] = {}
-        # Only a publish can tell when a record arrived, so records wait for one and go in together.
-        self._records: dict[int, RecordRow] = {}
         # A revision that comes whole in one batch is checked against these, and not read back.
         self._stored: dict[bytes, RecordRow] = {}
         self._whole: dict[UUID, list[RecordRow]] = {}
 
-    async def apply(self, actor: str, steps: Sequence[Step]) -> list[Result]:
-        results: list[Result] = [None] * len(steps)
-        for index, step in enumerate(steps):
-            try:
-                match step:
-                    case RecordRow():
-                        self._records[index] = step
-                    case Stage():
-                        results[index] = DUPLICATE if await self._held(step.body) else self._stage(step.body)
-                    case PutManifest():
-                        await self._list(step.body)
-                    case Publish():
-                        await self._catch_up(results)
-                        results[index] = await self._publish(step.body, actor)
-                    case _:
-                        results[index] = step
-            except Refusal as refusal:
-                results[index] = refusal
-        await self._catch_up(results)
+    async def apply(self, actor: str, steps: Sequence[Step], copied_for: set[str] | None) -> list[Result]:
+        """Only a publish can tell when a record arrived. It is the last step, so the records go first.
+
+        With `copied_for`, their sources, they are in the table already.
+        """
+        rows = [step for step in steps if type(step) is RecordRow]
+        verdicts = iter(await self._take_records(rows, copied_for) if rows else ())
+        results = [
+            next(verdicts) if isinstance(step, RecordRow) else await self._take(step, actor) for step in steps
+        ]
+        await self._settle_listed()
         return results
 
     async def save(self) -> None:
@@ -136,7 +90,7 @@ class _Publisher:
         """Take each revision as far as it can go, then the descendants that waited for it."""
         queue = deque(keys)
         while queue:
-            draft = await self._load(queue.popleft())
+            draft = await self._draft(queue.popleft())
             if draft is None or draft.published or draft.publisher is None:
                 continue
             draft.awaited_record = None
@@ -150,27 +104,48 @@ class _Publisher:
                 await self._commit(draft, draft.publisher)
                 queue.extend(await store.waiting_children(self._tx, draft.key))
 
-    async def _catch_up(self, results: list[Result]) -> None:
-        woken = [key for key, draft in self._changed.items() if draft.publisher and draft.fully_listed]
-        if self._records:
-            rows = list(self._records.values())
-            put = (await self._tx.exec_driver_sql(PUT_RECORDS, arguments_of(rows))).one()
-            verdicts = verdicts_of(put.outcomes, len(rows))
-            for (index, row), verdict in zip(self._records.items(), verdicts, strict=True):
-                results[index] = verdict
-                if not isinstance(verdict, Refusal):
-                    self._stored[row.record_key] = row
-            self._records.clear()
-            woken += put.woken or ()
+    async def _take_records(self, rows: list[RecordRow], copied_for: set[str] | None) -> Sequence[Result]:
+        verdicts: Sequence[Result] = [NEW] * len(rows)
+        if copied_for:
+            woken = await store.no_longer_waiting(self._tx, self._tenant_id, copied_for)
+        else:
+            verdicts, woken = await put_records(self._tx, rows)
+            rows = [
+                row for row, verdict in zip(rows, verdicts, strict=True) if not isinstance(verdict, Refusal)
+            ]
+        self._stored |= {row.record_key: row for row in rows}
         await self.settle(woken)
+        return verdicts
 
-    async def _load(self, key: UUID) -> Draft | None:
+    async def _take(self, step: Stage | PutManifest | Publish | Refusal, actor: str) -> Result:
+        try:
+            match step:
+                case Stage():
+                    return DUPLICATE if await self._held(step.body) else self._stage(step.body)
+                case PutManifest():
+                    await self._list(step.body)
+                    await asyncio.sleep(0)
+                    return None
+                case Publish():
+                    await self._settle_listed()
+                    return await self._publish(step.body, actor)
+        except Refusal as refusal:
+            return refusal
+        return step
+
+    async def _settle_listed(self) -> None:
+        """Carry on with each revision that was published early, and has now had its last manifest."""
+        await self.settle(
+            [key for key, draft in self._changed.items() if draft.publisher and draft.fully_listed]
+        )
+
+    async def _draft(self, key: UUID) -> Draft | None:
         if key not in self._drafts and (draft := await store.load(self._tx, key)):
             self._drafts[key] = draft
         return self._drafts.get(key)
 
     async def _held(self, header: Revision) -> Draft | None:
-        draft = await self._load(revision_key(self._tenant_id, header.run, header.revision_id))
+        draft = await self._draft(revision_key(self._tenant_id, header.run, header.revision_id))
         if draft and draft.header != header:
             raise Conflict("`revision_id` is taken by a revision with another header")
         return draft

@@ -1,10 +1,13 @@
-"""Records on their way into the `put_records` SQL function, and its verdicts on their way out."""
+"""Stores records: through the `put_records` SQL function, which judges each, or in bulk if all are new."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
+from uuid import UUID
 
 import msgspec
+from asyncpg import UniqueViolationError
 
+from seshmagic.hub.db.database import Tx, driver_of
 from seshmagic.hub.runs.keys import WriterKeys, record_name, writer_keys
 from seshmagic.protocol.audit import RecordsDigest
 from seshmagic.protocol.errors import Conflict, Refusal, TooLarge
@@ -12,6 +15,8 @@ from seshmagic.protocol.inventory import Acknowledgement, Record
 from seshmagic.protocol.limits import MAX_RECORD_BYTES
 
 PUT_RECORDS = "SELECT outcomes, woken FROM put_records($1, $2, $3, $4, $5, $6)"
+
+_COLUMNS = ("producer_key", "sequence", "run_key", "key", "body")
 
 NEW = Acknowledgement(duplicate=False)
 DUPLICATE = Acknowledgement(duplicate=True)
@@ -34,6 +39,29 @@ def record_row(tenant_id: int, record: Record, body: bytes) -> RecordRow:
         raise TooLarge("a record is larger than 1 MiB as compact JSON")
     keys = writer_keys(tenant_id, record.run, record.producer_id)
     return RecordRow(keys, record.producer_sequence, keys.record_prefix + record_name(record.record_id), body)
+
+
+async def put_records(
+    tx: Tx, rows: Sequence[RecordRow]
+) -> tuple[list[Acknowledgement | Refusal], list[UUID]]:
+    """Each record's verdict, and the revisions that were waiting for one of them."""
+    put = (await tx.exec_driver_sql(PUT_RECORDS, arguments_of(rows))).one()
+    return verdicts_of(put.outcomes, len(rows)), put.woken or []
+
+
+async def copy_if_new(tx: Tx, parts: AsyncIterator[list[RecordRow]]) -> bool:
+    """Store all of these records while they are still being read, or none if a key is taken."""
+    columns = (
+        (row.keys.producer, row.sequence, row.keys.run, row.record_key, row.body)
+        async for part in parts
+        for row in part
+    )
+    try:
+        async with tx.begin_nested():
+            await (await driver_of(tx)).copy_records_to_table("records", records=columns, columns=_COLUMNS)
+    except UniqueViolationError:
+        return False
+    return True
 
 
 def arguments_of(rows: Sequence[RecordRow]) -> tuple[list[Any], ...]:

@@ -1,7 +1,7 @@
 """Reads published revisions and their facts."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, ParamSpec, TypeVar
@@ -69,16 +69,21 @@ async def find(tx: Tx, tenant_id: int, run: Run, revision_id: str | None) -> Pub
 
 
 async def facts_of(tx: Tx, published: Published) -> list[Fact]:
-    facts: list[Fact] = []
+    return [holder.fact async for page in _pages(tx, published) for holder in page]
+
+
+async def view_of(tx: Tx, published: Published) -> RunView:
+    view = RunView()
+    async for page in _pages(tx, published):
+        view.add([holder.fact.payload for holder in page])
+    return view
+
+
+async def _pages(tx: Tx, published: Published) -> AsyncIterator[list[_Holder]]:
     count = published.header.expected_record_count
     async for page in store.read_pages(tx, published.key, published.producer_key, count):
-        facts += (holder.fact for holder in _decode_holders(b"[%b]" % page))
+        yield _decode_holders(b"[%b]" % page)
         await asyncio.sleep(0)
-    return facts
-
-
-async def view_of(facts: list[Fact]) -> RunView:
-    return await in_proportion(len(facts), RunView, (fact.payload for fact in facts))
 
 
 async def in_proportion(count: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

@@ -40,8 +40,8 @@ async def tree(hub: Hub, caller: Caller, run: Run, revision_id: str | None) -> R
     caller.require(run.source_instance_id)
     async with hub.db.read() as tx:
         published = await find(tx, caller.tenant_id, run, revision_id)
-        facts = await facts_of(tx, published)
-    shape = msgspec.structs.asdict(await in_proportion(len(facts), (await view_of(facts)).shape))
+        view = await view_of(tx, published)
+    shape = msgspec.structs.asdict(await in_proportion(len(view.nodes), view.shape))
     return RunTree(
         **shape, run=run, revision_id=published.header.revision_id, coverage=published.header.coverage
     )

@@ -9,7 +9,7 @@ from asyncpg import LockNotAvailableError
 from seshmagic.hub.db.database import Database
 from seshmagic.hub.log import log_failure
 from seshmagic.hub.runs.publisher import settle_woken
-from seshmagic.hub.runs.records import PUT_RECORDS, RecordRow, arguments_of, verdicts_of
+from seshmagic.hub.runs.records import PUT_RECORDS, RecordRow, arguments_of, put_records, verdicts_of
 from seshmagic.protocol.errors import Refusal
 from seshmagic.protocol.inventory import Acknowledgement
 
@@ -83,7 +83,7 @@ class SharedCommit:
         self._busy_sources.add(row.keys.source_lock)
         try:
             async with self._db.transaction() as tx:
-                put = (await tx.exec_driver_sql(PUT_RECORDS, arguments_of([row]))).one()
+                [verdict], woken = await put_records(tx, [row])
         finally:
             self._busy_sources.discard(row.keys.source_lock)
-        return verdicts_of(put.outcomes, 1)[0], put.woken
+        return verdict, woken

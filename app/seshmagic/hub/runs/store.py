@@ -67,6 +67,12 @@ _CHILDREN = (
     .where(revisions.c.parent_key == bindparam("key"), text("waiting_for = 'parent'"))
     .order_by(revisions.c.first_seen_at)
 )
+_NO_LONGER_WAITING = text("""
+    SELECT key FROM revisions
+    WHERE tenant_id = :tenant_id AND source = ANY (:sources) AND published_at IS NULL
+        AND (SELECT true FROM records WHERE records.key = awaited_record)
+    ORDER BY first_seen_at
+""")
 _NEXT_PAGES = text("""
     SELECT read_records(key, :producer_key, low, low + step), low + step
     FROM revisions, records_per_read(run_key) AS step,
@@ -157,6 +163,11 @@ async def move_head(tx: Tx, draft: Draft) -> None:
 
 async def waiting_children(tx: Tx, key: UUID) -> Sequence[UUID]:
     return (await tx.scalars(_CHILDREN, {"key": key})).all()
+
+
+async def no_longer_waiting(tx: Tx, tenant_id: int, sources: Iterable[str]) -> Sequence[UUID]:
+    """The sources' revisions whose awaited record is here."""
+    return (await tx.scalars(_NO_LONGER_WAITING, {"tenant_id": tenant_id, "sources": list(sources)})).all()
 
 
 async def read_pages(tx: Tx, key: UUID, producer_key: UUID, count: int) -> AsyncIterator[bytes]:

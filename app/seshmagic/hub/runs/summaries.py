@@ -7,9 +7,9 @@ import msgspec
 
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.runs.holdings import Holdings, holdings_of, sessions_of
-from seshmagic.hub.runs.revisions import Published, facts_of, in_proportion, view_of
+from seshmagic.hub.runs.revisions import Published, in_proportion, view_of
 from seshmagic.inventory.view import RunView
-from seshmagic.protocol.inventory import Fact, FactKind
+from seshmagic.protocol.inventory import FactKind
 from seshmagic.protocol.runs import BodyCounts, BodyState, RunListItem, RunSummary
 
 
@@ -31,19 +31,18 @@ def list_item(published: Published, view: RunView, holdings: Holdings) -> RunLis
 
 async def summarise(tx: Tx, published: Published, *, with_batch: bool) -> RunSummary:
     """`with_batch` is whether the reader may see batch uploads."""
-    facts = await facts_of(tx, published)
-    view = await view_of(facts)
-    sessions = await in_proportion(len(facts), sessions_of, published.tenant_id, view.transcripts())
+    view = await view_of(tx, published)
+    sessions = await in_proportion(len(view.nodes), sessions_of, published.tenant_id, view.transcripts())
     holdings = await holdings_of(tx, published.header.run.source_instance_id, sessions)
     bodies = await holdings.bodies(tx, sessions, with_batch=with_batch)
     states = Counter(body.state for body in bodies)
-    shapes = Counter(map(type, facts))
-    kinds = {shape.__struct_config__.tag: shapes[shape] for shape in get_args(Fact)}
+    kinds = {shape.__name__.lower(): count for shape, count in view.counts.items()}
+    item = await in_proportion(len(view.nodes), list_item, published, view, holdings)
     return RunSummary(
-        **msgspec.structs.asdict(list_item(published, view, holdings)),
+        **msgspec.structs.asdict(item),
         revision=published.header,
         is_head=published.is_head,
-        fact_counts={kind: kinds[kind] for kind in get_args(FactKind)},
+        fact_counts={kind: kinds.get(kind, 0) for kind in get_args(FactKind)},
         body_counts=BodyCounts(**{state: states[state] for state in get_args(BodyState)}),
         bodies=bodies,
         failed_agents=view.failed_agents(),

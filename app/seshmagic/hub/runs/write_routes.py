@@ -1,8 +1,9 @@
 """The routes that producers send inventories to."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import TypeVar
 
 import msgspec
@@ -10,9 +11,10 @@ import msgspec
 from seshmagic.hub.http.errors import body_of
 from seshmagic.hub.http.replies import Reply
 from seshmagic.hub.http.routing import Call, Routes
-from seshmagic.hub.runs import publisher
+from seshmagic.hub.runs import batches
+from seshmagic.hub.runs.batches import STEPS_PER_GROUP, Group
 from seshmagic.hub.runs.plain_records import encoded, plain_record, plain_record_operation
-from seshmagic.hub.runs.publisher import Group, Result, Step
+from seshmagic.hub.runs.publisher import Result, Step
 from seshmagic.hub.runs.records import DUPLICATE, NEW, record_row
 from seshmagic.protocol.decoding import DECODE_ERRORS, decode, split_batch
 from seshmagic.protocol.errors import Malformed, Refusal
@@ -41,8 +43,6 @@ T = TypeVar("T")
 
 routes = Routes()
 
-_OPERATIONS_PER_GROUP = 500
-_OPERATIONS_PER_TURN = 100
 _NEW_RESULT = OperationResult(200, NEW)
 _NEW_REPLY, _DUPLICATE_REPLY = (Reply(msgspec.json.encode(answer)) for answer in (NEW, DUPLICATE))
 
@@ -103,19 +103,22 @@ async def apply_batch(call: Call) -> OperationResults:
     )
 
 
-async def _groups(call: Call, items: list[msgspec.Raw]) -> AsyncIterator[Group]:
-    for start in range(0, len(items), _OPERATIONS_PER_GROUP):
-        group, authorised = Group(set(), []), set[bytes]()
-        for index, item in enumerate(items[start : start + _OPERATIONS_PER_GROUP]):
+def _groups(call: Call, items: list[msgspec.Raw]) -> Iterator[Group]:
+    remaining = iter(items)
+    while True:
+        sources, steps, authorised = set[str](), list[Step](), set[bytes]()
+        for item in islice(remaining, STEPS_PER_GROUP):
             try:
-                group.steps.append(_step(call, bytes(item), group.sources, authorised))
+                steps.append(step := _step(call, bytes(item), sources, authorised))
             except Refusal as refusal:
-                group.steps.append(refusal)
-            if not index % _OPERATIONS_PER_TURN:
-                await asyncio.sleep(0)
-        for source in group.sources:
+                steps.append(step := refusal)
+            if type(step) is Publish:
+                break
+        if not steps:
+            return
+        for source in sources:
             call.hub.activity.contacted(call.caller.token, source)
-        yield group
+        yield Group(sources, steps)
 
 
 def _step(call: Call, item: bytes, sources: set[str], authorised: set[bytes]) -> Step:
@@ -171,16 +174,11 @@ def _authorise(call: Call, header: Record | Revision) -> str:
 
 
 async def _apply_one(call: Call, header: Revision, step: Step) -> Result:
-    group = Group({_authorise(call, header)}, [step])
-
-    async def alone() -> AsyncIterator[Group]:
-        yield group
-
-    [result] = await _apply(call, alone())
+    [result] = await _apply(call, iter([Group({_authorise(call, header)}, [step])]))
     if isinstance(result, Refusal):
         raise result
     return result
 
 
-async def _apply(call: Call, groups: AsyncIterator[Group]) -> list[Result]:
-    return await publisher.apply(call.hub.db, call.caller.tenant_id, call.caller.actor, groups)
+async def _apply(call: Call, groups: Iterator[Group]) -> list[Result]:
+    return await batches.apply(call.hub.db, call.caller.tenant_id, call.caller.actor, groups)
