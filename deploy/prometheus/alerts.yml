@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot use the bucket: transcripts get 503"
 
+      - alert: SeshMagicLedgerDown
+        expr: seshmagic_ledger_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot copy the ledger: a restore could undo new deletions"
+
       - alert: SeshMagicRequestsFailing
         expr: >
           sum(rate(seshmagic_request_seconds_count{status=~"5..", route!="/readyz"}[5m]))

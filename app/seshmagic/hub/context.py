@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
 from uuid import UUID
 
 from sqlalchemy import text
@@ -11,20 +10,19 @@ from sqlalchemy import text
 from seshmagic.hub.access.authenticator import Authenticator
 from seshmagic.hub.access.keys import Keyring
 from seshmagic.hub.audit.reads import ReadLog
+from seshmagic.hub.bucket.objects import open_bucket
 from seshmagic.hub.db.database import Database, open_database
 from seshmagic.hub.http.budget import Budget
 from seshmagic.hub.limits import Admission
 from seshmagic.hub.offload import Offloader
 from seshmagic.hub.policy.rulebook import Rulebook
 from seshmagic.hub.recovery.ledger import Ledger
+from seshmagic.hub.recovery.presence import Presence
 from seshmagic.hub.runs.pages import PageReader
 from seshmagic.hub.runs.shared_commit import SharedCommit
 from seshmagic.hub.sessions.recent import recent_pages
 from seshmagic.hub.settings import HubSettings
 from seshmagic.hub.sources.activity import Activity
-
-if TYPE_CHECKING:
-    from seshmagic.hub.bucket.store import Bucket
 
 
 class Hub:
@@ -32,7 +30,7 @@ class Hub:
         self.id = hub_id
         self.settings = settings
         self.db = db
-        self.bucket = _bucket(settings.blob_url, hub_id) if settings.blob_url else None
+        self.bucket = open_bucket(settings.blob_url, hub_id.hex) if settings.blob_url else None
         db.attach(bucket=self.bucket)
         self.admission = Admission(settings.tenant_requests)
         self.keyring = Keyring(settings.master_key, settings.previous_master_key)
@@ -48,12 +46,7 @@ class Hub:
         self.row_pages = recent_pages()
         self.read_log = ReadLog(db)
         self.ledger = Ledger(db, settings, hub_id)
-
-
-def _bucket(url: str, hub_id: UUID) -> "Bucket":
-    from seshmagic.hub.bucket.store import Bucket  # Most hubs have none, and need not load its client.
-
-    return Bucket(url, hub_id)
+        self.presence = Presence(settings, hub_id)
 
 
 @asynccontextmanager

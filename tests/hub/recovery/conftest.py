@@ -1,10 +1,12 @@
 import os
 from base64 import b64encode
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 
 import pytest
 
 from seshmagic.hub.access.service import create_tenant
+from seshmagic.hub.recovery import presence
 from tests.support.engines import free_ports
 from tests.support.hub import Tenant, running_server
 from tests.support.postgres import create_database, fetch_value
@@ -75,6 +77,14 @@ class Site:
 
 
 @pytest.fixture
-def site(user, postgres_url):
+def site(user, postgres_url, monkeypatch):
+    monkeypatch.setattr(presence, "SILENCE", timedelta(seconds=2))
     with ExitStack() as stack:
         yield Site(user, postgres_url, stack)
+
+
+@pytest.fixture
+def bucket_site(site, s3):
+    site.user.export(**s3.environment, SESHMAGIC_LEDGER_DIR="")
+    site.options = {"blob_url": s3.environment["SESHMAGIC_BLOB_URL"]}
+    return site

@@ -5,7 +5,6 @@ from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-import pytest
 import zstandard
 
 from seshmagic.hub.bucket.cleaning import hold_off_removals
@@ -162,13 +161,6 @@ def test_an_embedded_hub_is_destroyed_and_comes_back_from_its_backup_and_its_key
         assert "Not covered: " in report
         with httpx.Client(base_url=machine.serve().url, headers=headers, trust_env=False) as admin:
             assert wire.read_raw(admin, "s1").text == TEXT
-
-
-@pytest.fixture
-def bucket_site(site, s3):
-    site.user.export(**s3.environment, SESHMAGIC_LEDGER_DIR="")
-    site.options = {"blob_url": s3.environment["SESHMAGIC_BLOB_URL"]}
-    return site
 
 
 def test_bodies_in_a_bucket_come_back_to_a_bucket_or_to_the_database(bucket_site, s3):

@@ -199,7 +199,7 @@ def test_a_removed_tenant_stays_removed_and_a_younger_one_keeps_its_tombstones(s
     assert wire.upload(namesake.admin, DELETED).is_success
     assert "private" not in stored_text(namesake)
     held = {row.id.hex for row in site.server.sql("SELECT id FROM ledger")}
-    assert {path.name for path in site.ledger.glob("*/*")} == held | {"0" * 32}
+    assert {path.name for path in (site.ledger / site.server.hub.id.hex).iterdir()} == held | {"0" * 32}
 
 
 def test_a_recovery_that_is_cut_off_is_finished_at_the_next_start(site, monkeypatch):
@@ -238,12 +238,14 @@ def test_a_damaged_entry_is_reported_and_the_others_are_replayed(site, user):
 
 
 def test_a_ledger_that_cannot_be_written_stops_no_deletion_and_catches_up(site, user):
+    site.options["metrics_token"] = "m" * 16
     hub = site.start()
     site.back_up()
     aside = site.ledger.rename(user.home / "unmounted")
     site.ledger.touch()
 
     assert wire.delete(hub.admin, DELETED).status_code == 204
+    assert "seshmagic_ledger_up 0" in hub.http("m" * 16).get("/metrics").text
 
     site.ledger.unlink()
     aside.rename(site.ledger)

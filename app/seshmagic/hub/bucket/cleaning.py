@@ -18,6 +18,8 @@ from seshmagic.hub.transcripts.tables import chunks
 
 _SPARED = timedelta(days=1)
 """Not for uploads in flight, which hold a lock: time to notice that a hub runs on an outdated database."""
+_REST_AFTER_RECOVERY = timedelta(days=7)
+"""Time to notice that the wrong backup was restored, or a copy started while the hub was stopped."""
 _BACKUP_LOCK = func.hashtext("seshmagic"), func.hashtext("backup")
 _NO_BACKUP = select(func.pg_try_advisory_xact_lock_shared(*_BACKUP_LOCK))
 
@@ -29,14 +31,14 @@ async def hold_off_removals(tx: Tx) -> None:
 
 async def sweep_orphans(hub: Hub, spared: timedelta = _SPARED) -> int:
     """Remove the objects that no chunk names or ever will, and say how many."""
-    if hub.bucket is None:
+    if hub.bucket is None or await hub.ledger.recovered_within(_REST_AFTER_RECOVERY):
         return 0
     removed = 0
-    async for names in hub.bucket.written_before(datetime.now(UTC) - spared):
+    async for names in hub.bucket.names(written_before=datetime.now(UTC) - spared):
         async with hub.db.read() as tx:
             # Ask again after the locks: a write may have committed in between.
             orphans = await _unnamed(tx, await _of_ended_writes(tx, await _unnamed(tx, names)))
-            if not await tx.scalar(_NO_BACKUP):
+            if orphans and not await _may_remove(hub, tx):
                 break
         if orphans:
             await hub.bucket.remove(orphans)
@@ -58,9 +60,16 @@ async def _of_ended_writes(tx: Tx, names: list[UUID]) -> list[UUID]:
     return [name for name in names if locks[name] in free]
 
 
+async def _may_remove(hub: Hub, tx: Tx) -> bool:
+    if await hub.presence.sees_another_database(tx):
+        log.warning("no object is removed while this hub runs on another database too")
+        return False
+    return bool(await tx.scalar(_NO_BACKUP))
+
+
 async def _remove(hub: Hub, tx: Tx, tenant_id: int, names: list[UUID]) -> None:
-    if not await tx.scalar(_NO_BACKUP):
-        raise BucketDown("a backup is reading the bucket")
+    if not await _may_remove(hub, tx):
+        raise BucketDown("a backup or another copy of this hub is using the bucket")
     await required_bucket(tx).remove(names)
 
 

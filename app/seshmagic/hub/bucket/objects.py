@@ -19,6 +19,12 @@ if TYPE_CHECKING:
     from seshmagic.hub.bucket.store import Bucket
 
 
+def open_bucket(url: str, *folders: str) -> "Bucket":
+    from seshmagic.hub.bucket.store import Bucket  # Most hubs have none, and need not load its client.
+
+    return Bucket("/".join([url.rstrip("/"), *folders]))
+
+
 def bucket_of(tx: Tx) -> "Bucket | None":
     return tx.engine.get_execution_options().get("bucket")
 

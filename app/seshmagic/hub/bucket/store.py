@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 from uuid import UUID
 
@@ -18,16 +18,17 @@ from seshmagic.protocol.errors import Problem
 T = TypeVar("T")
 
 _PARALLEL_REQUESTS = 16
+_EVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Bucket:
-    def __init__(self, url: str, hub_id: UUID) -> None:
+    def __init__(self, url: str) -> None:
         """The endpoint, region and credentials come from the usual `AWS_*` variables."""
         # A request waits with a database connection in hand, so the default three minutes of retries
         # would let an outage take them all. Senders retry.
         try:
             self._store = S3Store.from_url(
-                f"{url.rstrip('/')}/{hub_id.hex}",
+                url,
                 client_options={
                     "connect_timeout": timedelta(seconds=3),
                     "timeout": timedelta(seconds=10),
@@ -58,7 +59,7 @@ class Bucket:
         with _outages():
             await self._store.delete_async([name.hex for name in names])
 
-    async def written_before(self, moment: datetime) -> AsyncIterator[list[UUID]]:
+    async def names(self, written_before: datetime = _EVER) -> AsyncIterator[list[UUID]]:
         """Our objects, a page at a time. Anything named otherwise is somebody else's."""
         with _outages():
             # The sweep may take a lock for each of a page, and PostgreSQL's table of locks is small.
@@ -67,7 +68,7 @@ class Bucket:
                 for entry in page:
                     with suppress(ValueError):
                         name = UUID(entry["path"])
-                        if name.hex == entry["path"] and entry["last_modified"] < moment:
+                        if name.hex == entry["path"] and entry["last_modified"] < written_before:
                             names.append(name)
                 yield names
 

@@ -81,6 +81,8 @@ async def _of_whole_hub(hub: Hub) -> list[Metric]:
         families.append(
             GaugeMetricFamily(f"seshmagic_{name}_up", f"Whether this node can use the {name}", up)
         )
+    copied = not hub.ledger.is_failing
+    families.append(GaugeMetricFamily("seshmagic_ledger_up", "Whether this node copies the ledger", copied))
     return families
 
 

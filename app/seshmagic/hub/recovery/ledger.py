@@ -7,8 +7,8 @@ before that moment. Each node keeps a whole copy, so any one that survives will 
 import asyncio
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, NamedTuple
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -22,6 +22,7 @@ from sqlalchemy import (
     Text,
     Uuid,
     cast,
+    exists,
     func,
     select,
     update,
@@ -29,15 +30,14 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSONB
 
 from seshmagic.hub.access.keys import Key
+from seshmagic.hub.bucket.errors import BucketDown
+from seshmagic.hub.bucket.objects import open_bucket
 from seshmagic.hub.db.database import Database, Tx, is_any, metadata
 from seshmagic.hub.log import log_failure
-from seshmagic.hub.recovery.folder import Folder
 from seshmagic.hub.recovery.model import Entry
+from seshmagic.hub.recovery.places import Folder, Place
 from seshmagic.hub.settings import HubSettings
 from seshmagic.protocol.errors import Corrupt
-
-if TYPE_CHECKING:
-    from seshmagic.hub.bucket.store import Bucket
 
 ledger = Table(
     "ledger",
@@ -59,7 +59,6 @@ ledger_state = Table(
 
 _HEAD = UUID(int=0)
 _REMEMBERED = 100
-_EVER = datetime.max.replace(tzinfo=UTC)
 _STATE = select(
     ledger_state.c.stamp,
     ledger_state.c.secret,
@@ -87,18 +86,16 @@ class Ledger:
         self._db = db
         self._turn = asyncio.Lock()
         self._begun = 0
-        self._failing = False
+        self.is_failing = False
         self._written: list[UUID] = []
-        self._store: Bucket | Folder | None = None
+        self._store: Place | None = None
         self.place: str | None = None
         if settings.ledger_directory:
             self.place = str(settings.ledger_directory)
             self._store = Folder(settings.ledger_directory / hub_id.hex)
         elif settings.blob_url:
-            from seshmagic.hub.bucket import store
-
             self.place = f"{settings.blob_url.rstrip('/')}/ledger"
-            self._store = store.Bucket(self.place, hub_id)
+            self._store = open_bucket(self.place, hub_id.hex)
 
     async def copy(self) -> None:
         """Call this after a commit that adds entries, and before the reply.
@@ -113,11 +110,11 @@ class Ledger:
             self._begun += 1
             try:
                 await self._copy()
-                self._failing = False
+                self.is_failing = False
             except Exception as error:
-                if not self._failing:
+                if not self.is_failing:
                     log_failure("the ledger cannot be copied", error, place=self.place)
-                self._failing = True
+                self.is_failing = True
 
     async def standing(self) -> Standing:
         # The head first: read after the database, it could be ahead without any fault.
@@ -125,7 +122,10 @@ class Ledger:
         async with self._db.read() as tx:
             return _standing((await tx.execute(_STATE)).one(), head)
 
-    async def was_moved(self) -> bool:
+    async def is_known_to_be_behind(self) -> bool:
+        """As `Standing.went_back`, but the copy may be out of reach."""
+        with suppress(BucketDown, OSError):
+            return (await self.standing()).went_back
         async with self._db.read() as tx:
             return bool((await tx.execute(_STATE)).one().moved)
 
@@ -139,13 +139,22 @@ class Ledger:
         self._written[: len(written)] = [name for name in written[-_REMEMBERED:] if name in held]
         return not held.issuperset(written)
 
+    async def differs_from_copy(self) -> bool:
+        held, copied = await self._held_and_copied()
+        return held != copied
+
+    async def recovered_within(self, period: timedelta) -> bool:
+        is_recovery = ledger.c.tenant_id.is_(None), ledger.c.change["kind"].astext == "recovered"
+        recent = exists().where(*is_recovery, ledger.c.at > func.now() - period)
+        async with self._db.read() as tx:
+            return bool(await tx.scalar(select(recent)))
+
     async def reconcile(self, key: Key) -> tuple[list[Entry], int]:
         """Complete the copy. Gives the entries that only it has, oldest first, and how many are damaged."""
         if self._store is None:
             return [], 0
-        copied = {name async for names in self._store.written_before(_EVER) for name in names} - {_HEAD}
+        held, copied = await self._held_and_copied()
         async with self._db.read() as tx:
-            held = set(await tx.scalars(select(ledger.c.id)))
             uncopied = (await tx.execute(_ENTRIES.where(is_any(ledger.c.id, held - copied)))).all()
         await self._write(key, uncopied)
         files, entries = await self._store.find(list(copied - held)), []
@@ -157,6 +166,11 @@ class Ledger:
     async def discard(self, names: Collection[UUID]) -> None:
         if self._store and names:
             await self._store.remove(list(names))
+
+    async def _held_and_copied(self) -> tuple[set[UUID], set[UUID]]:
+        copied = {name async for names in self._store.names() for name in names} if self._store else set()
+        async with self._db.read() as tx:
+            return set(await tx.scalars(select(ledger.c.id))), copied - {_HEAD}
 
     async def _copy(self) -> None:
         if self._store is None:

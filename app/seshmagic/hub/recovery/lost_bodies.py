@@ -4,7 +4,6 @@ Deleting, scrubbing or expiring after the backup removed objects that the restor
 """
 
 from collections import defaultdict
-from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
 
@@ -52,7 +51,7 @@ async def _lost_objects(hub: Hub) -> tuple[set[UUID], int]:
     async with hub.db.read() as tx:
         lost = set(await tx.scalars(select(chunks.c.object).where(chunks.c.object.is_not(None))))
     found = 0
-    async for names in hub.bucket.written_before(datetime.max.replace(tzinfo=UTC)):
+    async for names in hub.bucket.names():
         lost.difference_update(names)
         found += len(names)
     return lost, found

@@ -13,6 +13,7 @@ from sqlalchemy import delete, text
 
 from seshmagic.hub import environment, master_key
 from seshmagic.hub.access.keys import Key, Keyring
+from seshmagic.hub.bucket.objects import open_bucket
 from seshmagic.hub.context import open_hub
 from seshmagic.hub.db.database import Tx, driver_of
 from seshmagic.hub.db.migrations import migrating, upgrade
@@ -22,6 +23,7 @@ from seshmagic.hub.recovery.archive import Manifest
 from seshmagic.hub.recovery.backup import NO_TIME_LIMITS
 from seshmagic.hub.recovery.ledger import mark_as_restored
 from seshmagic.hub.recovery.model import Recovery
+from seshmagic.hub.recovery.presence import Presence
 from seshmagic.hub.recovery.service import last_recovery, recover_at_start
 from seshmagic.hub.settings import HubSettings
 from seshmagic.protocol.errors import Corrupt, Problem
@@ -88,6 +90,8 @@ async def load(settings: HubSettings, directory: Path, manifest: Manifest) -> No
         if await tx.scalar(text("SELECT to_regclass('alembic_version') IS NOT NULL")):
             raise _Occupied
         await tx.execute(NO_TIME_LIMITS)
+        with suppress(OSError):  # The recovery says so if the ledger's directory cannot be used.
+            await Presence(settings, manifest.hub_id).refuse_if_copy(tx)
         await upgrade(tx, manifest.schema)
         try:
             await _load_tables(await driver_of(tx), directory, manifest)
@@ -118,9 +122,7 @@ async def _load_tables(connection: catalogue.Connection, directory: Path, manife
 async def _load_objects(tx: Tx, settings: HubSettings, directory: Path, manifest: Manifest) -> None:
     """To the bucket; or, for a hub that has none, into the rows that name them."""
     if settings.blob_url:
-        from seshmagic.hub.bucket.store import Bucket
-
-        bucket = Bucket(settings.blob_url, manifest.hub_id)
+        bucket = open_bucket(settings.blob_url, manifest.hub_id.hex)
         await bucket.probe()
         for objects in _objects(directory):
             await bucket.put(objects)

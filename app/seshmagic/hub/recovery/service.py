@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -39,6 +41,7 @@ class _Lost(NamedTuple):
 
 async def recover(hub: Hub) -> Recovery | None:
     """None if all is well. No process may serve before this has returned; one that is cut off is resumed."""
+    await _refuse_if_copy(hub)
     async with hub.db.transaction() as turn:
         await turn.execute(_ONE_AT_A_TIME)
         standing = await hub.ledger.standing()
@@ -52,14 +55,14 @@ async def recover(hub: Hub) -> Recovery | None:
 
 
 async def recover_at_start(hub: Hub) -> bool:
-    """Whether the ledger could be consulted. Without it, only a database that was not moved may be used."""
+    """Whether the ledger could be consulted. Without it, a restored database may not be used."""
     try:
         recovery = await recover(hub)
     except (BucketDown, OSError) as error:
-        if await hub.ledger.was_moved():
+        if await hub.ledger.is_known_to_be_behind():
             raise Problem(
-                f"the database was restored, and the ledger in {hub.ledger.place} cannot be used ({error}): "
-                "deletions and revocations must be replayed from it first"
+                f"the database was restored, and the ledger in {hub.ledger.place} or the bucket cannot be "
+                f"used ({error}): deletions and revocations must be replayed from it first"
             ) from None
         return False
     if recovery:
@@ -69,18 +72,40 @@ async def recover_at_start(hub: Hub) -> bool:
 
 
 async def watch_forever(hub: Hub, *, consulted: bool) -> None:
-    """Keep this node's copy fresh, and notice a restore or a lossy failover under a running node."""
-    while True:
-        await asyncio.sleep(COPY_EVERY_SECONDS)
-        try:
-            if await hub.ledger.lacks_what_was_copied():
-                consulted = False
-            if not consulted or (await hub.ledger.standing()).went_back:
-                consulted = await recover_at_start(hub)
-        except Exception as error:
-            if not is_transient(error):
-                log_failure("recovery failed", error)
-        await hub.ledger.copy()
+    """Keep this node's note and ledger fresh, and notice a restore or a lossy failover while it runs."""
+    try:
+        while True:
+            if consulted:
+                with _logged_unless_outage("this node's note cannot be written"):
+                    await hub.presence.renew(hub.db)
+            await asyncio.sleep(COPY_EVERY_SECONDS)
+            with _logged_unless_outage("recovery failed"):
+                if await hub.ledger.lacks_what_was_copied() or (await hub.ledger.standing()).went_back:
+                    consulted = False
+                consulted = consulted or await recover_at_start(hub)
+            await hub.ledger.copy()
+    finally:
+        await hub.presence.leave()
+
+
+@contextmanager
+def _logged_unless_outage(event: str) -> Iterator[None]:
+    try:
+        yield
+    except Problem as problem:
+        log.error(event, cause=str(problem))
+    except Exception as error:
+        if not is_transient(error):
+            log_failure(event, error)
+
+
+async def _refuse_if_copy(hub: Hub) -> None:
+    async with hub.db.read() as tx:
+        # A crash of the nodes and their database leaves notes too. Do not wait if nothing could be harmed.
+        if await hub.presence.sees_another_database(tx) and (
+            hub.bucket or (await hub.ledger.standing()).went_back or await hub.ledger.differs_from_copy()
+        ):
+            await hub.presence.refuse_if_copy(tx)
 
 
 async def last_recovery(hub: Hub) -> Recovery | None:

@@ -1,13 +1,20 @@
-"""A directory that stands in for a bucket, as the place of the ledger's copy."""
+"""Places outside the database: a bucket, or a directory that stands in for one."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
+from typing import Protocol
 from uuid import UUID
 
 from seshmagic.client.private_files import sync_directory, write_private
+
+
+class Place(Protocol):
+    async def put(self, objects: Mapping[UUID, bytes]) -> None: ...
+    async def find(self, names: Sequence[UUID]) -> dict[UUID, bytes]: ...
+    async def remove(self, names: Sequence[UUID]) -> None: ...
+    def names(self) -> AsyncIterator[list[UUID]]: ...
 
 
 class Folder:
@@ -36,6 +43,5 @@ class Folder:
         for name in names:
             (self._path / name.hex).unlink(missing_ok=True)
 
-    async def written_before(self, _: datetime) -> AsyncIterator[list[UUID]]:
-        """Every file of ours, whatever its age."""
+    async def names(self) -> AsyncIterator[list[UUID]]:
         yield await asyncio.to_thread(lambda: [UUID(path.name) for path in self._path.glob("[0-9a-f]" * 32)])
