@@ -16,6 +16,8 @@ FRAGMENTS = [
     *["u0041", "true", "null", "12345678", "-1.5e10", *"==::,;&@/[]{}<>''`é😀nt"],
     *['"', '"', '\\"', "\\", "\\\\", "\\n", "\n", "\r\n", "\t", " ", " ", "\x1b[0m", "[REDACTED]"],
     *["password=", 'password="', "password='", "password: ", "curl -u a:", "mysql -p", "sshpass -p "],
+    *["TOKEN_A=", "secrets", "secrets:[", "?key=", "<a24>", "1e<d24>", "echo ", " | sudo -S", "auth=("],
+    *["(", '"d":', "<u43>", "mnemonic="],
     *["curl -u", "--password", "Cookie: a=bcdefgh; b=", "Authorization: Digest a=", "identified by "],
     *[
         "<a12>",
@@ -160,6 +162,7 @@ def test_a_secret_is_found_across_every_window_and_block_edge():
             "Cookie: a=",
             "sk-",
         ],
+        *["TOKEN_A", "?key=", "secrets=[ ", "echo a | sudo -S ", "auth=(", "mnemonic=abc "],
         *["eyJ", "://a:", "://a:$b@", "@", "curl ", "Bearer ", "-----BEGIN PRIVATE KEY-----", "ghp_", "A"],
     ],
 )

@@ -14,7 +14,7 @@ SHARED = Path(__file__).parents[3] / "shared"
 SOURCES = sorted(Path(seshmagic.redaction.__file__).parent.glob("*.py"))
 
 # Append a line for each version. After an edit that cannot change what is found, replace the last.
-FINGERPRINTS = {1: "72cbfbbb393a"}
+FINGERPRINTS = {1: "72cbfbbb393a", 2: "00952ca46395"}
 
 
 def clean(text):
@@ -88,6 +88,10 @@ def test_ordinary_text_comes_back_as_the_same_object(text):
         ("http://proxy:80/?to=redis://:§@cache", "<a12>"),
         ("https://hooks.slack.com/services/§", "T<U8>/B<U10>/<a24>"),
         ("https://discord.com/api/webhooks/<d18>/§", "<u68>"),
+        ("https://a.webhook.office.com/webhookb2/x/IncomingWebhook/§", "<h32>/<h8>-<h4>-<h4>-<h4>-<h12>"),
+        ('{"kty":"EC","x":"<u43>","d":"§"}', "<u43>"),
+        ('{"kty": "RSA", "e": "AQAB", "p": "§", "qi": "§"}', "<u171>"),
+        ('MNEMONIC="§"\n', "medlar quince " * 5 + "pear plum"),
         ("curl https://example.com \\\n  --user ann:§", "<a12>"),
         ("Authorization: Digest §\n", 'username="ann", uri="/a", response="<h32>"'),
         ("Cookie: §\r\nHost: a", "theme=dark; sid=<a20>"),

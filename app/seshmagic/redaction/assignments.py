@@ -25,7 +25,7 @@ _ASSIGNMENT = re.compile(
       | (?P<operator> %(blanks)b(?:=>|[:?]=|:\*\*|=(?!=)|:(?!:))
                       (?:%(space)b(?=%(double)b)(?<![n\n])|%(blanks)b) )
       | (?P<tag> >(?=[^<\s]{1,256}</) )
-      | (?P<listed> ,%(space)b(?=%(quote)b) )
+      | (?P<listed> (?:,|\(|\ \|\||\ \?\?)%(space)b(?=%(quote)b) )
       | (?P<spaced> \ {1,8}(?:is:?\ )? )
     )"""
     % {
@@ -46,7 +46,7 @@ _NUMBER = re.compile(rb"[0-9]{4,64}(?![\w.])")
 _LINE_END = re.compile(rb"""[\r\n]|\\{1,8}[nr]|\\{0,15}"|\Z|;[A-Z]|&\w""")
 # The letters of an escape or of a terminal colour are no part of the name that follows.
 _MARKUP_REST = re.compile(rb"(?<=\\)(?:[nrt]|u[0-9a-fA-F]{4})|(?<=[\[;])[0-9]+m")
-_LAST_NAME = re.compile(rb"(?is).*(?=" + KEYWORD + QUALIFIER + rb"""[\\"'`\]*\s!?:=>])""")
+_LAST_NAME = re.compile(rb"(?is).*(?=" + KEYWORD + QUALIFIER + rb"""[\\"'`\]*\s!?:=>(])""")
 _SPOKEN_KEY = re.compile(rb"(?i)(?:api|secret|access|licen[cs]e) \Z")
 _NAME_REACH_BYTES = 240
 
@@ -54,7 +54,8 @@ _NAME_REACH_BYTES = 240
 _AFTER_NAME = (
     rb"""[\\"'`\]* \t]*[!?]?[:=]""",
     rb"(?:\\+t)+ *[:=]",
-    rb">[^<\s]",
+    rb"""[\\"']*>[^<\s]""",
+    rb"""(?:\(| \|\| | \?\? )\\*["']""",
     rb"""\\*["'],(?:\s|\\+n)*\\*["']""",
     rb"""(?:[\\"'\s0-9+,\xe2\x86\x92]|\\[nrt])+(?:parameter)?value[:=]""",
     rb""" +(?:is:? )?(?:\\*["'`]|[!-/:-\[\]-~]*(?:[0-9]|(?-i:[a-z][A-Z][A-Z])))""",
@@ -116,7 +117,8 @@ def _is_secret(
 ) -> bool:
     form, operator, head = assignment.lastgroup, assignment["operator"], value.head
     flag = name.startswith(b"-" if form == "spaced" else b"--")
-    if form in ("spaced", "listed") and not flag:
+    # After an attribute, as in `<label for="password">`, an element's text is mostly a caption.
+    if (form in ("spaced", "listed") and not flag) or (form == "tag" and assignment["close"]):
         return _is_secret_in_passing(value, holds, name, spaced=form == "spaced")
     shell = flag or (operator == b"=" and (name.isupper() or in_query))
     if shell and name.endswith((b"TOKEN", b"-token")):
@@ -140,7 +142,7 @@ def _is_word_in_settings(text: bytes, value: Value, holds: Holds, name: bytes) -
 
 
 def _is_secret_in_passing(value: Value, holds: Holds, name: bytes, *, spaced: bool) -> bool:
-    """Only a space or a comma ties the value to the name, so the value must speak for itself."""
+    """Little ties the value to the name, so the value must speak for itself."""
     if holds is Holds.PASSWORD and spaced and value.quoted and name.isupper():
         return verdicts.is_secret(value.head, holds, verbatim=True)
     if not spaced and verdicts.is_identifier(value.head):

@@ -25,6 +25,14 @@ _BEARER = re.compile(rb"(?i)bearer +")
 # Arguments of the same command, which may be continued over lines.
 _ARGUMENTS = rb"(?:[^\r\n\\|;&]|\\++[^\\nr]|(?<= )\\{1,15}+[n\n]){0,400}?"
 _SEPARATOR = rb"""(?:[ =]|\\{0,7}", ?)"""
+_SECOND_ARGUMENT = rb"(?:(?P<quote>%b)[\w.@+-]{1,80}(?P=quote)|[\w.]{1,80}), ?(?=%b)" % (QUOTE, QUOTE)
+# Commands that read a secret from their input, and what pipes one to them.
+_READS_SECRET = rb"\| ?(?:sudo -S|(?:docker|podman|gh auth) login|gh secret set|(?:npx )?wrangler secret put)"
+# What follows a quote that closes a JSON string is no value.
+_ECHOED = re.compile(
+    rb"""(?:echo(?: -n)?|printf) %b?(?![,:\]}])([^\s"'`\\]{4,256})%b? ?\Z""" % (QUOTE, QUOTE)
+)
+_ECHO_BYTES = 300
 # Trigger, then what stands between it and the password.
 _COMMANDS = (
     (
@@ -38,6 +46,17 @@ _COMMANDS = (
     (rb"(?:(?:docker|podman|registry|az|oc) login|mongo(?:sh|dump|restore)) ", _ARGUMENTS + rb"(?<= )-p "),
     (rb"redis-cli ", _ARGUMENTS + rb"(?<= )-a "),
     (rb"(?:sqlcmd|bcp) ", _ARGUMENTS + rb"(?<= )-P ?"),
+    (rb"twine upload ", _ARGUMENTS + rb"(?<= )-p "),
+    (rb"gh secret set ", _ARGUMENTS + rb"(?<= )(?:-b|--body)[ =]"),
+    (rb"ssh-keygen ", _ARGUMENTS + rb"(?<= )-[NP] "),
+    (rb"ldap(?:search|add|modify|whoami) ", _ARGUMENTS + rb"(?<= )-w "),
+    (rb"zip -[a-z]?P ", rb""),
+    (rb"htpasswd -[A-Za-z]{0,4}b", rb"[A-Za-z]{0,4} (?:[\w./~-]{1,80} ){1,2}+(?![<>|&])"),
+    (rb"masterauth ", rb"(?![a-z]+ )"),
+    (rb"ConvertTo-SecureString ", rb"(?:-String )?(?=%b)" % QUOTE),
+    # A line of `.pgpass`
+    (rb":5432:", rb"(?:[A-Za-z*][\w-]{0,62}:){2}"),
+    (rb"(?:auth ?= ?|BasicAuth|\.login|jwt\.(?:sign|verify|encode|decode))\(", _SECOND_ARGUMENT),
     (rb" -pass(?:in|out|word)? pass:", rb""),
     (rb"(?i:identified (?:with \w{1,40} )?by )", rb"(?!`)(?=%b)" % QUOTE),
     (rb"(?i:(?:with|encrypted|login) password )", rb"(?=')"),
@@ -49,6 +68,7 @@ def rules() -> Iterator[Rule]:
     yield Rule(rb"@(?:tcp|unix)\(", _find_in_go_dsn)
     yield Rule(rb"(?i)[?&;](?:sig|x-(?:amz|goog)-signature)=", _find_signature)
     yield Rule(rb"(?i)bearer +[\w.~+/-]{12}", _find_bearer)
+    yield Rule(_READS_SECRET, _find_piped)
     for trigger, lead in _COMMANDS:
         yield Rule(trigger, partial(_find_argument, re.compile(trigger), re.compile(trigger + lead)))
 
@@ -85,6 +105,13 @@ def _find_bearer(text: bytes, at: int) -> Sequence[Span]:
     token = values.read(text, scheme.end()) if scheme and starts_word(text, at) else None
     if token and verdicts.looks_random(token.head, 16) and verdicts.is_literal(token.head):
         return (Span(token.start, token.end(text), "authorization"),)
+    return ()
+
+
+def _find_piped(text: bytes, at: int) -> Sequence[Span]:
+    echoed = _ECHOED.search(text, max(0, at - _ECHO_BYTES), at)
+    if echoed and verdicts.is_secret(echoed[1], Holds.PASSWORD, verbatim=True):
+        return (Span(*echoed.span(1), "password"),)
     return ()
 
 

@@ -21,7 +21,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 # Every name that `classify` accepts ends in one of these, and then perhaps in a qualifier.
-KEYWORD = rb"(?:pass(?:word|wd|phrase)?|pwd|secret|token|key|credentials?|auth(?:orization)?|cookie)"
+KEYWORD = rb"(?:pass(?:word|wd|phrase)?|pwd?|secret|token|key|cred(?:ential)?s?|auth(?:orization)?|cookie)"
 _QUALIFIERS = _words(
     "prod production dev development staging stage test live local old new current value base b64 base64 "
     "hex data str string plain plaintext confirm confirmation primary secondary backup admin ro rw v"
@@ -32,9 +32,12 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _PASSWORD_OWNERS = _words(
     "db database user admin root smtp mail email ftp ssh mysql pg redis proxy auth require"
 )
+_GLUED_PASSWORDS = frozenset(f"{owner}pass" for owner in (*_PASSWORD_OWNERS, "store", "key"))
 _SECRET_KEYS = _words(
     "api secret private access encryption encrypt signing master account auth app application client license "
-    "licence subscription service role shared hmac jwt aes crypto consumer deploy admin webhook"
+    "licence subscription service role shared hmac jwt aes crypto consumer deploy admin webhook preshared "
+    "functions openai anthropic claude gemini google maps groq mistral cohere stripe sendgrid mailgun "
+    "azure aws"
 )
 _SECRET_TOKENS = _words("api access auth refresh bearer secret private session security bot oauth personal")
 _PUBLIC = _words(
@@ -54,10 +57,10 @@ def classify(name: bytes) -> Holds | None:
     last, owner = words[-1], words[-2] if len(words) > 1 else ""
     if last.endswith(("password", "passwd", "passphrase")):
         return Holds.MAYBE if owner in _NOT_A_VALUE else Holds.PASSWORD
-    if last in ("pwd", "pass") or last.removesuffix("pass") in {*_PASSWORD_OWNERS, "ssh", "store", "key"} - {
-        last
-    }:
-        sure = last != "pass" or owner in _PASSWORD_OWNERS or (name.isupper() and owner != "")
+    if last == "pwd" or last in _GLUED_PASSWORDS:
+        return Holds.PASSWORD
+    if last in ("pass", "pw"):
+        sure = owner in _PASSWORD_OWNERS or (name.isupper() and owner != "")
         return Holds.PASSWORD if sure else Holds.MAYBE
     if last == "authorization":
         return Holds.AUTHORIZATION
@@ -65,7 +68,7 @@ def classify(name: bytes) -> Holds | None:
         return Holds.COOKIE
     if last.endswith("secret"):
         return Holds.MAYBE if owner in _NOT_A_VALUE else Holds.SECRET
-    if last in ("credential", "credentials", "auth", "oauth"):
+    if last in ("cred", "creds", "credential", "credentials", "auth", "oauth"):
         return Holds.MAYBE
     if last.endswith("token"):
         owner = last.removesuffix("token") or owner

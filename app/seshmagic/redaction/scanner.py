@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from seshmagic.redaction import assignments, logins, private_keys, tokens
+from seshmagic.redaction import assignments, hints, logins, private_keys, tokens
 from seshmagic.redaction.escapes import OPTIONAL_ESCAPES, respellings, source_range
 from seshmagic.redaction.prefilter import Prefilter
 from seshmagic.redaction.spans import Span
 
-RULES = (*private_keys.rules(), *tokens.rules(), *logins.rules(), *assignments.rules())
+RULES = (*private_keys.rules(), *tokens.rules(), *logins.rules(), *assignments.rules(), *hints.rules())
 _RESPELL = len(RULES)
 _TRIGGERS = Prefilter([*((rule.trigger, not rule.from_end) for rule in RULES), *OPTIONAL_ESCAPES])
 # Scanning by windows bounds the memory for hits. Each reaches back as far as a rule does.

@@ -11,6 +11,7 @@ _ALNUM = "[A-Za-z0-9]"
 _URL64 = "[A-Za-z0-9_-]"
 _BASE64 = "[A-Za-z0-9+/=]"
 _HEX = "[0-9a-f]"
+_UUID = f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}"
 _END = "(?![A-Za-z0-9])"
 # For prefixes that also start ordinary names: words joined by dashes have no such run.
 _RANDOM = f"(?={_URL64}{{0,60}}?(?:{_ALNUM}{{20}}|[a-z][A-Z0-9]{{2}}|[0-9][A-Z]))"
@@ -42,6 +43,9 @@ _SHAPES = (
     ("pinecone", "pcsk_", r"\w{40,}"),
     ("tavily", "tvly-", f"(?:[a-z]{{3,4}}-)?{_ALNUM}{{28,}}"),
     ("cursor", "(?:key|crsr)_[0-9a-f]{8}", f"{_HEX}{{56}}{_END}"),
+    ("wandb", "wandb_v1_", r"\w{60,}"),
+    ("firecrawl", "fc-[0-9a-f]{8}", f"{_HEX}{{24}}{_END}"),
+    ("e2b", "e2b_", f"{_HEX}{{40,}}"),
     # Clouds and hosting
     ("aws", "(?:AKIA|ASIA|ABIA|ACCA)", f"[A-Z0-9]{{16}}{_END}"),
     ("aws", "(?:ABSK|bedrock-api-key-)", f"{_BASE64}{{100,}}"),
@@ -50,33 +54,50 @@ _SHAPES = (
     ("digitalocean", "do[opr]_v1_", f"{_HEX}{{64,}}"),
     ("vault", r"hv[sbr]\.", f"{_RANDOM}{_URL64}{{24,}}"),
     ("databricks", "dapi", f"{_HEX}{{32}}(?:-[0-9])?{_END}"),
+    ("cloudflare", "cf(?:k|ut|at)_", f"{_ALNUM}{{40,}}"),
+    ("cloudflare", r"v1\.0-[0-9a-f]{8}", "[0-9a-f-]{150,}"),
+    ("openshift", "sha256~", f"{_URL64}{{43,}}"),
+    ("render", "rnd_", f"(?!{_HEX}{{28}}){_ALNUM}{{28,}}"),
+    ("neon", "napi_", f"{_ALNUM}{{40,}}"),
+    ("aiven", "AVNS_", f"(?![A-Z_]{{15}}){_URL64}{{15,}}"),
+    ("prefect", "pnu_", f"{_ALNUM}{{36,}}"),
     ("heroku", "HRKU-", f"{_URL64}{{36,}}"),
     ("netlify", "nf[pcoub]_", f"{_ALNUM}{{36,}}"),
     ("vercel", "vc[pikar]_", f"{_ALNUM}{{24,}}"),
     ("fly", "(?:fo1|fm1[ar]|fm2)_", "[A-Za-z0-9+/=_-]{40,}"),
     ("supabase", "(?:sbp|sb_secret)_", f"{_RANDOM}{_URL64}{{28,}}"),
-    ("planetscale", "pscale_(?:tkn|pw|oauth)_", f"{_URL64}{{32,}}"),
+    ("planetscale", "pscale_(?:tkn|pw|oauth)_", f"[A-Za-z0-9_.-]{{31,}}{_URL64}"),
     ("tailscale", "tskey-", f"{_RANDOM}{_URL64}{{24,}}"),
     ("doppler", r"dp\.(?:pt|st|sa|ct)\.", f"(?:[a-z0-9_-]{{2,35}}\\.)?{_ALNUM}{{40,}}"),
     ("pulumi", "pul-", f"{_HEX}{{40,}}"),
     ("1password", "ops_eyJ", "[A-Za-z0-9+/=_-]{60,}"),
+    ("1password", "A3-[A-Z0-9]{6}-", f"[A-Z0-9]{{6}}-?[A-Z0-9]{{5}}(?:-[A-Z0-9]{{5}}){{3}}{_END}"),
+    ("dynatrace", r"dt0c01\.", f"{_ALNUM}{{24}}\\.{_ALNUM}{{64,}}"),
+    ("grafana", "eyJrIjoi", f"{_BASE64}{{70,}}"),
     ("grafana", "gl(?:sa|c)_", f"{_RANDOM}[A-Za-z0-9+/=_]{{32,}}"),
     ("sentry", "sntry[su]_", "[A-Za-z0-9+/=_]{40,}"),
-    ("newrelic", "NRAK-", "[A-Z0-9]{27,}"),
+    ("newrelic", "NR(?:AK|II)-", f"{_RANDOM}{_URL64}{{27,}}"),
     # Code hosts and trackers
     ("github", "gh[pousr]_", f"{_RANDOM}\\w{{20,}}(?:\\.{_URL64}{{20,}})*"),
     ("github", "github_pat_", f"{_RANDOM}\\w{{22,}}"),
     (
         "gitlab",
-        "gl(?:pat|dt|rt|ptt|cbt|ft|oas|soat|imt|agent)-",
+        "(?:gl(?:pat|dt|rtr?|ptt|cbt|ft|ffct|oas|soat|imt|agent|wt)-|GR1348941)",
         f"{_URL64}{{20,}}(?:\\.[0-9a-z]{{2}}\\.[0-9a-z]{{9}}|\\.[0-9a-z]{{9}}{_END})?",
     ),
     ("atlassian", "AT(?:ATT3|CTT3|BB)", "[A-Za-z0-9_=-]{28,}"),
     ("circleci", "CCIP(?:AT|RJ)_", r"\w{40,}"),
+    ("buildkite", "bku[ar]_", f"{_ALNUM}{{40,}}"),
+    ("sonar", "sq[apu]_", f"{_HEX}{{40,}}"),
+    ("sourcegraph", "sgp_", f"(?:{_HEX}{{16}}_|local_)?{_HEX}{{40,}}"),
     ("linear", "lin_(?:api|oauth)_", f"{_ALNUM}{{32,}}"),
     ("notion", "(?:ntn|secret)_[A-Za-z0-9]{8}", f"{_ALNUM}{{35,42}}{_END}"),
     ("figma", "figd_", f"{_URL64}{{32,}}"),
     ("postman", "PMAK-", f"{_HEX}{{24}}-{_HEX}{{34,}}"),
+    ("airtable", f"pat{_ALNUM}{{14}}\\.", f"{_HEX}{{64,}}"),
+    ("hubspot", "pat-[a-z]{2}[0-9]-", _UUID),
+    ("dropbox", r"sl\.[A-Bu]", f"\\.?{_URL64}{{130,}}"),
+    ("mapbox", r"sk\.eyJ", f"{_URL64}{{40,}}\\.{_URL64}{{20,}}"),
     # Package registries
     ("npm", "npm_", f"{_ALNUM}{{36,}}"),
     ("pypi", "pypi-Ag", f"{_URL64}{{48,}}"),
@@ -89,17 +110,19 @@ _SHAPES = (
     ("slack", "xoxd-", "[A-Za-z0-9%+/=]{30,}"),
     ("slack", r"hooks\.slack\.com/", "(?:services|workflows|triggers)/([A-Z][A-Za-z0-9/]{30,})"),
     ("discord", r"discord(?:app)?\.com/api/webhooks/", f"[0-9]{{15,22}}/({_URL64}{{40,}})"),
+    ("teams", "IncomingWebhook/", f"({_HEX}{{32}}/{_UUID}(?:/{_URL64}+)?)"),
     ("sendgrid", r"SG\.", f"{_URL64}{{20,24}}\\.{_URL64}{{39,}}"),
     ("mailgun", "key-[0-9a-f]{8}", f"{_HEX}{{24}}{_END}"),
     ("brevo", "xkeysib-", f"{_HEX}{{64}}-{_ALNUM}{{16,}}"),
     ("resend", f"re_{_ALNUM}{{8}}_", f"{_ALNUM}{{24}}{_END}"),
-    ("twilio", "SK[0-9a-f]{8}", f"{_HEX}{{24}}{_END}"),
+    ("twilio", "SK[0-9a-fA-F]{8}", f"[0-9a-fA-F]{{24}}{_END}"),
     # Payments
     ("stripe", "[sr]k_(?:live|test|prod)_", f"{_ALNUM}{{16,}}"),
     ("stripe", "whsec_", f"{_BASE64}{{24,}}"),
     ("api_key", "sk_[0-9a-f]{8}", f"{_HEX}{{32,}}"),
     ("square", "sq0(?:atp|csp)-", f"{_URL64}{{22,}}"),
     ("shopify", "shp(?:at|ca|pa|ss)_", "[0-9a-fA-F]{32,}"),
+    ("plaid", "access-(?:sandbox|development|production)-", _UUID),
     ("braintree", r"access_token\$production\$", f"[0-9a-z]{{16}}\\${_HEX}{{32,}}"),
     # A token with a long header is known by the header's first field, so that one cut short is known too.
     (
@@ -109,7 +132,22 @@ _SHAPES = (
     ),
     ("jwt", "eyJ(?:hbGci|0eXAi|4NWMi|raWQi)", f"{_URL64}{{690,}}(?:\\.{_URL64}+)*"),
     ("private_key", "AGE-SECRET-KEY-1", "[A-Z0-9]{58,}"),
-    # PEM private keys that were base64-encoded once more, as Kubernetes keeps them.
+    # The private members of a JSON Web Key. Lower-case hex under such a name is more likely a digest.
+    (
+        "private_key",
+        r'"(?:d|p|q|dp|dq|qi)(?:":|\\":|\\\\\\)',
+        f'[\\\\":]{{0,14}} ?\\\\*"(?!{_HEX}{{43}})({_RANDOM}{_URL64}{{43,}})',
+    ),
+    # A wallet's recovery words
+    (
+        "private_key",
+        "(?i:mnemonic|seed_?phrase)",
+        r"""[\\"']{0,16} ?[:=] ?[\\"']{0,16}((?:[a-z]{3,8} ){11,23}[a-z]{3,8})""",
+    ),
+    # Base64, as Kubernetes keeps secrets: a JWT, Docker's logins, a database's URL, a PEM private key.
+    ("jwt", "ZXlKaGJHY2lP", f"{_BASE64}{{60,}}"),
+    ("docker", "eyJhdXRocyI6", f"{_BASE64}{{40,}}"),
+    ("url_password", "(?:cG9zdGdyZX[MN]|bXlzcWw6Ly|bW9uZ29kY[ij]|cmVkaXM6Ly)", f"{_BASE64}{{24,}}"),
     (
         "private_key",
         "LS0tLS1CRUdJTiB",
@@ -122,6 +160,7 @@ _INFIXED = (
     ("azure", "[0-9]Q~", "[A-Za-z0-9_~.]{3}", "[A-Za-z0-9_~.-]{31,}"),
     ("azure", "JQQJ99", f"{_ALNUM}{{52}}", f"{_ALNUM}{{18,}}=*"),
     ("terraform", r"\.atlasv1\.", f"{_ALNUM}{{14}}", f"{_URL64}{{60,}}"),
+    ("mailchimp", "-us[0-9]", f"{_HEX}{{32}}", f"[0-9]?{_END}"),
     ("telegram", ":AA", "[0-9]{8,10}", f"{_URL64}{{32,33}}(?!{_URL64})"),
     ("discord", f"\\.[GXY]{_URL64}{{5}}\\.", f"[MNO]{_ALNUM}{{23,25}}", f"{_URL64}{{27,}}"),
 )

@@ -122,6 +122,8 @@ def is_numbered_word(head: bytes) -> bool:
 
 
 def is_identifier(head: bytes) -> bool:
+    if head.isalpha() and head.isupper():
+        return True
     return head.replace(b"_", b"").isalnum() and 2 * sum(map(len, _LONG_WORD.findall(head))) > len(head)
 
 
