@@ -8,7 +8,6 @@ from seshmagic.harnesses.model import Event, FileEdit, Marker, Rows
 from seshmagic.harnesses.reading import index_block, read_block, resume
 from seshmagic.hub.indexing.passages import Run
 from seshmagic.hub.search.terms import Term
-from seshmagic.hub.search.words import Folded
 from seshmagic.protocol.limits import KIB
 from seshmagic.protocol.search import Match
 
@@ -27,7 +26,7 @@ def _rows(run: Run, term: Term) -> Iterator[Rows]:
     elif len(term.words) > 1:
         # Most blocks that have a phrase's words lack the phrase, and text alone is quicker to get than rows.
         data = b"".join(run.content)
-        if term.pattern.search(Folded(index_block(run.saved, data).text.decode()).plain):
+        if term.find(index_block(run.saved, data).text.decode()):
             yield read_block(run.saved, data)
     else:
         yield from _likeliest_first(run.saved, iter(run.content), term)

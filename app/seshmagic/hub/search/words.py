@@ -4,12 +4,14 @@ A word is a run of letters and digits, compared without case or accents. A `came
 In scripts that are written without spaces, each character and each pair of neighbours stands for a word.
 """
 
+import codecs
 import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 _MAX_JOINED_PARTS = 8
 _MOST_ACCENTS = 8
@@ -60,7 +62,13 @@ def _fold(character: str) -> str:
     return unicodedata.normalize("NFC", _ACCENTS.sub("", caseless)).replace(" ", "")
 
 
+def _fold_run(run: Any) -> tuple[bytes, int]:
+    return run.object[run.start : run.end].translate(_FOLDS).encode(), run.end
+
+
 _SHAPES, _FOLDS = _Table(_shape), _Table(_fold)
+# The encoder finds what is not ASCII several times faster than a pattern does.
+codecs.register_error("seshmagic.fold", _fold_run)
 
 
 def tidy(text: str) -> str:
@@ -72,10 +80,8 @@ class Folded:
     """A text, and as `plain` the same without case or accents, with a space for each separator."""
 
     def __init__(self, text: str) -> None:
-        self.text = narrowed = tidy(text)
-        if not narrowed.isascii():
-            narrowed = _NOT_ASCII.sub(lambda run: run[0].translate(_FOLDS), narrowed)
-        self.plain = narrowed.encode().translate(_FOLD_ASCII).decode()
+        self.text = tidy(text)
+        self.plain = self.text.encode("ascii", "seshmagic.fold").translate(_FOLD_ASCII).decode()
 
     def offset(self, plain_offset: int) -> int:
         """Where a place in `plain` is in `text`."""
