@@ -7,6 +7,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from seshmagic.client import connection
 from seshmagic.client.errors import Unreachable
 from seshmagic.client.hub import HubClient
 from seshmagic.client.login import Login
@@ -32,17 +33,42 @@ def write_self_signed(path):
     return path
 
 
-def test_the_token_goes_only_to_a_trusted_certificate(user):
-    certificate = write_self_signed(user.home / "hub.pem")
+@pytest.fixture
+def server(user):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate)
-
+    tls.load_cert_chain(write_self_signed(user.home / "hub.pem"))
     with scripted_server(in_turn((200, {"items": []})), tls) as server:
-        login = Login(server.url, "token")
-        with HubClient(login) as hub, pytest.raises(Unreachable, match="certificate"):
-            hub.sources()
-        assert server.requests == []
+        yield server
 
-        user.export(SSL_CERT_FILE=certificate)
+
+def test_the_token_goes_only_to_a_trusted_certificate(user, server):
+    login = Login(server.url, "token")
+    with HubClient(login) as hub, pytest.raises(Unreachable, match="certificate"):
+        hub.sources()
+    assert server.requests == []
+
+    user.export(SSL_CERT_FILE=user.home / "hub.pem")
+    with HubClient(login) as hub:
+        assert hub.sources() == []
+
+
+def test_a_proxy_is_asked_only_for_a_tunnel_to_another_machine(user, server, monkeypatch):
+    login = Login(server.url, "secret-token")
+    with scripted_server(in_turn((403, b""))) as proxy:
+        address = proxy.url.replace("//", "//me:p%40ss@")
+        user.export(SSL_CERT_FILE=user.home / "hub.pem", https_proxy=address, no_proxy="")
         with HubClient(login) as hub:
             assert hub.sources() == []
+
+        monkeypatch.setattr(connection, "is_loopback", lambda _: False)
+        with HubClient(login, attempts=1) as hub, pytest.raises(Unreachable, match="403"):
+            hub.sources()
+
+        user.export(no_proxy="127.0.0.1")
+        with HubClient(login) as hub:
+            assert hub.sources() == []
+
+    [asked] = proxy.requests
+    assert (asked.method, f"https://{asked.target}") == ("CONNECT", server.url)
+    assert asked.headers["proxy-authorization"] == "Basic bWU6cEBzcw=="
+    assert "secret-token" not in str(asked)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import msgspec
 import urllib3
@@ -54,7 +54,7 @@ class Connection:
             self._prefix = urllib3.util.parse_url(login.url).path or ""
         except urllib3.exceptions.LocationParseError:
             raise Unreachable(f"{login.url} is not a valid URL") from None
-        self._pool = urllib3.connection_from_url(login.url, maxsize=_KEPT_CONNECTIONS)
+        self._pool = _pool_manager(login.url).connection_from_url(login.url)
 
     def close(self) -> None:
         self._pool.close()
@@ -138,6 +138,21 @@ class Connection:
                     pause_seconds = max(pause_seconds, float(asked))
             time.sleep(min(pause_seconds, _LONGEST_PAUSE_SECONDS, self._seconds_left()))
             attempt += 1
+
+
+def _pool_manager(url: str) -> urllib3.PoolManager:
+    """A proxy only ever gets a TLS tunnel, since it could read the token in plain HTTP."""
+    if url.startswith("https:") and not is_loopback(url):
+        from urllib.request import getproxies, proxy_bypass  # Slow to import, and seldom needed.
+
+        if (proxy := getproxies().get("https")) and not proxy_bypass(urlsplit(url).netloc):
+            try:
+                auth = urllib3.util.parse_url(proxy := proxy if "://" in proxy else f"http://{proxy}").auth
+                headers = urllib3.make_headers(proxy_basic_auth=auth and unquote(auth))
+                return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=_KEPT_CONNECTIONS)
+            except ValueError:
+                raise Unreachable("HTTPS_PROXY must be an http:// or https:// URL") from None
+    return urllib3.PoolManager(maxsize=_KEPT_CONNECTIONS)
 
 
 def decode_reply(reply: Reply, shape: type[T]) -> T:
