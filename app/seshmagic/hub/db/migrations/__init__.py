@@ -5,16 +5,13 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import asyncpg
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, NullPool, exc, text
 
 from seshmagic.hub.db.database import Tx, make_engine
 from seshmagic.protocol.errors import Problem
 
 _OLDEST_POSTGRESQL = 15
+_SCRIPTS = Path(__file__).parent
 
 
 async def migrate(url: str, revision: str = "head") -> None:
@@ -37,7 +34,16 @@ async def migrating(url: str) -> AsyncIterator[Tx]:
 
 
 async def upgrade(tx: Tx, revision: str = "head") -> None:
-    await tx.run_sync(_upgrade, revision)
+    known = sorted(path.name.partition("_")[0] for path in (_SCRIPTS / "versions").glob("*.sql"))
+    is_new = await tx.scalar(text("SELECT to_regclass('alembic_version') IS NULL"))
+    current = None if is_new else await tx.scalar(text("SELECT version_num FROM alembic_version"))
+    for holder, schema in ("database", current), ("backup", revision):
+        if schema not in (*known, "head", None):
+            raise Problem(
+                f"The {holder} has schema {schema}, which is newer than this release: upgrade seshmagic."
+            )
+    if current != known[-1]:
+        await tx.run_sync(_run_alembic, revision)
 
 
 async def holds_data(url: str) -> bool:
@@ -47,19 +53,13 @@ async def holds_data(url: str) -> bool:
         return bool(migrated and await tx.scalar(text("SELECT EXISTS (SELECT FROM tenants)")))
 
 
-def _upgrade(connection: Connection, revision: str) -> None:
+def _run_alembic(connection: Connection, revision: str) -> None:
+    # Most starts have nothing to migrate, and Alembic is slow to import.
+    from alembic import command
+    from alembic.config import Config
+
     config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-    current = MigrationContext.configure(connection).get_current_revision()
-    if current is not None and current not in known:
-        raise Problem(
-            f"The database has schema {current}, which is newer than this release: upgrade seshmagic."
-        )
-    if revision not in {*known, "head"}:
-        raise Problem(
-            f"The backup has schema {revision}, which is newer than this release: upgrade seshmagic."
-        )
+    config.set_main_option("script_location", str(_SCRIPTS).replace("%", "%%"))
     command.upgrade(config, revision)
 
 
