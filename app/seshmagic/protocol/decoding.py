@@ -43,6 +43,19 @@ def decode(data: bytes, shape: type[T]) -> T:
     return value
 
 
+def split_object(data: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:
+    """The undecoded values of a JSON object. They are views of `data`, which can be very large."""
+    try:
+        fields: dict[str, msgspec.Raw] = _decoder(dict[str, msgspec.Raw]).decode(data)
+        keys_bytes = len(msgspec.json.encode(dict.fromkeys(fields, 0))) - len(fields)
+        # A repeated key would make it longer than its parts.
+        if keys_bytes + sum(map(len, fields.values())) != len(data):
+            _refuse_duplicate_keys(bytes(data), msgspec.json.encode(fields))
+    except DECODE_ERRORS as error:
+        raise malformed(error) from None
+    return fields
+
+
 def split_batch(data: bytes, key: str, limit: int) -> list[msgspec.Raw]:
     """The undecoded items of `{key: [...]}`, so that a bad item can fail alone."""
     items = _items_of_lone_array(data, key) or _items_of(data, key)
@@ -62,9 +75,9 @@ def _items_of_lone_array(data: bytes, key: str) -> list[msgspec.Raw] | None:
 
 def _items_of(data: bytes, key: str) -> list[msgspec.Raw]:
     try:
-        fields = decode(data, dict[str, msgspec.Raw])
+        fields = split_object(data)
     except Malformed:
-        fields = decode(_with_faults_confined(data), dict[str, msgspec.Raw])
+        fields = split_object(_with_faults_confined(data))
     try:
         return msgspec.json.decode(fields[key], type=list[msgspec.Raw])
     except (KeyError, *DECODE_ERRORS):

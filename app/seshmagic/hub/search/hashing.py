@@ -36,8 +36,8 @@ class Hasher(dict[bytes, bytes]):
 
     def posting(self, text: bytes, tools: Iterable[str], edited_paths: Iterable[str]) -> bytes | None:
         """A block's keys as an `integer[]` in PostgreSQL's binary form, which no driver need walk."""
-        words = rough_words(text)
-        elements = b"".join(map(self.__getitem__, words))
+        words = set(map(self.__getitem__, rough_words(text)))
+        elements = b"".join(words)
         # A repeated key is harmless, and worth removing only where many words have parts.
         if len(elements) > 1.25 * _ELEMENT_BYTES * len(words):
             elements = array("q", set(array("q", elements))).tobytes()

@@ -19,6 +19,7 @@ from seshmagic.protocol.decoding import (
     malformed,
     refuse_too_many_values,
     split_batch,
+    split_object,
 )
 from seshmagic.protocol.envelope import EnvelopeHeader, RawType
 from seshmagic.protocol.errors import Malformed, Refusal, TooLarge
@@ -57,17 +58,21 @@ def prepare_batch(data: bytes, rules: tuple[CustomRule, ...] = ()) -> list[Prepa
     results: list[Prepared | Rejected] = []
     for item in split_batch(data, "envelopes", MAX_BATCH_ENVELOPES):
         try:
-            results.append(prepare(bytes(item), rules))
+            results.append(_prepare(item, rules))
         except Refusal as refusal:
             results.append(Rejected(_usable_id(item), refusal))
     return results
 
 
 def prepare(data: bytes, rules: tuple[CustomRule, ...] = ()) -> Prepared:
-    if len(data) > MAX_ENVELOPE_BYTES:
-        raise TooLarge("an envelope is larger than 512 MiB")
     refuse_too_many_values(data)
-    fields = decode(data, dict[str, msgspec.Raw])
+    return _prepare(data, rules)
+
+
+def _prepare(envelope: bytes | msgspec.Raw, rules: tuple[CustomRule, ...]) -> Prepared:
+    if len(envelope) > MAX_ENVELOPE_BYTES:
+        raise TooLarge("an envelope is larger than 512 MiB")
+    fields = split_object(envelope)
     header_json = msgspec.json.encode(
         {name: value for name, value in fields.items() if name not in _COMPUTED}
     )
