@@ -32,7 +32,8 @@ x-seshmagic: &seshmagic
 services:
   hub:
     <<: *seshmagic
-    command: [seshmagic, serve, --host, 0.0.0.0, --workers, "2"]
+    # A first start prints an admin token, which must stay out of the container's log.
+    command: [sh, -c, "exec seshmagic serve --host 0.0.0.0 --workers 2 >/dev/null"]
     networks: [front, back]
     depends_on:
       postgres: {condition: service_healthy}

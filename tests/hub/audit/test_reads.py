@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from seshmagic.harnesses.formats import CODEX
 from seshmagic.hub.audit import reads
-from seshmagic.hub.audit.readers import readers_of
+from seshmagic.hub.audit.reads import readers_of
 from seshmagic.hub.transcripts.keys import session_key
 from tests.harnesses.transcripts import CASES
 from tests.support.audit import findings

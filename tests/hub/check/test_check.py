@@ -186,6 +186,18 @@ def test_a_token_widened_or_revived_in_the_database_is_named(hub, change):
     assert findings(hub) == [("token_altered", f"token {token_id}")]
 
 
+def test_a_tenant_whose_key_is_damaged_is_named(postgres_url, user):
+    with running_server(create_database(postgres_url), run_jobs=False) as server:
+        sound = Tenant(server)
+        damaged = sound.neighbour()
+        as_operator(user, sound)
+        server.sql("UPDATE tenants SET wrapped_key = 'junk' WHERE id = :id", id=damaged.id)
+
+        [finding] = user.run("check", "--json").json["findings"]
+
+    assert (finding["tenant"], finding["kind"]) == (damaged.name, "key_damaged")
+
+
 def test_index_rows_that_outlive_their_version_are_found(postgres_url, user):
     with running_server(create_database(postgres_url)) as server:
         as_operator(user, Tenant(server))
@@ -218,4 +230,4 @@ def test_the_command_passes_a_sound_tenant_and_fails_a_damaged_one(filled, user)
 
     assert damaged.status == 1
     assert f"{filled.name}: revision_altered: {HEAD}: " in damaged.out
-    assert user.run("check", "--tenant", "absent").err == "seshmagic: there is no tenant absent\n"
+    assert user.run("check", "--tenant", "absent").err == "seshmagic: no tenant is named absent\n"

@@ -6,7 +6,7 @@ import pytest
 from seshmagic.hub.access import service as access
 from seshmagic.hub.access.removal import remove_tenant
 from seshmagic.hub.embedded.binaries import postgres_binaries
-from seshmagic.hub.recovery import service
+from seshmagic.hub.recovery import replay, service
 from seshmagic.protocol.errors import Conflict
 from tests.support import wire
 from tests.support.audit import findings
@@ -207,15 +207,15 @@ def test_a_recovery_that_is_cut_off_is_finished_at_the_next_start(site, monkeypa
     site.back_up()
     story.forbid(hub)
     site.destroy()
-    replay, calls = service.replay, []
+    sound, calls = replay.replay, []
 
     async def dying(hub, change):
-        await replay(hub, change)
+        await sound(hub, change)
         calls.append(change)
         if len(calls) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(service, "replay", dying)
+    monkeypatch.setattr(replay, "replay", dying)
     assert site.user.run("restore", site.backup).status == 130
 
     story.assert_still_forbidden(hub := site.start())

@@ -4,9 +4,10 @@ from datetime import timedelta
 
 from sqlalchemy import column, delete, func, insert, table, update
 
-from seshmagic.hub.access.service import tenant_id_of
+from seshmagic.hub.access.store import tenant_id_of
 from seshmagic.hub.access.tables import removed_tenants, tenants, tokens
 from seshmagic.hub.context import Hub
+from seshmagic.hub.db.connections import NO_TIME_LIMITS
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.db.keys import key_range, lock
 from seshmagic.hub.jobs.periodic import Periodic
@@ -37,6 +38,7 @@ async def remove_tenant(hub: Hub, name: str) -> None:
         await tx.execute(update(tokens).where(*live).values(revoked_at=func.now()))
     hub.authenticator.forget()
     async with hub.db.transaction() as tx:
+        await tx.execute(NO_TIME_LIMITS)
         # These wait for the jobs and the uploads in progress.
         await _drop_jobs(tx, tenant_id)
         await lock(tx, rules_key(tenant_id))

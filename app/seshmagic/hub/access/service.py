@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, func, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from seshmagic.hub.access.caller import PRODUCER_SCOPES, Caller, Token
-from seshmagic.hub.access.store import find_tokens, secret_hash
+from seshmagic.hub.access.store import find_tokens, secret_hash, tenant_id_of
 from seshmagic.hub.access.tables import tenants, tokens
 from seshmagic.hub.audit import entries as audit
 from seshmagic.hub.context import Hub
@@ -184,10 +184,3 @@ def _check(grants: Sequence[Grant]) -> None:
         # A bound admin could mint itself an unbound token, so the binding would only mislead.
         if grant.scope in ("admin", "audit") and grant != Grant(grant.scope):
             raise Malformed(f"the {grant.scope} scope covers a whole tenant and cannot be bound")
-
-
-async def tenant_id_of(tx: Tx, name: str) -> int:
-    tenant_id: int | None = await tx.scalar(select(tenants.c.id).where(tenants.c.name == name))
-    if tenant_id is None:
-        raise NotFound(f"no tenant is named {name}")
-    return tenant_id

@@ -1,13 +1,12 @@
-from collections.abc import Sequence
 from hashlib import sha256
-from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Row, select
+from sqlalchemy import ColumnElement, select
 
 from seshmagic.hub.access.caller import Token
 from seshmagic.hub.access.tables import tenants, tokens
 from seshmagic.hub.db.database import Tx
+from seshmagic.protocol.errors import NotFound
 from seshmagic.protocol.replies import TokenInfo
 
 _TOKENS = (
@@ -22,7 +21,14 @@ def secret_hash(secret: bytes) -> bytes:
 
 
 async def find_tokens(tx: Tx, *conditions: ColumnElement[bool]) -> list[Token]:
-    rows: Sequence[Row[Any]] = (await tx.execute(_TOKENS.where(*conditions))).all()
+    rows = await tx.execute(_TOKENS.where(*conditions))
     return [
         Token(row.tenant_id, row.epoch, msgspec.convert(row, TokenInfo, from_attributes=True)) for row in rows
     ]
+
+
+async def tenant_id_of(tx: Tx, name: str) -> int:
+    tenant_id: int | None = await tx.scalar(select(tenants.c.id).where(tenants.c.name == name))
+    if tenant_id is None:
+        raise NotFound(f"no tenant is named {name}")
+    return tenant_id

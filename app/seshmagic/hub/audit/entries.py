@@ -49,7 +49,7 @@ async def record(
     version_id: int | None = None,
     revision_key: UUID | None = None,
 ) -> None:
-    """`attests` and a version's `envelope`, are kept as digests that prove nothing without the salt."""
+    """`attests`, and a version's `envelope`, are kept as digests that prove nothing without the salt."""
     salt = digest = None
     if attests is not None:
         salt = os.urandom(SALT_BYTES)

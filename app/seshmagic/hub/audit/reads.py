@@ -4,13 +4,17 @@ import asyncio
 from collections.abc import Iterable
 from time import monotonic
 from typing import Protocol
+from uuid import UUID
 
 import msgspec
+from sqlalchemy import func, select
 
 from seshmagic.hub.access.caller import Caller
-from seshmagic.hub.db.database import Database
+from seshmagic.hub.access.tables import tokens
+from seshmagic.hub.audit.entries import audit_entries
+from seshmagic.hub.db.database import Database, Tx, is_any
 from seshmagic.hub.transcripts.keys import session_key
-from seshmagic.protocol.audit import TEXT_READ
+from seshmagic.protocol.audit import TEXT_READ, Reader
 
 WINDOW_SECONDS = 60
 
@@ -69,3 +73,17 @@ class ReadLog:
 
 def _must_write(earlier: asyncio.Task[None] | None) -> bool:
     return earlier is None or (earlier.done() and (earlier.cancelled() or earlier.exception() is not None))
+
+
+async def readers_of(tx: Tx, session_keys: Iterable[UUID]) -> list[Reader]:
+    """Latest first. Every harness and source with one of these bare ids counts."""
+    at, subject = audit_entries.c.at, audit_entries.c.subject
+    who = audit_entries.c.actor, tokens.c.name, subject["harness"].astext, subject["session_id"].astext
+    reads = (
+        select(*who, func.min(at), func.max(at))
+        .outerjoin_from(audit_entries, tokens, tokens.c.id == audit_entries.c.actor)
+        .where(is_any(audit_entries.c.session_key, session_keys), audit_entries.c.action == TEXT_READ)
+        .group_by(*who)
+        .order_by(func.max(at).desc())
+    )
+    return [Reader(*row) for row in await tx.execute(reads)]

@@ -7,6 +7,7 @@ from sqlalchemy import Column, Integer, Table, Text, bindparam, exists, func, se
 from sqlalchemy.dialects.postgresql import insert
 
 from seshmagic.hub.access.keys import Key
+from seshmagic.hub.access.store import tenant_id_of
 from seshmagic.hub.access.tables import tenants
 from seshmagic.hub.audit import entries as audit
 from seshmagic.hub.audit.entries import audit_entries
@@ -15,7 +16,7 @@ from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx, is_transient, metadata
 from seshmagic.hub.jobs.periodic import Periodic
 from seshmagic.hub.log import log_failure
-from seshmagic.protocol.errors import Corrupt, NotFound
+from seshmagic.protocol.errors import Corrupt
 from seshmagic.protocol.merkle import Frontier, leaf_hash
 from seshmagic.protocol.notes import Checkpoint, public_key_of
 
@@ -96,12 +97,10 @@ async def start_epochs(hub: Hub, tenant: str | None = None, *, rebuild: bool = F
     # Counting would hand out one number twice if the same backup were restored twice; the clock does not.
     by_clock = int((datetime.now(UTC) - _EPOCH_CLOCK_START).total_seconds())
     advance = update(tenants).values(epoch=func.greatest(tenants.c.epoch + 1, by_clock))
-    if tenant is not None:
-        advance = advance.where(tenants.c.name == tenant)
     async with hub.db.transaction() as tx:
+        if tenant is not None:
+            advance = advance.where(tenants.c.id == await tenant_id_of(tx, tenant))
         started = (await tx.execute(advance.returning(tenants.c.id, tenants.c.name, tenants.c.epoch))).all()
-        if tenant is not None and not started:
-            raise NotFound(f"there is no tenant {tenant}")
         for tenant_id, _, epoch in started:
             if rebuild:
                 await tx.execute(_SIGN, {"tenant": tenant_id, "note": None})
@@ -158,4 +157,4 @@ async def _signed_frontier(tx: Tx, tenant_id: int, note: str | None, seed: bytes
     return frontier
 
 
-PERIODIC = (Periodic("audit_checkpoints", sequence_waiting, every_seconds=1),)
+PERIODIC = (Periodic("audit checkpoints", sequence_waiting, every_seconds=1),)

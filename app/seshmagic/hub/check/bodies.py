@@ -36,7 +36,7 @@ class _StreamHash:
             stop = min(self._length + _BYTES_AT_ONCE, version.length)
             excerpt = await streams.read(inspection.tx, inspection.key, self.stream_id, self._length, stop)
             self._digest.update(b"".join(excerpt))
-            inspection.checked["body bytes"] += stop - self._length
+            inspection.tally.checked["body bytes"] += stop - self._length
             self._length = stop
         digest = self._digest.copy()
         digest.update(tail := tail_of(inspection.key, version))

@@ -10,6 +10,7 @@ from sqlalchemy import Row, text
 
 from seshmagic.hub.access.keys import Key
 from seshmagic.hub.db.database import Tx
+from seshmagic.hub.db.keys import key_range
 
 SHOWN_PER_KIND = 100
 _ROWS_AT_ONCE = 500
@@ -25,25 +26,39 @@ class Finding(Struct):
 
 
 @dataclass
+class Tally:
+    """`counts` has the findings of each kind, listed or not. `checked` counts what was looked at."""
+
+    checked: Counter[str]
+    findings: list[Finding] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    _by_tenant: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def add(self, finding: Finding) -> None:
+        self.counts[finding.kind] += 1
+        self._by_tenant[finding.tenant, finding.kind] += 1
+        if self._by_tenant[finding.tenant, finding.kind] <= SHOWN_PER_KIND:
+            self.findings.append(finding)
+
+
+@dataclass
 class Inspection:
-    """One tenant at one moment. `counts` has the findings of each kind, listed or not."""
+    """One tenant at one moment."""
 
     tx: Tx
     tenant_id: int
     tenant: str
     key: Key
-    findings: list[Finding] = field(default_factory=list)
-    counts: Counter[str] = field(default_factory=Counter)
-    checked: Counter[str] = field(default_factory=Counter)
+    tally: Tally
 
     def found(self, kind: str, subject: str, detail: str) -> None:
-        self.counts[kind] += 1
-        if self.counts[kind] <= SHOWN_PER_KIND:
-            self.findings.append(Finding(self.tenant, kind, subject, detail))
+        self.tally.add(Finding(self.tenant, kind, subject, detail))
 
     async def rows(self, query: str) -> AsyncIterator[Row[Any]]:
-        """The rows of a query that takes `:tenant`, a few at a time."""
-        async with self.tx.stream(text(query), {"tenant": self.tenant_id}) as result:
+        """The rows of a query, a few at a time. It may use `:tenant`, `:first_key` and `:last_key`."""
+        first_key, last_key = key_range(self.tenant_id)
+        parameters = {"tenant": self.tenant_id, "first_key": first_key, "last_key": last_key}
+        async with self.tx.stream(text(query), parameters) as result:
             async for rows in result.partitions(_ROWS_AT_ONCE):
                 for row in rows:
                     yield row

@@ -21,18 +21,13 @@ _REVISIONS = f"""
     ) AS entry ON true
     WHERE tenant_id = :tenant
 """
-# A key begins with its tenant's number.
-_RECORDS = """
-    SELECT * FROM records WHERE producer_key
-        BETWEEN CAST(lpad(to_hex(CAST(:tenant AS integer)), 8, '0') || repeat('0', 24) AS uuid)
-        AND CAST(lpad(to_hex(CAST(:tenant AS integer)), 8, '0') || repeat('f', 24) AS uuid)
-"""
+_RECORDS = "SELECT * FROM records WHERE producer_key BETWEEN :first_key AND :last_key"
 _decode_record = msgspec.json.Decoder(Record).decode
 
 
 async def _check_records(inspection: Inspection) -> None:
     async for row in inspection.rows(_RECORDS):
-        inspection.checked["records"] += 1
+        inspection.tally.checked["records"] += 1
         try:
             record = _decode_record(row.body)
             due = record_row(inspection.tenant_id, record, msgspec.json.encode(record))
@@ -50,7 +45,7 @@ async def _check_records(inspection: Inspection) -> None:
 
 async def _check_revisions(inspection: Inspection) -> None:
     async for row in inspection.rows(_REVISIONS):
-        inspection.checked["revisions"] += 1
+        inspection.tally.checked["revisions"] += 1
         try:
             header = store.header_of(row)
         except DECODE_ERRORS:

@@ -18,7 +18,7 @@ async def _check_log(inspection: Inspection) -> None:
     # The tree is rebuilt from the stored leaf hashes, so that one bad entry is not blamed on all later ones.
     tree, expected, intact = Frontier(), 0, True
     async for row in inspection.rows(_PLACED):
-        inspection.checked["log entries"] += 1
+        inspection.tally.checked["log entries"] += 1
         name, stored = f"entry {row.position}", row.subtrees[:HASH_BYTES]
         if row.position != expected:
             intact = False

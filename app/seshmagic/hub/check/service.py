@@ -1,36 +1,27 @@
 """Runs every check on every tenant, each in one snapshot, so a busy hub gives no false findings."""
 
 from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from msgspec import Struct
 from sqlalchemy import select, text
 
+from seshmagic.hub.access.store import tenant_id_of
 from seshmagic.hub.access.tables import tenants
 from seshmagic.hub.check import inventories, log, transcripts
 from seshmagic.hub.check.bodies import check_bodies
-from seshmagic.hub.check.findings import Check, Finding, Inspection, Invariant
+from seshmagic.hub.check.findings import Check, Finding, Inspection, Invariant, Tally
 from seshmagic.hub.context import Hub
+from seshmagic.hub.db.connections import NO_TIME_LIMITS
+from seshmagic.hub.db.database import Tx
 from seshmagic.hub.jobs.queue import MAX_ATTEMPTS
-from seshmagic.protocol.errors import Corrupt, NotFound
+from seshmagic.protocol.errors import Unavailable
 
 _CHECKS: tuple[Check, ...] = (
     *log.CHECKS,
     *inventories.CHECKS,
     *transcripts.CHECKS,
-    Invariant(
-        "index_wrong",
-        "words or events derived from a deleted version are still stored",
-        f"""SELECT {transcripts.VERSION_NAME} {transcripts.VERSIONS} AND deleted
-            AND EXISTS (SELECT FROM readings WHERE version_id = version.id)""",
-    ),
-    Invariant(
-        "index_wrong",
-        "search does not cover it, and no job is due to put that right",
-        f"""SELECT {transcripts.COPY_NAME} FROM copies AS copy
-        WHERE tenant_id = :tenant AND latest_version IS NOT NULL
-            AND NOT EXISTS (SELECT FROM readings WHERE version_id = latest_version AND is_latest)
-            AND NOT EXISTS (SELECT FROM jobs WHERE kind = 'index' AND subject = copy.session_key)""",
-    ),
     Invariant(
         "job_parked",
         "it failed too often, and is not tried again",
@@ -62,33 +53,34 @@ class CheckReport(Struct):
 async def check(hub: Hub, tenant: str | None = None, *, deep: bool = False) -> CheckReport:
     named = select(tenants.c.id, tenants.c.name).order_by(tenants.c.id)
     async with hub.db.read() as tx:
-        chosen = (await tx.execute(named if tenant is None else named.where(tenants.c.name == tenant))).all()
-    if tenant is not None and not chosen:
-        raise NotFound(f"there is no tenant {tenant}")
-    checked, counts, findings = Counter(tenants=len(chosen)), Counter[str](), []
+        if tenant is not None:
+            named = named.where(tenants.c.id == await tenant_id_of(tx, tenant))
+        chosen = (await tx.execute(named)).all()
+    tally = Tally(checked=Counter(tenants=len(chosen)))
     for tenant_id, name in chosen:
-        async with hub.db.snapshot() as tx:
-            await tx.execute(text("SET TRANSACTION READ ONLY"))
-            # Every cursor is read to its end, so a plan that only starts quickly is the wrong one.
-            await tx.execute(text("SET LOCAL cursor_tuple_fraction = 1"))
+        async with _long_snapshot(hub) as tx:
             if await tx.scalar(named.where(tenants.c.id == tenant_id)) is None:
-                continue
+                continue  # It was removed meanwhile.
             try:
-                inspection = Inspection(tx, tenant_id, name, await hub.keyring.of(tx, tenant_id))
-            except Corrupt:
-                counts["key_damaged"] += 1
-                findings.append(Finding(name, "key_damaged", "tenant key", "the master key does not open it"))
+                key = await hub.keyring.of(tx, tenant_id)
+            except Unavailable:
+                tally.add(Finding(name, "key_damaged", "tenant key", "the master key does not open it"))
                 continue
+            inspection = Inspection(tx, tenant_id, name, key, tally)
             for each in (*_CHECKS, check_bodies) if deep else _CHECKS:
                 await each(inspection)
-        checked.update(inspection.checked)
-        counts.update(inspection.counts)
-        findings += inspection.findings
     if tenant is None:
-        async with hub.db.read() as tx:
+        async with _long_snapshot(hub) as tx:
             for table, rows in await tx.execute(_ORPHANS):
-                counts["index_wrong"] += 1
-                findings.append(
-                    Finding("-", "index_wrong", table, f"{rows:,} rows have outlived their version")
-                )
-    return CheckReport(not counts, deep, dict(checked), dict(counts), findings)
+                tally.add(Finding("-", "index_wrong", table, f"{rows:,} rows have outlived their version"))
+    return CheckReport(not tally.counts, deep, dict(tally.checked), dict(tally.counts), tally.findings)
+
+
+@asynccontextmanager
+async def _long_snapshot(hub: Hub) -> AsyncIterator[Tx]:
+    async with hub.db.snapshot() as tx:
+        await tx.execute(text("SET TRANSACTION READ ONLY"))
+        await tx.execute(NO_TIME_LIMITS)
+        # Every cursor is read to its end, so a plan that only starts quickly is the wrong one.
+        await tx.execute(text("SET LOCAL cursor_tuple_fraction = 1"))
+        yield tx

@@ -33,7 +33,7 @@ _COPIES = f"""
 
 async def _check_versions(inspection: Inspection) -> None:
     async for row in inspection.rows(_ATTESTED):
-        inspection.checked["versions"] += 1
+        inspection.tally.checked["versions"] += 1
         if row.salt is None:
             inspection.found("version_unlogged", row.name, "the log does not record that it was stored")
         elif salted_digest(row.salt, attested_version(row.content_hash, row.stored_hash)) != row.digest:
@@ -141,5 +141,19 @@ CHECKS: tuple[Check, ...] = (
                 AND to_jsonb(number) = subject -> 'tombstone'
                 AND stone.session_key = audit_entries.session_key
         )""",
+    ),
+    Invariant(
+        "index_wrong",
+        "words or events derived from a deleted version are still stored",
+        f"""SELECT {VERSION_NAME} {VERSIONS} AND deleted
+            AND EXISTS (SELECT FROM readings WHERE version_id = version.id)""",
+    ),
+    Invariant(
+        "index_wrong",
+        "search does not cover it, and no job is due to put that right",
+        f"""SELECT {COPY_NAME} FROM copies AS copy
+        WHERE tenant_id = :tenant AND latest_version IS NOT NULL
+            AND NOT EXISTS (SELECT FROM readings WHERE version_id = latest_version AND is_latest)
+            AND NOT EXISTS (SELECT FROM jobs WHERE kind = 'index' AND subject = copy.session_key)""",
     ),
 )

@@ -6,6 +6,7 @@ from typing import Any
 
 import asyncpg
 from asyncpg.connect_utils import SessionAttribute
+from sqlalchemy import text
 
 # A pooled connection to a standby would go on refusing writes long after a failover has ended.
 CONNECT_OPTIONS: dict[str, Any] = {"timeout": 10, "target_session_attrs": SessionAttribute.primary}
@@ -23,6 +24,12 @@ _PREPARE_SESSION = """
         CASE current_setting('synchronous_commit')
             WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END
 """
+# Through `pg_settings`, since `transaction_timeout` exists only from PostgreSQL 17.
+NO_TIME_LIMITS = text("""
+    SELECT set_config(name, '0', true) FROM pg_settings
+    WHERE name IN ('statement_timeout', 'idle_in_transaction_session_timeout', 'transaction_timeout')
+""")
+"""For the long transactions of operator commands."""
 
 
 async def connect(url: str) -> "asyncpg.Connection[asyncpg.Record]":

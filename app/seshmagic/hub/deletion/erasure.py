@@ -10,8 +10,7 @@ from seshmagic.hub.audit import entries as audit
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.db.keys import lock_all
-from seshmagic.hub.deletion import holders, receipts, service
-from seshmagic.hub.deletion import tombstones as tombstone_rows
+from seshmagic.hub.deletion import holders, receipts, service, tombstones
 from seshmagic.hub.deletion.relatives import relatives_of
 from seshmagic.hub.deletion.tables import erasures
 from seshmagic.hub.jobs.queue import Kind
@@ -38,7 +37,7 @@ async def preview_erasure(hub: Hub, caller: Caller, harness: str, session_id: st
         return ErasurePreview(
             harness,
             session_id,
-            already_erased=await tombstone_rows.is_erased(tx, session, harness),
+            already_erased=await tombstones.is_erased(tx, session, harness),
             copies=await _held_copies(tx, session, harness),
             sources=await holders.sources_holding(tx, session, harness),
             forks_within=sorted(await tx.scalars(forks)),
@@ -57,11 +56,11 @@ async def erase_session(hub: Hub, caller: Caller, harness: str, session_id: str)
             await lock_contents(tx, homes)  # Hiding several versions could deadlock with their indexing.
             await lock_all(tx, homes)
             if not await _homes(tx, session, harness) <= homes:
-                continue
+                continue  # A fork arrived under another parent while we waited for the locks.
             # Otherwise this could miss a run whose own summary misses this erasure.
             await lock_run_list(tx, tenant_id)
-            if not await tombstone_rows.is_erased(tx, session, harness):
-                await _bury(hub, tx, caller, harness, session_id, homes)
+            if not await tombstones.is_erased(tx, session, harness):
+                await _hide_session(hub, tx, caller, harness, session_id, homes)
             break
     await hub.ledger.copy()
     await catch_up(hub, tenant_id, service.ERASE)
@@ -69,12 +68,13 @@ async def erase_session(hub: Hub, caller: Caller, harness: str, session_id: str)
     return (await receipts.list_receipts(hub, caller, query)).items[0]
 
 
-async def _bury(hub: Hub, tx: Tx, caller: Caller, harness: str, session_id: str, homes: set[UUID]) -> None:
+async def _hide_session(
+    hub: Hub, tx: Tx, caller: Caller, harness: str, session_id: str, homes: set[UUID]
+) -> None:
     tenant_id, session = caller.tenant_id, session_key(caller.tenant_id, session_id)
     held = await _held_copies(tx, session, harness)
     sources = await holders.sources_holding(tx, session, harness)
-    identity = {"harness": harness, "session_id": session_id}
-    tombstone = await tombstone_rows.add(tx, tenant_id, session_key=session, **identity)
+    tombstone = await tombstones.add(tx, tenant_id, None, harness, session_id)
     sealed = (await hub.keyring.of(tx, tenant_id)).seal(
         msgspec.json.encode(held), receipts.sealed_for(session)
     )
@@ -88,7 +88,7 @@ async def _bury(hub: Hub, tx: Tx, caller: Caller, harness: str, session_id: str,
         for copy in await copy_rows.copies_of(tx, home):
             await service.hide_versions(tx, copy, _live_versions(session, harness))
         await copy_rows.announce_change(tx, tenant_id, home, Kind.ERASE)
-    subject = identity | {"tombstone": tombstone.number}
+    subject = {"harness": harness, "session_id": session_id, "tombstone": tombstone.number}
     await audit.record(tx, tenant_id, caller.actor, "session_erased", subject, session_key=session)
 
 

@@ -106,12 +106,5 @@ def _is_holder(source: str | ColumnElement[str]) -> ColumnElement[bool]:
 
 
 async def _notify(tx: Tx, erasure: Row[Any], source: str) -> None:
-    notice = await tombstone_rows.add(
-        tx,
-        erasure.tenant_id,
-        session_key=erasure.session_key,
-        source=source,
-        harness=erasure.harness,
-        session_id=erasure.session_id,
-    )
+    notice = await tombstone_rows.add(tx, erasure.tenant_id, source, erasure.harness, erasure.session_id)
     await add(tx, erasure, notice.number, [source])

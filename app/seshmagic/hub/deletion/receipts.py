@@ -54,7 +54,7 @@ _HOLDERS = (
 
 _BACKUPS = UnreachableCopy(
     "backup",
-    "backups of the hub, and exports or downloads, made before the erasure",
+    "earlier backups of the hub, old versions in a versioned bucket, and earlier exports or downloads",
     "delete them, or let them age out",
 )
 _DELETE_IN_ARCHIVE = (

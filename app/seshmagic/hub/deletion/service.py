@@ -26,25 +26,19 @@ from seshmagic.hub.transcripts.uploads import Address
 
 async def delete_version(hub: Hub, caller: Caller, address: Address, content_hash: bytes) -> None:
     """Holds for a version that has not arrived yet, too."""
-    async with hub.db.transaction() as tx:
-        await _delete_version(tx, caller, address, content_hash)
-    await hub.ledger.copy()
-
-
-async def _delete_version(tx: Tx, caller: Caller, address: Address, content_hash: bytes) -> None:
     tenant_id, (source, harness, session_id) = caller.tenant_id, address
     session = session_key(tenant_id, session_id)
-    await lock(tx, session)
-    if await tombstones.is_deleted(tx, session, source, harness, content_hash):
-        return
-    identity = {"session_key": session, "source": source, "harness": harness, "session_id": session_id}
-    tombstone = await tombstones.add(tx, tenant_id, **identity, content_hash=content_hash)
-    for copy in await copy_rows.copies_of(tx, session):
-        if tombstones.covers(tombstone, copy.source, copy.harness):
-            await hide_versions(tx, copy, versions.c.content_hash == content_hash)
-    await copy_rows.announce_change(tx, tenant_id, session, Kind.ERASE)
-    subject = address._asdict() | {"tombstone": tombstone.number}
-    await audit.record(tx, tenant_id, caller.actor, "version_deleted", subject, session_key=session)
+    async with hub.db.transaction() as tx:
+        await lock(tx, session)
+        if not await tombstones.is_deleted(tx, session, source, harness, content_hash):
+            tombstone = await tombstones.add(tx, tenant_id, *address, content_hash)
+            for copy in await copy_rows.copies_of(tx, session):
+                if tombstones.covers(tombstone, copy.source, copy.harness):
+                    await hide_versions(tx, copy, versions.c.content_hash == content_hash)
+            await copy_rows.announce_change(tx, tenant_id, session, Kind.ERASE)
+            subject = address._asdict() | {"tombstone": tombstone.number}
+            await audit.record(tx, tenant_id, caller.actor, "version_deleted", subject, session_key=session)
+    await hub.ledger.copy()
 
 
 async def hide_versions(tx: Tx, copy: Row[Any], *conditions: ColumnElement[bool]) -> Sequence[bytes]:

@@ -10,6 +10,7 @@ from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.access.tables import tenants
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.deletion.tables import IS_ERASURE, OF_ERASURE, holders, tombstones
+from seshmagic.hub.transcripts import keys
 from seshmagic.hub.transcripts.lookup import visible_to
 from seshmagic.protocol.errors import Malformed, Tombstoned
 from seshmagic.protocol.hashes import format_hash
@@ -64,13 +65,32 @@ async def _covering(
     return [tombstone for tombstone in found if covers(tombstone, source, harness)]
 
 
-async def add(tx: Tx, tenant_id: int, **columns: object) -> Row[Any]:
+async def add(
+    tx: Tx,
+    tenant_id: int,
+    source: str | None,
+    harness: str,
+    session_id: str,
+    content_hash: bytes | None = None,
+    *,
+    expired: bool = False,
+) -> Row[Any]:
+    """Without `content_hash`, it is for the whole session."""
     # The counter's row stays locked until the commit, so numbers become visible in order.
     counted = (
         update(tenants).where(tenants.c.id == tenant_id).values(tombstone_count=tenants.c.tombstone_count + 1)
     )
     number = await tx.scalar(counted.returning(tenants.c.tombstone_count))
-    new = insert(tombstones).values(tenant_id=tenant_id, number=number, **columns)
+    new = insert(tombstones).values(
+        tenant_id=tenant_id,
+        number=number,
+        session_key=keys.session_key(tenant_id, session_id),
+        source=source,
+        harness=harness,
+        session_id=session_id,
+        content_hash=content_hash,
+        expired=expired,
+    )
     return (await tx.execute(new.returning(tombstones))).one()
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 from sqlalchemy import func, select, update
 
-from seshmagic.hub.access.service import tenant_id_of
+from seshmagic.hub.access.store import tenant_id_of
 from seshmagic.hub.access.tables import tenants
 from seshmagic.hub.context import Hub
 from seshmagic.hub.jobs.queue import IS_PARKED, Kind, jobs

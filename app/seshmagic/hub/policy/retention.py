@@ -1,7 +1,6 @@
 """Expiry by age. It is the hub's own housekeeping, so sources never hear of it."""
 
 from datetime import timedelta
-from typing import Any
 from uuid import UUID
 
 import msgspec
@@ -82,22 +81,18 @@ async def _expire(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) ->
     # The policy may have been relaxed since this was queued.
     if (days := await _retention_days(tx, tenant_id)) is None:
         return
-    expired: list[tuple[Any, bytes]] = []
+    expired: list[tuple[Address, bytes]] = []
     for copy in await copy_rows.copies_of(tx, session):
         if hashes := await deletion.hide_versions(tx, copy, _outlived(days)):
-            expired += [(copy, content_hash) for content_hash in hashes]
-            subject = Address(copy.source, copy.harness, copy.session_id)._asdict() | {
-                "versions": len(hashes)
-            }
+            address = Address(copy.source, copy.harness, copy.session_id)
+            expired += [(address, content_hash) for content_hash in hashes]
+            subject = address._asdict() | {"versions": len(hashes)}
             await audit.record(tx, tenant_id, audit.HUB, "versions_expired", subject, session_key=session)
     await deletion.ERASE.run(hub, tx, tenant_id, [session])
     await copy_rows.announce_change(tx, tenant_id, session)
     # Last, since numbering a tombstone holds up the tenant's other deletions until the commit.
-    for copy, content_hash in expired:
-        identity = {"source": copy.source, "harness": copy.harness, "session_id": copy.session_id}
-        await tombstones.add(
-            tx, tenant_id, session_key=session, **identity, content_hash=content_hash, expired=True
-        )
+    for address, content_hash in expired:
+        await tombstones.add(tx, tenant_id, *address, content_hash, expired=True)
 
 
 JOBS = (Job(Kind.EXPIRE, _expire),)

@@ -6,11 +6,11 @@ before the rule and is scrubbed with the rest, or sees the rule. No node needs t
 """
 
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import BigInteger, Integer, Row, bindparam, func, select
+from sqlalchemy import BigInteger, Integer, bindparam, func, select
 
 from seshmagic.hub.access.keys import Key, Keyring
 from seshmagic.hub.access.tables import tenants
@@ -68,7 +68,8 @@ class Rulebook:
         if not rows:
             raise Unauthenticated(_TENANT_GONE)
         key = await self._keyring.of(tx, tenant_id)
-        return Rules(rows[0].rules_generation, {row.id: open_rule(key, row) for row in rows if row.id})
+        by_id = {row.id: open_rule(key, row.id, row.sealed) for row in rows if row.id}
+        return Rules(rows[0].rules_generation, by_id)
 
     def forget(self, tenant_id: int) -> None:
         self._recent.pop(tenant_id, None)
@@ -99,9 +100,5 @@ def seal_rule(key: Key, rule_id: str, rule: CustomRule) -> bytes:
     return key.seal(msgspec.json.encode(rule), b"rule" + rule_id.encode())
 
 
-def open_rule(key: Key, row: Row[Any]) -> CustomRule:
-    return unseal_rule(key, row.id, row.sealed)
-
-
-def unseal_rule(key: Key, rule_id: str, sealed: bytes) -> CustomRule:
+def open_rule(key: Key, rule_id: str, sealed: bytes) -> CustomRule:
     return msgspec.json.decode(key.open(sealed, b"rule" + rule_id.encode()), type=CustomRule)

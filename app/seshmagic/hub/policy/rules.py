@@ -11,11 +11,11 @@ from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.access.keys import Key
 from seshmagic.hub.access.tables import tenants
 from seshmagic.hub.audit import entries as audit
-from seshmagic.hub.audit.readers import readers_of
+from seshmagic.hub.audit.reads import readers_of
 from seshmagic.hub.bucket.errors import LostObject
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx
-from seshmagic.hub.db.keys import lock
+from seshmagic.hub.db.keys import key_range, lock
 from seshmagic.hub.http.queries import read_cursor, write_cursor
 from seshmagic.hub.policy import scrubbing
 from seshmagic.hub.policy.matching import match_copy
@@ -38,7 +38,7 @@ async def preview_rule(hub: Hub, caller: Caller, new: NewRule, cursor: str | Non
     rule = await _checked(hub, new)
     stop_at = monotonic() + _PREVIEW_SECONDS
     live = copies.c.tenant_id == caller.tenant_id, copies.c.latest_version.is_not(None)
-    after = read_cursor(cursor, UUID) if cursor else UUID(bytes=caller.tenant_id.to_bytes(4) + bytes(12))
+    after = read_cursor(cursor, UUID) if cursor else key_range(caller.tenant_id)[0]
     matched = []
     async with hub.db.snapshot() as tx:
         total = (await tx.execute(select(func.count()).where(*live))).scalar_one()
@@ -144,4 +144,5 @@ async def _record_change(tx: Tx, caller: Caller, action: str, rule_id: str) -> N
 
 
 def _described(key: Key, row: Row[Any]) -> RuleInfo:
-    return RuleInfo(row.id, row.name, open_rule(key, row).is_pattern, row.created_by, row.created_at)
+    rule = open_rule(key, row.id, row.sealed)
+    return RuleInfo(row.id, row.name, rule.is_pattern, row.created_by, row.created_at)

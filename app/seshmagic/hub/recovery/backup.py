@@ -8,17 +8,13 @@ from seshmagic.hub.access.keys import Key
 from seshmagic.hub.bucket.cleaning import hold_off_removals
 from seshmagic.hub.bucket.objects import required_bucket
 from seshmagic.hub.context import Hub
+from seshmagic.hub.db.connections import NO_TIME_LIMITS
 from seshmagic.hub.db.database import Tx, driver_of
 from seshmagic.hub.recovery import archive, catalogue
 from seshmagic.hub.recovery.archive import Manifest, Writer
 from seshmagic.hub.transcripts.tables import chunks
 
 _OBJECTS_AT_ONCE = 64
-# Through `pg_settings`, since `transaction_timeout` exists only from PostgreSQL 17.
-NO_TIME_LIMITS = text("""
-    SELECT set_config(name, '0', true) FROM pg_settings
-    WHERE name IN ('statement_timeout', 'idle_in_transaction_session_timeout', 'transaction_timeout')
-""")
 
 
 async def back_up(hub: Hub, directory: Path) -> Manifest:

@@ -1,10 +1,10 @@
-"""Makes one change of the ledger again. Each is harmless to repeat."""
+"""Makes the changes of the ledger again. Each is harmless to repeat."""
 
 from contextlib import suppress
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
-from sqlalchemy import func, select, text, update
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import Text, cast, func, literal, select, text, update
+from sqlalchemy.dialects.postgresql import JSONB, insert
 
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.access.removal import remove_tenant
@@ -12,16 +12,19 @@ from seshmagic.hub.access.service import operator_of, revoke_tokens
 from seshmagic.hub.access.tables import tenants, tokens
 from seshmagic.hub.audit import entries as audit
 from seshmagic.hub.context import Hub
+from seshmagic.hub.db.database import is_transient
 from seshmagic.hub.deletion.erasure import erase_session
 from seshmagic.hub.deletion.service import delete_version
 from seshmagic.hub.policy.retention import set_policy
-from seshmagic.hub.policy.rulebook import unseal_rule
+from seshmagic.hub.policy.rulebook import open_rule
 from seshmagic.hub.policy.rules import add_rule
 from seshmagic.hub.recovery import model
+from seshmagic.hub.recovery.ledger import ledger
+from seshmagic.hub.recovery.model import Entry, Recovery
 from seshmagic.hub.sources.retirement import retire_source
 from seshmagic.hub.transcripts.uploads import Address
 from seshmagic.protocol.administration import NewRule, Policy
-from seshmagic.protocol.errors import NotFound, Unavailable
+from seshmagic.protocol.errors import NotFound, Refusal, Unavailable
 
 _SKIP_TENANT_NUMBERS = text("""
     SELECT setval(name, greatest(pg_sequence_last_value(name), :highest))
@@ -29,10 +32,38 @@ _SKIP_TENANT_NUMBERS = text("""
 """)
 
 
-async def skip_tenant_numbers(hub: Hub, highest: int) -> None:
-    """A process that ran through the restore may remember a lost tenant's key under its number."""
-    async with hub.db.transaction() as tx:
-        await tx.execute(_SKIP_TENANT_NUMBERS, {"highest": highest})
+class Lost(NamedTuple):
+    """An entry that only the copy has, and what it says."""
+
+    entry: Entry
+    change: model.Change
+
+
+async def replay_all(hub: Hub, lost: list[Lost], recovery: Recovery) -> None:
+    """Also puts the entries back in the database, and notes the outcome in `recovery`."""
+    changes = [change for _, change in lost if not isinstance(change, Recovery)]
+    if changes:
+        # A process that ran through the restore may remember a lost tenant's key under its number.
+        async with hub.db.transaction() as tx:
+            await tx.execute(_SKIP_TENANT_NUMBERS, {"highest": max(change.tenant.id for change in changes)})
+    # A strict policy that was relaxed later must not get the chance to expire anything.
+    policies = {change.tenant.name: change for change in changes if isinstance(change, model.PolicyChanged)}
+    for entry, change in lost:
+        if isinstance(change, Recovery):
+            recovery.uncovered += [window for window in change.uncovered if window not in recovery.uncovered]
+        elif not isinstance(change, model.PolicyChanged) or change is policies[change.tenant.name]:
+            kind = str(change.__struct_config__.tag)
+            try:
+                await replay(hub, change)
+                recovery.replayed[kind] = recovery.replayed.get(kind, 0) + 1
+            except Refusal as refusal:
+                if is_transient(refusal):
+                    raise
+                when = f"{entry.at:%Y-%m-%d %H:%M:%S} UTC"
+                recovery.failures.append(
+                    f"{kind} of {when} in {change.tenant.name} was not repeated: {refusal}"
+                )
+        await _keep(hub, entry, change)
 
 
 async def replay(hub: Hub, change: model.TenantChange) -> None:
@@ -55,13 +86,22 @@ async def replay(hub: Hub, change: model.TenantChange) -> None:
         case model.RuleAdded():
             async with hub.db.read() as tx:
                 key = await hub.keyring.of(tx, operator.tenant_id)
-            rule = unseal_rule(key, change.id, _bytes(change.sealed))
+            rule = open_rule(key, change.id, _bytes(change.sealed))
             await add_rule(hub, operator, NewRule(rule.text, rule.is_pattern, change.name))
         case model.PolicyChanged():
             await set_policy(hub, operator, Policy(change.retention_days))
         case _:
             assert_never(change)
     return None
+
+
+async def _keep(hub: Hub, entry: Entry, change: model.Change) -> None:
+    owner = None
+    if not isinstance(change, Recovery | model.TenantRemoved):
+        owner = select(tenants.c.id).where(tenants.c.name == change.tenant.name).scalar_subquery()
+    written = cast(literal(bytes(entry.change).decode(), Text), JSONB)
+    async with hub.db.transaction() as tx:
+        await tx.execute(insert(ledger).values(id=entry.id, at=entry.at, tenant_id=owner, change=written))
 
 
 async def _remove(hub: Hub, tenant: model.TenantMark) -> None:

@@ -15,12 +15,12 @@ from seshmagic.hub import environment, master_key
 from seshmagic.hub.access.keys import Key, Keyring
 from seshmagic.hub.bucket.objects import open_bucket
 from seshmagic.hub.context import open_hub
+from seshmagic.hub.db.connections import NO_TIME_LIMITS
 from seshmagic.hub.db.database import Tx, driver_of
 from seshmagic.hub.db.migrations import migrating, upgrade
 from seshmagic.hub.jobs.queue import Kind, jobs
 from seshmagic.hub.recovery import archive, catalogue
 from seshmagic.hub.recovery.archive import Manifest
-from seshmagic.hub.recovery.backup import NO_TIME_LIMITS
 from seshmagic.hub.recovery.ledger import mark_as_restored
 from seshmagic.hub.recovery.model import Recovery
 from seshmagic.hub.recovery.presence import Presence

@@ -4,12 +4,11 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 from uuid import uuid4
 
 import msgspec
-from sqlalchemy import Text, cast, func, literal, select, text
-from sqlalchemy.dialects.postgresql import JSONB, insert
+from sqlalchemy import Text, cast, func, select, text
+from sqlalchemy.dialects.postgresql import insert
 
 from seshmagic.hub.access.tables import tenants
 from seshmagic.hub.audit.sequencer import start_epochs
@@ -18,25 +17,20 @@ from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import is_transient
 from seshmagic.hub.deletion import service as deletion
 from seshmagic.hub.jobs.runner import catch_up
-from seshmagic.hub.log import log, log_failure
+from seshmagic.hub.log import describe_failure, log, log_failure
 from seshmagic.hub.policy import scrubbing
 from seshmagic.hub.recovery import model
 from seshmagic.hub.recovery.ledger import Standing, ledger, mark_as_recovered, mark_as_restored
 from seshmagic.hub.recovery.lost_bodies import count_unreadable
 from seshmagic.hub.recovery.model import Entry, Recovery, Window
-from seshmagic.hub.recovery.replay import replay, skip_tenant_numbers
-from seshmagic.protocol.errors import Problem, Refusal
+from seshmagic.hub.recovery.replay import Lost, replay_all
+from seshmagic.protocol.errors import Problem
 from seshmagic.protocol.units import count
 
 COPY_EVERY_SECONDS = 10
 
 _ONE_AT_A_TIME = text("SELECT pg_advisory_xact_lock(hashtext('seshmagic'), hashtext('recover'))")
 _CHANGES = select(cast(ledger.c.change, Text)).where(ledger.c.tenant_id.is_(None)).order_by(ledger.c.at)
-
-
-class _Lost(NamedTuple):
-    entry: Entry
-    change: model.Change
 
 
 async def recover(hub: Hub) -> Recovery | None:
@@ -64,6 +58,9 @@ async def recover_at_start(hub: Hub) -> bool:
                 f"the database was restored, and the ledger in {hub.ledger.place} or the bucket cannot be "
                 f"used ({error}): deletions and revocations must be replayed from it first"
             ) from None
+        log.warning(
+            "the ledger cannot be consulted yet", place=hub.ledger.place, error=describe_failure(error)
+        )
         return False
     if recovery:
         log.warning("the database went back in time; see 'seshmagic recover'", replayed=recovery.replayed)
@@ -125,9 +122,9 @@ def _decode(change: str | msgspec.Raw) -> model.Change:
         raise Problem("the ledger has an entry from a newer release: upgrade seshmagic") from None
 
 
-async def _without_removed_tenants(hub: Hub, entries: list[Entry]) -> list[_Lost]:
+async def _without_removed_tenants(hub: Hub, entries: list[Entry]) -> list[Lost]:
     """A removal took its tenant's other entries from the database, and now takes them from the copy."""
-    found = [_Lost(entry, _decode(entry.change)) for entry in entries]
+    found = [Lost(entry, _decode(entry.change)) for entry in entries]
     changes = [*await _changes_of_no_tenant(hub), *(change for _, change in found)]
     removed = {(c.tenant.name, c.tenant.created_at) for c in changes if isinstance(c, model.TenantRemoved)}
     obsolete = {
@@ -140,7 +137,7 @@ async def _without_removed_tenants(hub: Hub, entries: list[Entry]) -> list[_Lost
     return [each for each in found if each.entry.id not in obsolete]
 
 
-async def _recover(hub: Hub, standing: Standing, lost: list[_Lost], damaged: int) -> Recovery:
+async def _recover(hub: Hub, standing: Standing, lost: list[Lost], damaged: int) -> Recovery:
     earlier = await last_recovery(hub)
     # Another node's copy may know more of the loss that was already dealt with.
     is_sequel = earlier and not standing.went_back and lost[-1].entry.at < earlier.at
@@ -150,7 +147,7 @@ async def _recover(hub: Hub, standing: Standing, lost: list[_Lost], damaged: int
     recovery = Recovery(now, standing.stamp, hub.ledger.place, standing.head, {}, [], [], {})
     if damaged:
         recovery.failures.append(f"{count(damaged, 'file')} of the ledger cannot be read")
-    await _replay_all(hub, lost, recovery)
+    await replay_all(hub, lost, recovery)
     async with hub.db.read() as tx:
         tenant_ids = (await tx.scalars(select(tenants.c.id))).all()
     for tenant_id in tenant_ids:
@@ -180,36 +177,3 @@ def _continue(earlier: Recovery, recovery: Recovery) -> None:
     if recovery.ledger_until and recovery.ledger_until < earlier.at:
         last = recovery.uncovered.pop()
         recovery.uncovered.append(Window(max(last.since, recovery.ledger_until), last.until))
-
-
-async def _replay_all(hub: Hub, lost: list[_Lost], recovery: Recovery) -> None:
-    changes = [change for _, change in lost if not isinstance(change, Recovery)]
-    if changes:
-        await skip_tenant_numbers(hub, max(change.tenant.id for change in changes))
-    # A strict policy that was relaxed later must not get the chance to expire anything.
-    policies = {change.tenant.name: change for change in changes if isinstance(change, model.PolicyChanged)}
-    for entry, change in lost:
-        if isinstance(change, Recovery):
-            recovery.uncovered += [window for window in change.uncovered if window not in recovery.uncovered]
-        elif not isinstance(change, model.PolicyChanged) or change is policies[change.tenant.name]:
-            kind = str(change.__struct_config__.tag)
-            try:
-                await replay(hub, change)
-                recovery.replayed[kind] = recovery.replayed.get(kind, 0) + 1
-            except Refusal as refusal:
-                if is_transient(refusal):
-                    raise
-                when = f"{entry.at:%Y-%m-%d %H:%M:%S} UTC"
-                recovery.failures.append(
-                    f"{kind} of {when} in {change.tenant.name} was not repeated: {refusal}"
-                )
-        await _keep(hub, entry, change)
-
-
-async def _keep(hub: Hub, entry: Entry, change: model.Change) -> None:
-    owner = None
-    if not isinstance(change, Recovery | model.TenantRemoved):
-        owner = select(tenants.c.id).where(tenants.c.name == change.tenant.name).scalar_subquery()
-    written = cast(literal(bytes(entry.change).decode(), Text), JSONB)
-    async with hub.db.transaction() as tx:
-        await tx.execute(insert(ledger).values(id=entry.id, at=entry.at, tenant_id=owner, change=written))
