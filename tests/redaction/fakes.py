@@ -427,5 +427,6 @@ ORDINARY = [
     "auth=(user, password), jwt.decode(token, key), ports: 5432:5432, app.py:5432:10:error:unused",
     'mnemonic = "ldr.w"; {"d": "M10 10h20v20z", "p": "<h64>", "q": "what is a key"}',
     "fc_<h48> <h6>fc-<h4>-<h4> path/to/<h64> napi_create_threadsafe_function rnd_<h32>",
+    'META_KEY = "io.modelcontextprotocol/logLevel"; BAD_TOKEN = /^Unexpected/; {ERR_PASSWORD:()=>pt}',
     "PUBLIC_KEY=<b43>= CACHE_KEY=<h32>",
 ]

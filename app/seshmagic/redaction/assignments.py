@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from seshmagic.redaction import values, verdicts
 from seshmagic.redaction.escapes import BLANK, DOUBLE_QUOTE, NEWLINE, QUOTE
-from seshmagic.redaction.names import KEYWORD, QUALIFIER, Holds, classify
+from seshmagic.redaction.names import KEYWORD, QUALIFIER, SPOKEN_OWNER, TELLING_KEYWORD, Holds, classify
 from seshmagic.redaction.spans import MARK, Rule, Span
 from seshmagic.redaction.values import Value
 
@@ -47,12 +47,12 @@ _LINE_END = re.compile(rb"""[\r\n]|\\{1,8}[nr]|\\{0,15}"|\Z|;[A-Z]|&\w""")
 # The letters of an escape or of a terminal colour are no part of the name that follows.
 _MARKUP_REST = re.compile(rb"(?<=\\)(?:[nrt]|u[0-9a-fA-F]{4})|(?<=[\[;])[0-9]+m")
 _LAST_NAME = re.compile(rb"(?is).*(?=" + KEYWORD + QUALIFIER + rb"""[\\"'`\]*\s!?:=>(])""")
-_SPOKEN_KEY = re.compile(rb"(?i)(?:api|secret|access|licen[cs]e) \Z")
+_SPOKEN_KEY = re.compile(rb"(?i)%b\Z" % SPOKEN_OWNER)
 _NAME_REACH_BYTES = 240
 
 # The start of each form of `_ASSIGNMENT`, loosely.
 _AFTER_NAME = (
-    rb"""[\\"'`\]* \t]*[!?]?[:=]""",
+    rb"""[\\"'`\]* \t]*[!?]?(?:=|:[^:])""",
     rb"(?:\\+t)+ *[:=]",
     rb"""[\\"']*>[^<\s]""",
     rb"""(?:\(| \|\| | \?\? )\\*["']""",
@@ -63,7 +63,9 @@ _AFTER_NAME = (
 
 
 def rules() -> Iterator[Rule]:
-    yield Rule(rb"(?i)%b%b(?:%b)" % (KEYWORD, QUALIFIER, b"|".join(_AFTER_NAME)), _find, from_end=True)
+    yield Rule(
+        rb"(?i)%b%b(?:%b)" % (TELLING_KEYWORD, QUALIFIER, b"|".join(_AFTER_NAME)), _find, from_end=True
+    )
     yield Rule(rb"(?i)-%b [^\s-]" % KEYWORD, _find, from_end=True)
 
 

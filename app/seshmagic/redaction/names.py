@@ -21,7 +21,11 @@ def _words(text: str) -> frozenset[str]:
 
 
 # Every name that `classify` accepts ends in one of these, and then perhaps in a qualifier.
-KEYWORD = rb"(?:pass(?:word|wd|phrase)?|pwd?|secret|token|key|cred(?:ential)?s?|auth(?:orization)?|cookie)"
+_KEYWORDS_BUT_KEY = rb"pass(?:word|wd|phrase)?|pwd?|secret|token|cred(?:ential)?s?|auth(?:orization)?|cookie"
+KEYWORD = rb"(?:key|%b)" % _KEYWORDS_BUT_KEY
+SPOKEN_OWNER = rb"(?:api|secret|access|licen[cs]e) "
+# `key` alone is common in code and never accepted, so the prefilter need not stop for it.
+TELLING_KEYWORD = rb"(?:(?:[\w-]|%b)key|%b)" % (SPOKEN_OWNER, _KEYWORDS_BUT_KEY)
 _QUALIFIERS = _words(
     "prod production dev development staging stage test live local old new current value base b64 base64 "
     "hex data str string plain plaintext confirm confirmation primary secondary backup admin ro rw v"

@@ -19,7 +19,9 @@ _NOT_LITERAL = re.compile(
     | [a-z][a-z0-9+]*:// | arn:aws
     # Versions, bit masks, flags, patterns and publishable keys
     | [\^~]?[0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3}\Z | 0x[0-9A-Fa-f]{1,8}\Z | --?[a-z][a-z-]*\Z | \)?\(\[\^
-    | pk_(?:live|test)_
+    | /\^ | pk_(?:live|test)_
+    # A function, and a name in a namespace
+    | \(\)\ ?=> | [a-z]++(?>\.[a-z]++)++/[A-Za-z]+\Z
     # PEM and JSON, which are searched in their own right
     | -----BEGIN | [\[{](?>\s|\\++[nrt]|[\[{])*+(?:\\*"|-?[0-9][0-9.e+]*+\s*,|true|false|null)
     # Shortened, masked or waiting to be filled in
