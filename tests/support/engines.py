@@ -154,5 +154,15 @@ class S3(Engine):
     def empty(self):
         self.store.delete([entry["path"] for entry in self.store.list().collect()])
 
+    def enable_versioning(self, bucket):
+        """Creates the bucket too. The client library has no call for either."""
+        url = f"{self.environment['AWS_ENDPOINT_URL']}/{bucket}"
+        user = "{AWS_ACCESS_KEY_ID}:{AWS_SECRET_ACCESS_KEY}".format(**self.environment)
+        put = ["curl", "-qfsS", "--noproxy", "*", "-XPUT", "--aws-sigv4", "aws:amz:us-east-1:s3", "-u", user]
+        put += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "-H", "Content-Type: application/xml"]
+        enabled = "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>"
+        for request in ([url], [f"{url}?versioning=", "--data", enabled]):
+            subprocess.run([*put, *request], check=True)
+
     def objects_of(self, hub_id):
         return {entry["path"] for entry in self.store.list(f"hubs/{hub_id.hex}").collect()}

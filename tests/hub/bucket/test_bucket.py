@@ -1,6 +1,7 @@
 import asyncio
 import os
 import random
+import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -224,3 +225,13 @@ def test_a_hub_does_not_start_on_a_bucket_that_it_cannot_use(postgres_url, s3, m
     assert "AWS_ENDPOINT_URL" in done.stderr.splitlines()[-1]
     assert "hunter2" not in done.stderr
     assert "Admin token" not in done.stdout
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_a_hub_starts_on_a_versioned_bucket_only_if_told_that_old_versions_expire(hub, s3, monkeypatch):
+    s3.enable_versioning("versioned")
+    with other_node(hub, blob_url="s3://versioned") as node:
+        with pytest.raises(Problem, match="keeps old versions"):
+            node.server.call(check_bucket(node.server.hub))
+        monkeypatch.setenv("SESHMAGIC_BLOB_VERSIONS_EXPIRE", "1")
+        node.server.call(check_bucket(node.server.hub))

@@ -11,7 +11,8 @@ from seshmagic.protocol.errors import Conflict
 from tests.support import wire
 from tests.support.audit import findings
 from tests.support.hub import Tenant
-from tests.support.installation import wait_for
+from tests.support.installation import scratch_installation, wait_for
+from tests.support.postgres import create_database
 from tests.support.remains import stored_text
 from tests.web.visiting import send_form, signed_in
 
@@ -261,3 +262,16 @@ def test_a_restored_database_is_not_served_while_its_ledger_cannot_be_read(site,
 
     for command in (["restore", site.backup], ["recover"]):
         assert "must be replayed from it first" in user.run(*command).err
+
+
+def test_a_node_does_not_start_with_a_ledger_directory_that_it_cannot_write(postgres_url):
+    with scratch_installation() as machine:
+        done = machine.run(
+            "serve",
+            "--port",
+            "0",
+            SESHMAGIC_DATABASE_URL=create_database(postgres_url),
+            SESHMAGIC_LEDGER_DIR="/dev/null/ledger",
+        )
+
+    assert (done.returncode, "cannot write the ledger to /dev/null/ledger" in done.stderr) == (1, True)

@@ -1,5 +1,7 @@
 """Finds a wrong bucket setting when a process starts, and not at its first read."""
 
+import os
+
 from sqlalchemy import exists, select
 
 from seshmagic.hub.bucket.errors import BucketDown
@@ -8,6 +10,8 @@ from seshmagic.hub.log import log
 from seshmagic.hub.transcripts.tables import chunks
 from seshmagic.hub.variables import BLOB
 from seshmagic.protocol.errors import Problem
+
+_VERSIONS_EXPIRE = "SESHMAGIC_BLOB_VERSIONS_EXPIRE"
 
 
 async def check_bucket(hub: Hub) -> None:
@@ -18,7 +22,11 @@ async def check_bucket(hub: Hub) -> None:
             raise Problem(f"this hub keeps transcripts in a bucket: set {BLOB} as it was")
         return
     try:
-        await hub.bucket.probe()
+        if await hub.bucket.probe() and os.environ.get(_VERSIONS_EXPIRE) != "1":
+            raise Problem(
+                "the bucket keeps old versions, so erased transcripts would stay in it: turn versioning off, "
+                f"or have a lifecycle rule expire them and set {_VERSIONS_EXPIRE}=1"
+            )
     except BucketDown:
         # A bucket that has worked is more likely down than misnamed, and inventories do not need it.
         if not in_use:

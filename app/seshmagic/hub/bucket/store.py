@@ -72,13 +72,14 @@ class Bucket:
                             names.append(name)
                 yield names
 
-    async def probe(self) -> None:
-        """Raise `BucketDown` unless objects can be written, read and removed."""
+    async def probe(self) -> bool:
+        """Whether it keeps old versions. Raises `BucketDown` unless objects can be put, read and removed."""
         with _outages():
-            await self._store.put_async("probe", b"")
+            written = await self._store.put_async("probe", b"")
             with suppress(FileNotFoundError):  # Another node's probe removed it.
                 await self._store.get_async("probe")
             await self._store.delete_async(["probe"])
+        return written["version"] not in (None, "null")
 
     async def _get(self, name: UUID) -> bytes:
         if (data := await self._find(name)) is None:

@@ -8,6 +8,7 @@ from seshmagic.hub import environment
 from seshmagic.hub.access import service as access
 from seshmagic.hub.bucket.readiness import check_bucket
 from seshmagic.hub.context import Hub, open_hub
+from seshmagic.hub.recovery.readiness import check_ledger_directory
 from seshmagic.hub.recovery.service import recover_at_start
 from seshmagic.hub.settings import HubSettings
 from seshmagic.protocol.errors import Conflict, Problem
@@ -20,6 +21,7 @@ FIRST_TENANT = "default"
 def prepare(database_url: str, options: dict[str, Any], url: str) -> HubSettings:
     """Migrate, prove the master key and the bucket, and finish a restore."""
     settings = environment.prepare_database(database_url, options, create=True)
+    check_ledger_directory(settings)
     if token := asyncio.run(_open_once(settings)):
         _welcome(settings, url, token)
     return settings
