@@ -8,17 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 
 from tests.bench import growth
-from tests.bench.harness import Bench, default_hub
-from tests.bench.searchable import check_answers, push, timed
+from tests.bench.harness import Bench, default_hub, timed
+from tests.bench.searchable import check_answers, push
 from tests.support import wire
-from tests.support.make_corpus import generate
 
 _PAUSE_SECONDS = 0.01
 
 
 def run(bench: Bench):
     with default_hub() as hub, ThreadPoolExecutor(1) as background:
-        truth = generate(hub.installation.home, bench.size(1000, 20), seed=1)
+        truth = bench.place_corpus(hub.installation.home, bench.size(1000, 20))
         pages = stock(hub)
         idle = latencies(hub, pages, background.submit(time.sleep, bench.size(10, 1)))
         busy = latencies(hub, pages, background.submit(push, hub))

@@ -1,10 +1,13 @@
 """What benchmarks share: a real hub with default settings, load generators, and the report."""
 
 import json
+import os
 import shutil
 import statistics
 import subprocess
 import tempfile
+import threading
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,6 +42,12 @@ class Bench:
         if not (directory / "truth.json").exists():
             generate(directory, sessions, self.seed)
         return directory, json.loads((directory / "truth.json").read_bytes())
+
+    def place_corpus(self, home, sessions):
+        """Put generated transcripts where agents keep them under `home`, and give their truth."""
+        directory, truth = self.corpus(sessions)
+        shutil.copytree(directory, home, copy_function=os.link, dirs_exist_ok=True)
+        return truth
 
     def alternate(self, ours, baseline):
         """The medians of two measurements that take turns, so that a slow spell falls on both."""
@@ -95,6 +104,40 @@ def default_hub():
         serving = installation.serve()
         with installation.database() as database_url:
             yield BenchHub(installation, serving.url, serving.admin_token, database_url, serving.process.pid)
+
+
+def timed(work, *arguments):
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+@contextmanager
+def peak_memory(pid):
+    readings, done = [memory_mib(pid)], threading.Event()
+
+    def watch():
+        while not done.wait(0.5):
+            readings.append(memory_mib(pid))
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield readings
+    finally:
+        done.set()
+
+
+def memory_mib(pid):
+    """Of a hub and its descendants. Not of PostgreSQL, whose processes would each count what they share."""
+    listed = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid=,rss=,comm="], text=True).splitlines()
+    rows = [[*map(int, line.split()[:3])] for line in listed if "postgres" not in line]
+
+    def of_family(head):
+        return sum(
+            kib if own == head else of_family(own) for own, parent, kib in rows if head in (own, parent)
+        )
+
+    return of_family(pid) / 1024
 
 
 def find_wrk():

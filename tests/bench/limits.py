@@ -4,13 +4,12 @@ import json
 import threading
 import time
 from contextlib import contextmanager
-from subprocess import check_output
 
 import msgspec
 import zstandard
 
 from seshmagic.protocol.limits import MAX_ENVELOPE_BYTES, MAX_JSON_VALUES, MIB
-from tests.bench.harness import Bench, default_hub
+from tests.bench.harness import Bench, default_hub, memory_mib
 from tests.bench.runs import SOURCE, MadeUpRun
 from tests.hub.test_stated_limits import record_of
 from tests.support import wire
@@ -121,16 +120,3 @@ def watched(bench, hub, work):
         watcher.join()
     bench.report("  memory", max(sizes), MOST_MEMORY_MIB, "MiB", at_most=1)
     bench.report("  longest wait of another request", max(waits), LONGEST_STALL_SECONDS, "s", at_most=1)
-
-
-def memory_mib(pid):
-    """Of a hub and its descendants. Not of PostgreSQL, whose processes would each count what they share."""
-    listed = check_output(["ps", "-A", "-o", "pid=,ppid=,rss=,comm="], text=True).splitlines()
-    rows = [[*map(int, line.split()[:3])] for line in listed if "postgres" not in line]
-
-    def of_family(head):
-        return sum(
-            kib if own == head else of_family(own) for own, parent, kib in rows if head in (own, parent)
-        )
-
-    return of_family(pid) / 1024

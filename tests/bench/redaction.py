@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import time
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import hyperscan
@@ -29,7 +30,7 @@ def run(bench: Bench):
     clean = "".join(lines).encode()
     assert redact(clean).data is clean
     _speed(bench, "generated transcript", [clean], at_least=0.25)
-    planted, secrets = _plant(lines)
+    planted, secrets = plant_secrets(lines)
     left = redact(planted).data.decode()
     assert not [secret for secret in secrets if secret in left]
     _speed(bench, "with a secret and a near-miss every 20 kB", [planted], at_least=0.06)
@@ -55,16 +56,21 @@ def _speed(bench, work, documents, at_least):
     bench.report(work, ours, baseline, "MB/s", at_least=at_least)
 
 
-def _plant(lines):
-    rng = random.Random(1)
-    cases = [(text, secret) for group, text, secret in fakes.planted(rng) if group != "private keys"]
+@cache
+def _cases():
+    cases = fakes.planted(random.Random(1))
+    return [(text, secret) for group, text, secret in cases if group != "private keys"]
+
+
+def plant_secrets(lines):
+    rng = random.Random(len(lines))
     planted, secrets, since = [], [], 0
     for line in lines:
         planted.append(line)
         since += len(line)
         while since > _PLANT_EVERY_BYTES:
             since -= _PLANT_EVERY_BYTES
-            text, secret = rng.choice(cases)
+            text, secret = rng.choice(_cases())
             secrets.append(secret)
             planted += (
                 fakes.record(text) + "\n",

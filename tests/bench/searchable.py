@@ -7,10 +7,10 @@ from itertools import count
 from urllib.parse import quote
 
 from tests.bench import growth
-from tests.bench.harness import Bench, default_hub, wrk
+from tests.bench.harness import Bench, default_hub, timed, wrk
 from tests.bench.peer import find_peer, fresh_peer
+from tests.bench.redaction import plant_secrets
 from tests.support.installation import wait_for
-from tests.support.make_corpus import generate
 from tests.support.postgres import fetch_value
 
 _SIZE = "SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_stat_user_tables"
@@ -25,7 +25,7 @@ _SEARCHES = {
 def run(bench: Bench):
     find_peer()
     with default_hub() as hub, fresh_peer(hub.installation.home) as peer:
-        truth = generate(hub.installation.home, bench.size(1000, 20), seed=1)
+        truth = bench.place_corpus(hub.installation.home, bench.size(1000, 20))
         ours, theirs = loaded(hub, lambda: push(hub)), loaded(peer, peer.push)
         check_answers(hub, truth)
         bench.report("until searchable", ours[0], theirs[0], "s", at_most=0.1)
@@ -38,12 +38,25 @@ def run(bench: Bench):
         bench.report("push with nothing changed", *idle, "s", at_most=0.667)
         compare_searches(bench, hub, peer)
         compare_appends(bench, hub, peer)
+    bench.report("until searchable, with secrets", push_with_secrets(bench), theirs[0], "s", at_most=0.1)
 
 
-def timed(work, *arguments):
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
+def push_with_secrets(bench):
+    """Seconds for the same corpus with a secret and a near-miss every 20 kB."""
+    with default_hub() as hub:
+        truth, secrets = bench.place_corpus(hub.installation.home, bench.size(1000, 20)), {}
+        for session in truth["sessions"]:
+            path = hub.installation.home / session["path"]
+            lines = [line.decode() for line in path.read_bytes().splitlines(keepends=True)]
+            planted, secrets[session["session_id"]] = plant_secrets(lines)
+            path.unlink()  # It is a link to a file that other benchmarks use.
+            path.write_bytes(planted)
+        seconds = timed(push, hub)
+        check_answers(hub, truth)
+        for session_id, planted in secrets.items():
+            stored = hub.request("GET", f"/v1/sessions/{session_id}/raw")
+            assert not [secret for secret in set(planted) if secret.encode() in stored], session_id
+    return seconds
 
 
 def search(hub, word):

@@ -7,7 +7,6 @@ from itertools import takewhile
 from tests.bench.harness import Bench, default_hub, find_wrk, wrk
 from tests.bench.peer import find_peer, fresh_peer
 from tests.bench.searchable import push
-from tests.support.make_corpus import generate
 
 _CONNECTIONS = 8
 _MESSAGES = 100
@@ -16,7 +15,7 @@ _MESSAGES = 100
 def run(bench: Bench):
     find_peer(), find_wrk()
     with default_hub() as hub, fresh_peer(hub.installation.home) as peer:
-        truth = generate(hub.installation.home, bench.size(1000, 120), seed=1)
+        truth = bench.place_corpus(hub.installation.home, bench.size(1000, 120))
         push(hub)
         peer.push()
         hub.settle()

@@ -10,9 +10,9 @@ from tests.bench.harness import Bench, default_hub, find_pgbench, find_wrk, wrk
 from tests.bench.runs import BASELINE_TABLE, MadeUpRun
 from tests.support.postgres import create_database, fetch_value
 
-_ROUTE = "/v1/inventory/records"
+ROUTE = "/v1/inventory/records"
 _RECORD = MadeUpRun(0, 1).record(0)
-_TEMPLATE = json.dumps(
+TEMPLATE = json.dumps(
     _RECORD | {"record_id": _RECORD["record_id"][:-1] + "%d", "producer_sequence": "%d"},
     separators=(",", ":"),
 ).replace('"%d"', "%d")
@@ -41,10 +41,12 @@ def run(bench: Bench):
 def post_records(hub, first_numbers, connections, seconds):
     first = next(first_numbers)
     load = {"token": hub.token, "connections": connections, "seconds": seconds}
-    rate = wrk(hub.url + _ROUTE, "new_records", _TEMPLATE, first, **load)
+    senders = hub.installation.directory / "senders"
+    senders.write_text(f"{hub.token} {TEMPLATE}\n")
+    rate = wrk(hub.url + ROUTE, "new_records", senders, first, **load)
     # What the hub acknowledged, it holds.
     for number in range(first + 1, first + int(rate * seconds / 2), 97):
-        assert hub.request("POST", _ROUTE, _TEMPLATE % (number, number)) == b'{"duplicate":true}'
+        assert hub.request("POST", ROUTE, TEMPLATE % (number, number)) == b'{"duplicate":true}'
     hub.settle()
     return rate
 

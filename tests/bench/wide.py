@@ -4,9 +4,7 @@ The lists come from the application, so whatever has no sample fails the benchma
 """
 
 import statistics
-import threading
 import time
-from contextlib import contextmanager
 from importlib import import_module
 
 from seshmagic.cli.main import COMMANDS
@@ -15,8 +13,7 @@ from seshmagic.mcp import local_tools
 from seshmagic.mcp.server import HUB_TOOLS
 from seshmagic.servers.hub import create_litestar
 from tests.bench import wide_changes, wide_reads
-from tests.bench.harness import Bench, default_hub
-from tests.bench.limits import memory_mib
+from tests.bench.harness import Bench, default_hub, memory_mib, peak_memory
 from tests.bench.wide_fleet import Fleet
 from tests.bench.wide_timer import Timer
 
@@ -67,21 +64,6 @@ def measure(bench, sessions):
     )
     assert not (untimed := everything() - timer.covered), f"no sample for {sorted(untimed)}"
     return timer.milliseconds
-
-
-@contextmanager
-def peak_memory(pid):
-    readings, done = [memory_mib(pid)], threading.Event()
-
-    def watch():
-        while not done.wait(0.5):
-            readings.append(memory_mib(pid))
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield readings
-    finally:
-        done.set()
 
 
 def everything():
