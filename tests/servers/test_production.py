@@ -6,16 +6,12 @@ import re
 import socket
 import ssl
 from base64 import b64encode
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
 
 import httpx
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support import wire
+from tests.support.certificates import write_self_signed
 from tests.support.installation import scratch_installation, wait_for
 from tests.support.postgres import create_database, fetch_value
 
@@ -34,16 +30,7 @@ def machine(postgres_url):
 
 @pytest.fixture
 def certificate(tmp_path):
-    """Self-signed, in one file with its key."""
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=hub")
-    now = datetime.now(UTC)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-    address = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
-    signed = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
-    pem, path = serialization.Encoding.PEM, tmp_path / "hub.pem"
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    path.write_bytes(signed.public_bytes(pem) + private)
-    return path
+    return write_self_signed(tmp_path / "hub.pem")
 
 
 def client_of(hub, token, **options):

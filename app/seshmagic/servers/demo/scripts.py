@@ -59,7 +59,7 @@ def write_test(agent: Codex, *, fails: bool) -> None:
         task.test_path, f"def test_regression(scenario):\n    assert scenario.check({task.symbol})\n"
     )
     if fails:
-        agent.run("pytest -q", "OperationalError: connection to the test database timed out", 1)
+        agent.run("pytest -q", "OperationalError: connection refused until the test timed out", 1)
     else:
         agent.say(
             f"I added `test_regression` to `{task.test_path}`. It fails on the present code, as it should."

@@ -1,15 +1,14 @@
-"""The manual names only pages, sections, commands and options that exist."""
+"""The manual names only pages, sections, commands, options and variables that exist."""
 
+import json
 import re
 import shlex
+import tomllib
 from itertools import takewhile
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("skills/*/*.md"))]
-FENCED = re.compile(r"^```.*?^```", re.M | re.S)
+from tests.docs.pages import FENCED, NOT_RUN, PAGES, ROOT, SHELLS, blocks_of, shell_lines_of
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -20,9 +19,9 @@ def anchors_of(page):
 
 
 def commands_of(page):
-    for block in FENCED.findall(page.read_text()):
-        for line in re.findall(r"^(?:\$ )?seshmagic (.+)", block.replace("\\\n", " "), re.M):
-            words = shlex.split(line, comments=True)
+    for line in shell_lines_of(page):
+        if line.startswith("seshmagic "):
+            words = [word.strip("[]") for word in shlex.split(line, comments=True)[1:]]
             yield list(takewhile(lambda word: word not in ("--", "|", ">", "<", "&&", "||"), words))
 
 
@@ -51,3 +50,30 @@ def test_every_command_exists_with_its_options(page, user):
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
     assert listed == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+@each_page
+def test_every_sample_of_data_parses(page):
+    for language, text in blocks_of(page):
+        assert language in ("", "text", "python", "json", "toml", *SHELLS)
+        if parse := {"json": json.loads, "toml": tomllib.loads}.get(language):
+            parse(text)
+
+
+def test_every_variable_is_one_that_the_code_names():
+    files = [*ROOT.glob("app/**/*.py"), *ROOT.glob("workers/**/*.py"), *ROOT.glob("tests/bench/*.py")]
+    assert variables_in(PAGES) - variables_in(files) == set()
+
+
+def variables_in(files):
+    return {name for file in files for name in re.findall(r"SESHMAGIC_[A-Z_]+", file.read_text())}
+
+
+def test_every_make_target_exists():
+    named = {target for page in PAGES for target in re.findall(r"^make (\w+)", page.read_text(), re.M)}
+    assert named <= set(re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(), re.M))
+
+
+@pytest.mark.parametrize("pattern", NOT_RUN)
+def test_every_excuse_for_not_running_an_example_is_still_needed(pattern):
+    assert any(re.match(pattern, line) for page in PAGES for line in shell_lines_of(page))
