@@ -51,6 +51,7 @@ _GAPS = {
     "capture_spool_expired": "Launch records expired before they were collected",
     "child_journal_unreadable": "A delegate's journal could not be read",
     "unattributed_transcript": "A transcript appeared that no launch accounts for",
+    "unobserved_agent": "It seems to have started an agent that cannot be recorded, as in a container",
     "legacy_launch_unobserved": "It was found afterwards; its launch was not observed",
     "legacy_transcript_unavailable": "Its transcript could not be found afterwards",
     "unparseable_line": "A line of a transcript could not be read",

@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from seshmagic.source.capture import lookout
 from tests.source.capture.machine import Machine
 
 
@@ -9,3 +10,9 @@ from tests.source.capture.machine import Machine
 def machine(tmp_path):
     with closing(Machine(tmp_path / "machine")) as machine:
         yield machine
+
+
+@pytest.fixture(autouse=True)
+def no_look_at_processes(monkeypatch):
+    """Stand-ins live for a moment, so whether a look caught one would be chance."""
+    monkeypatch.setattr(lookout, "PROCESS_POLL_SECONDS", 3600)

@@ -172,6 +172,14 @@ def test_claude_by_its_full_path_is_caught(real):
     assert (run.coverage, chain(run)) == ("reconciled", ["claude", "claude"])
 
 
+def test_codex_by_its_full_path_is_a_gap_even_without_a_transcript(real):
+    delegate = bash(f"{real.bin}/{OPEN_CODEX} --ephemeral task:b < /dev/null")
+
+    run = record(real, f"{CLAUDE} task:a", a=[delegate], b=[shell("sleep 2")])
+
+    assert (run.coverage, run.gaps) == ("unsupported", ["unobserved_agent"])
+
+
 def test_a_users_own_hooks_run_as_they_did_before(real):
     def hook(name):
         return {"type": "command", "command": f"touch {name}", "timeout": 5, "async": False}

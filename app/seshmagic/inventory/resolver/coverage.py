@@ -10,7 +10,9 @@ from seshmagic.inventory.resolver.support import Gaps
 from seshmagic.inventory.snapshot import CoverageReport
 from seshmagic.protocol.inventory import Availability, Coverage, Ref
 
-UNSUPPORTED_REASONS = frozenset({"unsupported_harness_evidence", "unsupported_envelope_evidence"})
+UNSUPPORTED_REASONS = frozenset(
+    {"unobserved_agent", "unsupported_harness_evidence", "unsupported_envelope_evidence"}
+)
 CONFLICT_REASONS = frozenset(
     {
         "conflicting_invocation_context",

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from seshmagic.source import Source
 
 UNATTRIBUTED = "unattributed_transcript"
+UNOBSERVED_AGENT = "unobserved_agent"
 UNSUPPORTED = "unsupported_harness_evidence"
 
 

@@ -108,6 +108,8 @@ class Launches:
 
     def __init__(self, journal: bytes) -> None:
         self.by_id: dict[str, Launch] = {}
+        self.signs: set[tuple[Launch, str]] = set()
+        """Of agents that we cannot observe, each with the launch under which it showed."""
         self.damaged = False
         self._owners: dict[tuple[str | None, str | None], Launch] = {}
         self._guests: dict[Launch, list[Launch]] = {}
@@ -130,6 +132,8 @@ class Launches:
         launch = self.by_id.get(event.launch or "")
         if event.event == "intent" and event.launch:
             self._intend(event.launch, event)
+        elif event.event == "sign":
+            self._note_sign(launch if event.launch else self.root, event)
         elif (launch := launch or self.root) is None:
             self.damaged = True
         elif event.event == "launched":
@@ -146,6 +150,14 @@ class Launches:
             self._announce(launch, event)
         else:
             self._apply_hook(self._owners.get((event.session, event.process), launch), event)
+
+    def _note_sign(self, launch: Launch | None, event: Event) -> None:
+        if launch is None:
+            return  # It belongs to another recording of the same process, or to one inside ours.
+        # Until an agent speaks, this may be its own program: `claude` can be a wrapper around `docker run`.
+        is_starting = launch.announcement is None and event.inherited == launch.intent.inherited
+        if not (launch.harness and is_starting):
+            self.signs.update((launch, sign) for sign in event.names)
 
     def _intend(self, launch_id: str, intent: Event) -> Launch:
         parent = self.by_id.get(intent.parent or "") or self.root

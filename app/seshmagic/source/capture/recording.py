@@ -1,7 +1,6 @@
 """Recording a command, or a block of an orchestrator's own code, as one phase of an execution."""
 
 import os
-import re
 import signal
 import sqlite3
 import time
@@ -18,13 +17,15 @@ from msgspec import Struct
 
 from seshmagic.protocol.decoding import convert
 from seshmagic.protocol.errors import Problem, Refusal
+from seshmagic.source.capture import lookout
 from seshmagic.source.capture.attribution import note_earlier_sessions
 from seshmagic.source.capture.collect import collect_spool
-from seshmagic.source.capture.inside.arguments import OBSERVED, UNOBSERVED, Plan, plan
-from seshmagic.source.capture.inside.launch import homes_of, intend, launch
+from seshmagic.source.capture.inside.arguments import Plan, plan
+from seshmagic.source.capture.inside.launch import homes_of, intend, launch, note_sign
 from seshmagic.source.capture.inside.process import Child, executables
+from seshmagic.source.capture.inside.signs import sign_of_agent
 from seshmagic.source.capture.launches import Launches
-from seshmagic.source.capture.shims import cover_installed_agents
+from seshmagic.source.capture.plain import is_plain
 from seshmagic.source.capture.spool import Manifest, Spool
 
 if TYPE_CHECKING:
@@ -36,8 +37,6 @@ _FIRST_PASS_SECONDS = 0.25
 _PASS_DELIVERY_SECONDS = 20
 _LINGER_SECONDS = 2
 _POLL_SECONDS = 0.05
-_ORDINARY = re.compile(r".*\.(ba|z)?sh|(ba|da|k|z)?sh|cat|echo|false|just|make|printf|sleep|test|true")
-"""Shells, their scripts and plain tools. Unlike any other program, these are known not to be agents."""
 
 
 class Phase(Struct, frozen=True, kw_only=True):
@@ -97,11 +96,12 @@ class Recording:
         name, launch_id = Path(program).name, self._manifest.invocation_id
         with self._attending() as spool:
             inner = spool.environment(self._outer)
-            is_known = name in (*OBSERVED, *UNOBSERVED)
-            agent = plan(name, arguments, str(spool.path), launch_id) if is_known else None
-            planned = agent or Plan(arguments, ordinary=is_known or bool(_ORDINARY.fullmatch(name)))
-            self._register(spool, name if agent else None, planned.facts)
             path = next(iter(executables(program, inner)), None)
+            agent = plan(name, arguments, str(spool.path), launch_id)
+            planned = agent or Plan(arguments, ordinary=is_plain([*command], path))
+            self._register(spool, name if agent else None, planned.facts)
+            if not agent and path and (sign := sign_of_agent([*command])):
+                note_sign(str(spool.path), sign, inner)
             child = Child(on_stop=self._hurry)
             self.exit_code = launch(str(spool.path), launch_id, program, path, planned, inner, child)
             if self._was_stopped:
@@ -149,12 +149,7 @@ class Recording:
         collect_spool(self._source, spool)
         self._watcher = Thread(target=self._watch, args=(spool,), name="seshmagic-capture", daemon=True)
         self._watcher.start()
-        Thread(target=self._await_installs, args=(spool,), name="seshmagic-shims", daemon=True).start()
-
-    def _await_installs(self, spool: Spool) -> None:
-        """The command may install an agent and then start it."""
-        while not (cover_installed_agents(spool.path, self._outer) or self._ended.wait(_POLL_SECONDS)):
-            pass
+        lookout.start(spool, self._outer, self._ended)
 
     def _hurry(self) -> None:
         """SIGKILL may follow before the command has wound down, so save what there is now."""

@@ -11,8 +11,14 @@ import msgspec
 
 from seshmagic.protocol.errors import Problem
 from seshmagic.source.capture.inside import events
-from seshmagic.source.capture.inside.arguments import HOOK_TIMEOUT_SECONDS, OBSERVED, UNOBSERVED, quoted
+from seshmagic.source.capture.inside.arguments import (
+    CONTAINER_LAUNCHERS,
+    HOOK_TIMEOUT_SECONDS,
+    OBSERVED,
+    UNOBSERVED,
+)
 from seshmagic.source.capture.inside.process import executables
+from seshmagic.source.capture.inside.shell import quoted
 
 _STANDBY = "standby"
 """Holds a shim for each observed agent. Only those of installed agents are linked onto PATH, since
@@ -68,7 +74,7 @@ def install(spool: Path, environment: Mapping[str, str]) -> None:
     standby.mkdir()
     for name in OBSERVED:
         _write_program(standby / name, "shim", str(spool), name)
-    for name in UNOBSERVED:
+    for name in (*UNOBSERVED, *CONTAINER_LAUNCHERS):
         if executables(name, environment):
             _write_program(shims / name, "shim", str(spool), name)
     cover_installed_agents(spool, environment)

@@ -1,20 +1,22 @@
-"""Sessions that appeared beside a run and that no launch explains. Only a person can tell whose they are."""
+"""Sessions and signs of agents that no launch explains. Only a person can tell whether they count."""
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from seshmagic.protocol.errors import NotFound
 from seshmagic.protocol.inventory import Gap
-from seshmagic.source.capture.claims import UNATTRIBUTED, Claims
+from seshmagic.source.capture.claims import UNATTRIBUTED, UNOBSERVED_AGENT, Claims
 
 if TYPE_CHECKING:
     from seshmagic.source import Source
 
+_DISMISSIBLE = (UNATTRIBUTED, UNOBSERVED_AGENT)
+
 
 def strays_of(source: "Source", execution_id: str) -> list[str]:
-    """Each as `harness/native id`."""
+    """A session as `harness/native id`, a sign as `where/what`."""
     gaps = source.inventory.items(execution_id, Gap)
-    return sorted({session for gap in gaps if gap.reason == UNATTRIBUTED for session in gap.evidence_ids})
+    return sorted({session for gap in gaps if gap.reason in _DISMISSIBLE for session in gap.evidence_ids})
 
 
 def dismiss(source: "Source", execution_id: str, sessions: Collection[str]) -> None:
@@ -26,11 +28,13 @@ def dismiss(source: "Source", execution_id: str, sessions: Collection[str]) -> N
         proofs = [
             each.evidence
             for each in gaps
-            if each.gap.reason == UNATTRIBUTED and session in each.gap.evidence_ids
+            if each.gap.reason in _DISMISSIBLE and session in each.gap.evidence_ids
         ]
         if not proofs:
             known = ", ".join(strays_of(source, run.execution_id)) or "none"
-            raise NotFound(f"{session!r} is not an unattributed session of this execution, which has {known}")
+            raise NotFound(
+                f"{session!r} is not an unexplained session or agent of this execution, which has {known}"
+            )
         for proof in proofs:
             claims.retract(proof)
     claims.flush()

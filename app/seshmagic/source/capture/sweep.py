@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from seshmagic.protocol.inventory import Confidence, Ref
 from seshmagic.source.capture.attribution import Attribution
-from seshmagic.source.capture.claims import UNATTRIBUTED, UNSUPPORTED, Claims
+from seshmagic.source.capture.claims import UNATTRIBUTED, UNOBSERVED_AGENT, UNSUPPORTED, Claims
 from seshmagic.source.capture.launches import Launch, Launches
 from seshmagic.source.capture.shelf import Shelf, Transcript, is_id
 from seshmagic.source.capture.spool import Archived, Progress, Spool
@@ -71,6 +71,8 @@ class Sweep:
         closing = not (self._attended or progress.closed)
         if closing:
             self._close()
+        for launch, sign in self._launches.signs:
+            claims.gap(UNOBSERVED_AGENT, claims.invocation(launch), sign)
         if self._launches.damaged:
             claims.journal_unreadable(self._manifest)
         # Evidence first: a crash in between leaves sessions that lack bodies, never unlisted sessions.

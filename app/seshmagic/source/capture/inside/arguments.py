@@ -4,8 +4,10 @@ import json
 import os
 import re
 from binascii import crc32
+from itertools import pairwise
 
 from .events import HOOK, new_id
+from .shell import quoted
 
 OBSERVED = ("claude", "codex")
 UNOBSERVED = (
@@ -13,8 +15,11 @@ UNOBSERVED = (
     "grok", "kimi", "kiro-cli", "opencode", "openhands", "qwen",
 )  # fmt: skip
 """Agents whose sessions we cannot tie to a launch. Starting one makes the run `unsupported`."""
+CONTAINER_LAUNCHERS = ("docker", "nerdctl", "podman")
+"""These have shims too, since a detached container outlives the command that shows what it runs."""
 
 HOOK_TIMEOUT_SECONDS = 30
+CODEX_HOOKS_OPTION = "hooks.state="
 
 _ASKS_ONLY = {"--help", "-h", "--version", "-V"}
 _UTILITIES = {
@@ -28,7 +33,11 @@ _UTILITIES = {
         "login", "logout", "mcp", "migrate-nfs-db", "migrate-rollouts", "plugin", "sandbox", "unarchive",
         "update",
     },
+    # Better known as AWS's deployment tool, and as a database migration tool.
+    "copilot": {"app", "deploy", "env", "init", "job", "pipeline", "secret", "storage", "svc", "task"},
+    "goose": {"-dir", "create", "down", "mysql", "postgres", "redo", "reset", "sqlite3", "status", "up"},
 }  # fmt: skip
+_USUAL_UTILITIES = {"auth", "login", "logout", "mcp", "models", "update", "upgrade", "version"}
 _ELSEWHERE = {
     "claude": {"--background", "--bg", "--cloud", "--desktop", "--environment", "respawn", "ultrareview"},
     "codex": {"--cloud", "--remote", "agents", "cloud", "queue", "remote-control"},
@@ -58,25 +67,33 @@ class Plan:
         self.facts = facts
 
 
-def plan(harness: str, arguments: list[str], spool: str, launch_id: str) -> Plan | None:
-    """None when the command starts no agent, as `claude --version` or `codex login`."""
-    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    pairs = (argument.partition("=") for argument in own)
-    words = [word for pair in pairs for word in (pair[::2] if _is_joined(*pair) else ["".join(pair)])]
+def starts_agent(harness: str, arguments: list[str]) -> bool:
+    """False for the likes of `claude --version` and `codex login`."""
+    words = _words(arguments)
     if _ASKS_ONLY.intersection(words) or words == ["-v"]:
+        return False
+    subcommand = subcommand_of(harness, arguments)
+    if harness not in OBSERVED and subcommand in _USUAL_UTILITIES:
+        return False
+    return subcommand not in _UTILITIES.get(harness, ())
+
+
+def plan(harness: str, arguments: list[str], spool: str, launch_id: str) -> Plan | None:
+    """None when the command starts no agent."""
+    if harness not in (*OBSERVED, *UNOBSERVED) or not starts_agent(harness, arguments):
         return None
     if harness not in OBSERVED:
         return Plan(arguments, observable=False)
-    positionals = _codex_positionals(words) if harness == "codex" else words[:1]
-    subcommand = positionals[0] if positionals else ""
-    if subcommand in _UTILITIES[harness]:
-        return None
-    if _ELSEWHERE[harness] & {subcommand, *(word for word in words if word.startswith("--"))}:
+    words = _words(arguments)
+    if _ELSEWHERE[harness] & {
+        subcommand_of(harness, arguments),
+        *(word for word in words if word.startswith("--")),
+    }:
         return Plan(arguments, observable=False)
     if harness == "claude":
         planned = _claude(arguments, words)
     else:
-        planned = _codex(arguments, words, positionals, _codex_hooks(spool, launch_id))
+        planned = _codex(arguments, words, _codex_hooks(spool, launch_id))
     # One of these is the prompt, by which we know the transcript of an agent that names none.
     planned.facts["checksums"] = [checksum(argument) for argument in arguments]
     return planned
@@ -86,8 +103,15 @@ def checksum(text: str) -> int:
     return crc32(text.strip().encode(errors="replace"))
 
 
-def _is_joined(name: str, equals: str, _value: str) -> bool:
-    return bool(equals) and name.startswith("--")
+def _words(arguments: list[str]) -> list[str]:
+    """The arguments before any `--`, with `--name=value` as two."""
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    return [word for each in own for word in (each.split("=", 1) if each.startswith("--") else [each])]
+
+
+def subcommand_of(harness: str, arguments: list[str]) -> str:
+    words = _words(arguments)
+    return next(iter(_codex_positionals(words) if harness == "codex" else words), "")
 
 
 def _claude(arguments: list[str], words: list[str]) -> Plan:
@@ -110,7 +134,8 @@ def _claude(arguments: list[str], words: list[str]) -> Plan:
     )
 
 
-def _codex(arguments: list[str], words: list[str], positionals: list[str], hooks: list[str]) -> Plan:
+def _codex(arguments: list[str], words: list[str], hooks: list[str]) -> Plan:
+    positionals = _codex_positionals(words)
     in_exec = positionals[:1] in (["exec"], ["e"])
     verb, origin = [*positionals[in_exec:], None, None][:2]
     relation = verb if verb in ("resume", "fork") else None
@@ -127,7 +152,7 @@ def _codex(arguments: list[str], words: list[str], positionals: list[str], hooks
 
 
 def _codex_positionals(words: list[str]) -> list[str]:
-    pairs = zip(["", *words], words, strict=False)
+    pairs = pairwise(["", *words])
     return [word for before, word in pairs if not word.startswith("-") and before not in _CODEX_VALUED]
 
 
@@ -156,16 +181,11 @@ def _codex_hooks(spool: str, launch_id: str) -> list[str]:
         digest = sha256(canonical.encode()).hexdigest()
         options += ["-c", f"hooks.{event}=[{{{group}}}]"]
         trusted.append(f'"/<session-flags>/config.toml:{name}:0:0"={{trusted_hash="sha256:{digest}"}}')
-    return [*options, "-c", f"hooks.state={{{','.join(trusted)}}}"]
-
-
-def quoted(word: str) -> str:
-    """One word of a shell command."""
-    return "'" + word.replace("'", "'\\''") + "'"
+    return [*options, "-c", f"{CODEX_HOOKS_OPTION}{{{','.join(trusted)}}}"]
 
 
 def _value(words: list[str], *options: str) -> str | None:
-    return next((value for option, value in zip(words, words[1:], strict=False) if option in options), None)  # noqa: RUF007
+    return next((value for option, value in pairwise(words) if option in options), None)
 
 
 def _as_uuid(word: str | None) -> str | None:

@@ -50,8 +50,18 @@ def inherited_sessions(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: environment[key] for name, key in events.SESSION_VARIABLES.items() if key in environment}
 
 
-def fingerprint(arguments: list[str]) -> str:
-    return str(checksum("\0".join(arguments)))
+def handover(name: str, arguments: list[str], *paths: str) -> str:
+    """Marks `paths` as tried for this command, in case one is a wrapper that calls the shim again."""
+    return os.pathsep.join([str(checksum("\0".join([name, *arguments]))), *paths])
+
+
+def note_sign(spool: str, sign: str, environment: Mapping[str, str]) -> None:
+    """`environment` is that of the process which showed the sign, and tells whose work it is."""
+    launch_id, inherited = environment.get(events.LAUNCH_VARIABLE), inherited_sessions(environment)
+    try:
+        events.append(spool, "sign", launch=launch_id, names=[sign], inherited=inherited)
+    except OSError:
+        pass  # A sign is no reason to stop a command that may be no agent.
 
 
 def launch(
@@ -88,8 +98,7 @@ def launch(
         message = f"not logged in, since Claude Code keeps {_CLAUDE_TOKEN} from the commands that it runs"
         return refuse("claude_nested_auth_unavailable", message, UNAVAILABLE)
     inner = {**environment, events.LAUNCH_VARIABLE: launch_id}
-    if name in HOME_VARIABLES:
-        inner[HANDOVER_VARIABLE] = f"{fingerprint(plan.arguments)}{os.pathsep}{path}"
+    inner[HANDOVER_VARIABLE] = handover(name, plan.arguments, path)
     if name == "claude" and environment.get(_CLAUDE_TOKEN):
         inner[_TOKEN_SEEN_VARIABLE] = "1"
     pipe = os.pipe() if plan.announces and not os.isatty(1) else None

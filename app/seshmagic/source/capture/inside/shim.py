@@ -1,19 +1,19 @@
-"""What runs in place of `claude`, `codex` or another agent found on PATH."""
+"""What runs in place of `claude`, `codex`, another agent or a container launcher found on PATH."""
 
 import os
 import signal
 import sys
 
 from . import events
-from .arguments import plan
-from .launch import HANDOVER_VARIABLE, NOT_FOUND, fingerprint, intend, launch
+from .arguments import CONTAINER_LAUNCHERS, plan
+from .launch import HANDOVER_VARIABLE, NOT_FOUND, handover, intend, launch, note_sign
 from .process import Child, executables
 
 _JOURNAL_UNAVAILABLE = 70
 
 
-def main(spool: str, harness: str) -> None:
-    exit_code = _run(spool, harness, sys.argv[1:], dict(os.environ))
+def main(spool: str, name: str) -> None:
+    exit_code = _run(spool, name, sys.argv[1:], dict(os.environ))
     if exit_code < 0:
         # Die as the agent did: a shell stops its script only if a command died of the Ctrl-C.
         if -exit_code != signal.SIGKILL:
@@ -23,37 +23,46 @@ def main(spool: str, harness: str) -> None:
     os._exit(exit_code)
 
 
-def _run(spool: str, harness: str, arguments: list[str], environment: dict[str, str]) -> int:
-    paths = executables(harness, environment)
+def _run(spool: str, name: str, arguments: list[str], environment: dict[str, str]) -> int:
+    paths = executables(name, environment)
     handed, *tried = environment.get(HANDOVER_VARIABLE, "").split(os.pathsep)
-    if handed == fingerprint(arguments) and (untried := [path for path in paths if path not in tried]):
+    if handed == handover(name, arguments) and (untried := [path for path in paths if path not in tried]):
         # What we started is itself a wrapper, and took us for the real program.
-        environment[HANDOVER_VARIABLE] += os.pathsep + untried[0]
-        return _pass_through(harness, untried, arguments, environment)
+        return _pass_through(name, untried, arguments, environment, *tried)
+    if name in CONTAINER_LAUNCHERS and paths:
+        from .signs import sign_of_agent
+
+        if sign := sign_of_agent([name, *arguments]):
+            note_sign(spool, sign, environment)
+        # `docker run -v $(which docker):/bin/docker` means the real one.
+        arguments = [each.replace(f"{spool}/{events.SHIMS}/{name}", paths[0]) for each in arguments]
     launch_id = events.new_id()
-    planned = plan(harness, arguments, spool, launch_id)
+    planned = plan(name, arguments, spool, launch_id)
     if planned is None:
-        return _pass_through(harness, paths, arguments, environment)
+        return _pass_through(name, paths, arguments, environment)
     try:
-        intend(spool, launch_id, harness, planned.facts, environment)
+        intend(spool, launch_id, name, planned.facts, environment)
     except OSError as error:
         print(
-            f"seshmagic: {harness} was not started, because it cannot be recorded in {spool} "
+            f"seshmagic: {name} was not started, because it cannot be recorded in {spool} "
             f"({error.strerror or error}); let the sandbox write there\n"
-            f"{events.DENIAL} {os.path.basename(spool)} {harness} {launch_id}",
+            f"{events.DENIAL} {os.path.basename(spool)} {name} {launch_id}",
             file=sys.stderr,
         )
         return _JOURNAL_UNAVAILABLE
     child = Child(
         on_killed=lambda: events.append(spool, "exited", launch=launch_id, exit_code=-signal.SIGKILL)
     )
-    return launch(spool, launch_id, harness, paths[0] if paths else None, planned, environment, child)
+    return launch(spool, launch_id, name, paths[0] if paths else None, planned, environment, child)
 
 
-def _pass_through(name: str, paths: list[str], arguments: list[str], environment: dict[str, str]) -> int:
+def _pass_through(
+    name: str, paths: list[str], arguments: list[str], environment: dict[str, str], *tried: str
+) -> int:
     if not paths:
         print(f"seshmagic: {name!r}: command not found", file=sys.stderr)
         return NOT_FOUND
+    environment[HANDOVER_VARIABLE] = handover(name, arguments, *tried, paths[0])
     with Child(on_killed=lambda: None) as child:
         child.start(paths[0], [name, *arguments], environment)
         return child.wait()
