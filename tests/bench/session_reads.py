@@ -3,6 +3,7 @@
 import json
 from datetime import datetime
 from itertools import takewhile
+from statistics import mean
 
 from tests.bench.harness import Bench, default_hub, find_wrk, wrk
 from tests.bench.peer import find_peer, fresh_peer
@@ -40,6 +41,11 @@ def run(bench: Bench):
                 f"  first pages that nobody has read: {ours:,.0f} pages/s, baseline {theirs:,.0f}"
                 f" = {ours / theirs:.2f}x (no target)"
             )
+            # The peer keeps only part of the tool output, and neither decrypts nor commits an audit entry.
+            sample = others[:: len(others) // 10]
+            ours = mean(len(hub.request("GET", paths[0] % each)) for each in sample)
+            theirs = mean(len(server.get(paths[1] % each)) for each in sample)
+            print(f"  their size: {ours / 1000:,.0f} kB, baseline {theirs / 1000:,.0f}")
 
 
 def fetch(hub, path):

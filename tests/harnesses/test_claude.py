@@ -145,3 +145,33 @@ def test_the_conversation_is_visible_text_only_and_bounded():
     ]
     assert not said.truncated
     assert ([len(message.text) for message in long.messages], long.truncated) == ([20_000, 12_768], True)
+
+
+def notification(status, summary):
+    return (
+        "<task-notification>\n<task-id>a7</task-id>\n<tool-use-id>c1</tool-use-id>\n"
+        f"<status>{status}</status>\n<summary>{summary}</summary>\n"
+        "<result><status>completed</status></result>\n</task-notification>"
+    )
+
+
+@pytest.mark.parametrize("mid_turn", [False, True])
+def test_a_background_agent_that_fails_is_an_error_that_names_it(mid_turn):
+    text = notification("failed", 'Agent "prune" failed')
+    attachment = {"type": "queued_command", "commandMode": "task-notification", "prompt": text}
+    queued = [
+        {"type": "attachment", "attachment": attachment},
+        {"type": "queue-operation", "reason": "absorbed_mid_turn", "content": text},
+    ]
+    transcript = read(*queued if mid_turn else [claude("user", text)])
+
+    (event,) = transcript.rows.events
+    assert (event.is_error, event.error_signal, event.tool_use_id) == (True, "subagent_status", "c1")
+    assert (event.subagent_session_id, event.event_source) == ("agent-a7", "subagent_notification")
+    assert (transcript.last_error.text, transcript.counts.prompts) == (text, 0)
+
+
+def test_a_background_command_that_ends_is_no_error_and_no_agent():
+    (event,) = read(claude("user", notification("completed", "Background command ended"))).rows.events
+
+    assert (event.is_error, event.result_status, event.subagent_session_id) == (False, "completed", None)

@@ -183,3 +183,22 @@ def test_versions_of_one_rollout_share_their_request_keys():
     short, long = read(*examples.CODEX[:11]), read(*examples.CODEX)
     total = roll_up(short.requests + long.requests)
     assert (total.request_count, total.usage.output_tokens, total.usage.input_tokens) == (2, 25, 225)
+
+
+@pytest.mark.parametrize(
+    ("notice", "status", "child"),
+    [
+        ({"agent_id": "t2", "status": {"errored": "status 503"}}, "errored", "t2"),
+        ({"agent_path": "t2", "status": {"completed": None}}, "completed", "t2"),
+        ({"agent_path": "/root/research", "status": "shutdown"}, "cancelled", None),
+        ("something new", "unknown", None),
+    ],
+)
+def test_a_notification_says_how_a_subagent_ended(notice, status, child):
+    text = f"<subagent_notification>\n{json.dumps(notice)}\n</subagent_notification>"
+    transcript = read(codex_message("user", text))
+
+    (event,) = transcript.rows.events
+    assert (event.text, event.result_status, event.subagent_session_id) == (text, status, child)
+    assert event.is_error == (status == "errored") == bool(transcript.counts.error_events)
+    assert transcript.counts.prompts == 0

@@ -147,3 +147,10 @@ def test_capabilities_say_what_a_harness_cannot_record():
     assert "usage" in cursor.unavailable
     assert format_capabilities(formats.CURSOR_STATE.name).full_coverage
     assert harness_capabilities("codex").relationships.stable_child_identity == "always"
+
+
+def test_a_harness_is_known_by_its_agent_name_and_in_any_case():
+    assert (
+        harness_capabilities("ClaudeCode") == harness_capabilities("Claude") == harness_capabilities("claude")
+    )
+    assert harness_capabilities("aider").capability == "shallow_only"

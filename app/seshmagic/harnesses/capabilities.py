@@ -58,9 +58,10 @@ def format_capabilities(source_format: str) -> Capabilities:
 
 def harness_capabilities(harness: str) -> Capabilities:
     """What all of a harness's formats can record: the abilities of the poorest."""
-    formats = [format_capabilities(form.name) for form in FORMATS.values() if form.harness == harness]
-    poorest = min(formats or [format_capabilities(UNKNOWN.name)], key=lambda each: len(each.evidence_kinds))
-    poorest.source = harness
+    own = [form for form in FORMATS.values() if harness.lower() in (form.harness, form.agent.lower())]
+    each = (format_capabilities(form.name) for form in own or [UNKNOWN])
+    poorest = min(each, key=lambda capabilities: len(capabilities.evidence_kinds))
+    poorest.source = own[0].harness if own else harness
     return poorest
 
 

@@ -36,7 +36,7 @@ from seshmagic.harnesses.base.reader import AnyReader
 from seshmagic.harnesses.formats import FORMATS, UNKNOWN
 from seshmagic.harnesses.model import Counts, Event, Failure, Header, Relationship, Request, Rows
 
-READER_VERSION = 1
+READER_VERSION = 2
 
 _DESCRIBED_LINES = 200
 _DESCRIBED_BYTES = 1 << 20
@@ -52,8 +52,6 @@ class Summary(msgspec.Struct):
     edited_paths: list[str]
     models: list[str]
     last_error: Failure | None
-    first_ts_ms: int | None
-    last_ts_ms: int | None
     answers: list[int]
     """The offsets of calls in earlier blocks that this block completes."""
 
@@ -116,8 +114,6 @@ def index_block(state: bytes, block: bytes) -> Indexed:
         edited_paths=list(reader.edited_paths),
         models=list(reader.models),
         last_error=reader.last_error,
-        first_ts_ms=min(reader.times, default=None),
-        last_ts_ms=max(reader.times, default=None),
         answers=sorted(reader.answers),
     )
     return Indexed(

@@ -14,6 +14,7 @@ from seshmagic.hub.access.caller import Caller, Token
 from seshmagic.hub.context import Hub
 from seshmagic.hub.http.errors import answer_failure
 from seshmagic.hub.http.queries import Paged
+from seshmagic.hub.indexing.model import RowKind
 from seshmagic.hub.runs import service as runs
 from seshmagic.hub.runs.listing import RunFilter, list_runs
 from seshmagic.hub.sessions.pages import read_page
@@ -161,7 +162,7 @@ class HubReads:
                 if v.source_instance_id == version.source
             ],
             errors=msgspec.json.decode(
-                await read_page(hub, caller, name, "events", errors), type=EventPage
+                await read_page(hub, caller, name, RowKind.EVENTS, errors), type=EventPage
             ).events,
             relationships=(await direct_links(hub, caller, subject))[0],
             runs=[

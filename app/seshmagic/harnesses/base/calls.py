@@ -86,7 +86,7 @@ class CallRecorder(Recorder[S]):
         """`error_signal` says how an `errored` status was known. `call` stands in for a missing id."""
         call = call or self.known_call(tool_use_id)
         if call:
-            self.settle(call, status, error_signal)
+            self.conclude(call, status, error_signal)
             call.results += 1
             if call.error_signal:
                 status, error_signal = "errored", call.error_signal
@@ -111,7 +111,7 @@ class CallRecorder(Recorder[S]):
                 event.tool_name = call.name
                 event.call_index, event.event_index = call.number - 1, call.results - 1
 
-    def settle(self, call: Call, status: Status, error_signal: str) -> None:
+    def conclude(self, call: Call, status: Status, error_signal: str) -> None:
         """Record how a call ended. One failure outweighs any other report."""
         if call.offset < self._block_offset:
             self.answers.add(call.offset)

@@ -24,15 +24,15 @@ _ESCAPES = re.compile(
 )
 
 
-class Native(Struct, gc=False):
+class NativeRecord(Struct, gc=False):
     """A harness's own record. Every field needs a default."""
 
 
-class Camel(Native, rename="camel"):
+class CamelRecord(NativeRecord, rename="camel"):
     """A native record with camelCase keys."""
 
 
-class Part(Native):
+class Part(NativeRecord):
     """A content block, of which only the text matters."""
 
     text: str | None = None

@@ -20,6 +20,7 @@ from seshmagic.harnesses.model import (
     Request,
     Role,
     Rows,
+    Status,
     Usage,
 )
 from seshmagic.harnesses.usage import Measured, absorb
@@ -81,7 +82,7 @@ class Recorder(Generic[S]):
             self.header.model = model
             self.models[model] = None
 
-    def user(self, text: str, control_kind: str | None = None) -> None:
+    def user(self, text: str, control_kind: str | None = None) -> Event | None:
         """A prompt, or with `control_kind` something else that was said in the user's name."""
         if control_kind in (None, "task") and not self.header.title:
             self.header.title = text[:1000].strip().partition("\n")[0][:200] or None
@@ -92,6 +93,18 @@ class Recorder(Generic[S]):
         if event := self.event("user", "text", text):
             event.control_kind = control_kind
             event.is_meta = control_kind not in (None, "task")
+        return event
+
+    def notification(self, text: str, status: Status, child: str | None) -> Event | None:
+        """The harness tells the model how a background task ended. Its call only said that it began."""
+        if status == "errored":
+            self.failed(text, None)
+        if event := self.user(text, "task_notification"):
+            event.event_source, event.result_status = "subagent_notification", status
+            event.subagent_session_id, event.agent_id = child, child and child.removeprefix("agent-")
+            if status == "errored":
+                event.is_error, event.error_signal = True, "subagent_status"
+        return event
 
     def assistant(self, text: str | None, kind: EventKind = "text") -> Event | None:
         if not text and kind != "tool_use":

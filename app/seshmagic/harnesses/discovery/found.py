@@ -31,12 +31,12 @@ class Found(NamedTuple):
         return f"{self.path}#{self.row}" if self.row else self.path
 
 
-def found_file(layout: Format | None, path: str, stat: os.stat_result) -> Found:
+def found_file(form: Format | None, path: str, stat: os.stat_result) -> Found:
     stamp = f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ino}"
-    return Found("file", layout, path, stamp, stat.st_size, stat.st_mtime)
+    return Found("file", form, path, stamp, stat.st_size, stat.st_mtime)
 
 
-def found_group(kind: Kind, layout: Format, path: str, members: Iterable[os.PathLike[str] | str]) -> Found:
+def found_group(kind: Kind, form: Format, path: str, members: Iterable[os.PathLike[str] | str]) -> Found:
     """Several files that change as one. Members that are absent or empty do not count."""
     stats = []
     for member in members:
@@ -45,12 +45,12 @@ def found_group(kind: Kind, layout: Format, path: str, members: Iterable[os.Path
     stats = [stat for stat in stats if stat.st_size]
     size_bytes = sum(stat.st_size for stat in stats)
     stamp = f"{size_bytes}:{sum(stat.st_mtime_ns for stat in stats)}:{len(stats)}"
-    return Found(kind, layout, path, stamp, size_bytes, max((stat.st_mtime for stat in stats), default=0))
+    return Found(kind, form, path, stamp, size_bytes, max((stat.st_mtime for stat in stats), default=0))
 
 
-def found_store(layout: Format, path: str) -> Found:
+def found_store(form: Format, path: str) -> Found:
     real = os.path.realpath(path)  # SQLite keeps its log beside the real file.
-    return found_group("store", layout, path, (real, f"{real}-wal", f"{real}-journal"))
+    return found_group("store", form, path, (real, f"{real}-wal", f"{real}-journal"))
 
 
 def check_size(size_bytes: int) -> None:

@@ -47,25 +47,25 @@ class Native(NamedTuple):
 
 def read_native(found: Found, *, ends_only: bool = False) -> Native | None:
     """None if the session is empty. With `ends_only`, `raw` may lack the middle of a long file."""
-    layout, raw = _read(found, ends_only)
+    form, raw = _read(found, ends_only)
     if not _CONTENT.match(raw):
         return None
-    if not (layout := layout or sniff(raw)):
+    if not (form := form or sniff(raw)):
         raise NotATranscript("not a UTF-8 transcript of a known harness")
     modified = datetime.fromtimestamp(found.modified, UTC)
-    return _described(layout, raw, modified, found.row or None, Path(found.path))
+    return _described(form, raw, modified, found.row or None, Path(found.path))
 
 
 def native_from_bytes(
     harness: str, session_id: str, raw: bytes, modified: datetime, path: Path | None = None
 ) -> Native:
     """For a transcript that was read earlier. `modified` stands in if the text records no times."""
-    own = [layout for layout in formats.FORMATS.values() if layout.harness == harness]
-    layout = sniff(raw) if len({*own}) > 1 else None
-    if layout is None or layout not in own:
+    own = [form for form in formats.FORMATS.values() if form.harness == harness]
+    form = sniff(raw) if len({*own}) > 1 else None
+    if form is None or form not in own:
         unknown = Format(f"{harness}-native", harness, harness, "")
-        layout = formats.CURSOR_AGENT if harness == "cursor" else next(iter(own), unknown)
-    return _described(layout, raw, modified, session_id, path)
+        form = formats.CURSOR_AGENT if harness == "cursor" else next(iter(own), unknown)
+    return _described(form, raw, modified, session_id, path)
 
 
 def find_session(harness: str, session_id: str, environment: Mapping[str, str]) -> list[Found]:
@@ -99,18 +99,18 @@ def _read(found: Found, ends_only: bool) -> tuple[Format | None, bytes]:
     with path.open("rb") as file:
         if path.suffix == ".zst":
             return found.format, _inflate(file)
-        layout = found.format
-        if layout is None:
-            if not (layout := sniff(head := file.read(SNIFFED_BYTES))):
+        form = found.format
+        if form is None:
+            if not (form := sniff(head := file.read(SNIFFED_BYTES))):
                 return None, head
             file.seek(0)
         check_size(found.size_bytes)
-        if ends_only and layout in (formats.CLAUDE, formats.CODEX) and found.size_bytes > 2 * SNIFFED_BYTES:
+        if ends_only and form in (formats.CLAUDE, formats.CODEX) and found.size_bytes > 2 * SNIFFED_BYTES:
             head = file.read(SNIFFED_BYTES) + file.readline()
             file.seek(max(len(head), found.size_bytes - SNIFFED_BYTES))
-            return layout, head + file.read(SNIFFED_BYTES)
+            return form, head + file.read(SNIFFED_BYTES)
         # No further than the stamp saw: what is appended meanwhile changes the stamp, and goes next time.
-        return layout, file.read(found.size_bytes) if path.suffix == ".jsonl" else file.read()
+        return form, file.read(found.size_bytes) if path.suffix == ".jsonl" else file.read()
 
 
 def _inflate(file: BinaryIO) -> bytes:
@@ -131,20 +131,20 @@ def _inflate(file: BinaryIO) -> bytes:
 
 
 def _described(
-    layout: Format, raw: bytes, modified: datetime, session_id: str | None, path: Path | None
+    form: Format, raw: bytes, modified: datetime, session_id: str | None, path: Path | None
 ) -> Native:
-    header = describe(layout.name, raw)
+    header = describe(form.name, raw)
     name = layouts.stem(path.name) if path else ""
     last_activity_at = header.last_activity_at or header.started_at or modified
-    cwd = header.cwd or (_gemini_project(path) if path and layout is formats.GEMINI else None)
+    cwd = header.cwd or (_gemini_project(path) if path and form is formats.GEMINI else None)
     native = Native(
-        format=layout,
-        session_id=session_id or _session_id(layout, name, header.session_id),
+        format=form,
+        session_id=session_id or _session_id(form, name, header.session_id),
         raw=raw,
         started_at=header.started_at or last_activity_at,
         last_activity_at=last_activity_at,
         path=str(path) if path else None,
-        parent_session_id=(path and _parent_by_path(layout, path)) or header.parent_session_id,
+        parent_session_id=(path and _parent_by_path(form, path)) or header.parent_session_id,
         cwd=cwd,
         git_remote=header.git_remote or (remote_of(cwd) if path and cwd else None),
         model=header.model,
@@ -153,22 +153,22 @@ def _described(
     return Native._make(_UNSTORABLE.sub("\ufffd", field) if type(field) is str else field for field in native)
 
 
-def _session_id(layout: Format, name: str, recorded: str | None) -> str:
-    if layout is formats.CLAUDE and layouts.is_claude_id(name):
+def _session_id(form: Format, name: str, recorded: str | None) -> str:
+    if form is formats.CLAUDE and layouts.is_claude_id(name):
         return name
     if recorded:
         return recorded
-    if layout is formats.CODEX and (in_name := layouts.codex_id(name)):
+    if form is formats.CODEX and (in_name := layouts.codex_id(name)):
         return in_name
-    if layout in (formats.CLAUDE, formats.CURSOR_AGENT, formats.GROK):
+    if form in (formats.CLAUDE, formats.CURSOR_AGENT, formats.GROK):
         return name
     raise Problem("it records no session id, so it is damaged or still being written")
 
 
-def _parent_by_path(layout: Format, path: Path) -> str | None:
-    if layout is formats.CURSOR_AGENT and path.parent.name == "subagents":
+def _parent_by_path(form: Format, path: Path) -> str | None:
+    if form is formats.CURSOR_AGENT and path.parent.name == "subagents":
         return path.parent.parent.name
-    if layout is formats.GEMINI and path.parent.parent.name == "chats":
+    if form is formats.GEMINI and path.parent.parent.name == "chats":
         return path.parent.name
     return None
 

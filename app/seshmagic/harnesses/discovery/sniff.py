@@ -25,9 +25,9 @@ _OPENINGS = (
 
 def sniff(raw: bytes) -> Format | None:
     head = raw[:SNIFFED_BYTES].removeprefix(b"\xef\xbb\xbf").lstrip()
-    for layout, opening in _OPENINGS:
+    for form, opening in _OPENINGS:
         if re.match(opening, head, re.DOTALL):
-            return layout
+            return form
     for text in (*head.split(b"\n", _SNIFFED_LINES)[:_SNIFFED_LINES], head):
         with suppress(ValueError, RecursionError):
             if text.startswith(b"{") and (found := _format_of(json.loads(text))):

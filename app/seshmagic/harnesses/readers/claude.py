@@ -5,12 +5,7 @@ from zlib import crc32
 
 from msgspec import field, json
 
-from seshmagic.harnesses.base.parsing import (
-    flatten,
-    parse_any,
-    parser,
-    text_of,
-)
+from seshmagic.harnesses.base.parsing import flatten, parse_any, parser, text_of
 from seshmagic.harnesses.base.patches import Change
 from seshmagic.harnesses.base.reader import Abilities, Reader
 from seshmagic.harnesses.base.state import Call, State
@@ -28,11 +23,17 @@ _CONTROL_KINDS = {
     "<bash-input>": "shell_input",
     "<bash-stdout>": "shell_output",
     "<bash-stderr>": "shell_output",
-    "<task-notification>": "task_notification",
     "[Request interrupted": "interruption",
 }
 _CONTROL = re.compile("|".join(map(re.escape, _CONTROL_KINDS)))
 _WRAPPERS = re.compile(r"(?:\s*<(system-reminder|ide_opened_file|ide_selection)>.*?</\1>)*+\s*", re.S)
+_NOTIFICATION = "<task-notification>"
+_TASK_FIELD = re.compile(r"<(task-id|tool-use-id|status|summary)>([^<]{0,256})")
+_TASK_STATUSES: dict[str | None, Status] = {
+    "completed": "completed",
+    "failed": "errored",
+    "killed": "cancelled",
+}
 _SYSTEM_KINDS = {"compact_boundary": "compaction_boundary", "away_summary": "summary"}
 
 
@@ -193,6 +194,8 @@ class ClaudeReader(Reader[ClaudeState]):
         wrapped = wrappers.end() if (wrappers := _WRAPPERS.match(text)) else 0
         if record.is_compact_summary:
             self.user(text, "compact_summary")
+        elif text.startswith(_NOTIFICATION, wrapped):
+            self._notified(text, wrapped)
         elif control := _CONTROL.match(text, wrapped):
             self.user(text, _CONTROL_KINDS[control[0]])
         elif record.is_meta or (wrapped == len(text) and not attached):
@@ -202,6 +205,14 @@ class ClaudeReader(Reader[ClaudeState]):
                 self.marker("prompt_context", "user", text[:wrapped])
                 text = text[wrapped:]
             self.user(text, "task" if self.sidechain else None)
+
+    def _notified(self, text: str, start: int) -> None:
+        # The first of each counts: the task's own report follows, and may quote anything.
+        fields = dict(reversed(_TASK_FIELD.findall(text, start)))
+        is_agent = "task-id" in fields and fields.get("summary", "").startswith("Agent ")
+        status = _TASK_STATUSES.get(fields.get("status"), "unknown")
+        if event := self.notification(text, status, f"agent-{fields['task-id']}" if is_agent else None):
+            event.tool_use_id = fields.get("tool-use-id")
 
     def _result(self, record: Record, block: Block) -> None:
         call, child = self.known_call(block.tool_use_id), None
@@ -232,7 +243,11 @@ class ClaudeReader(Reader[ClaudeState]):
         elif attachment and attachment.type == "queued_command" and attachment.command_mode == "prompt":
             self._mid_turn(record, text_of(attachment.prompt))
         elif attachment and attachment.type == "queued_command":
-            self.marker("subagent_notification", attachment.type, text_of(attachment.prompt))
+            text = text_of(attachment.prompt)
+            notifies = text.startswith(_NOTIFICATION)
+            self.marker("subagent_notification", attachment.type, None if notifies else text)
+            if notifies:
+                self._mid_turn(record, text)
         elif attachment:
             self.marker("prompt_context", attachment.type)
         elif kind == "queue-operation" and record.reason == "absorbed_mid_turn" and record.content:

@@ -2,12 +2,12 @@
 
 from msgspec import Raw, field
 
-from seshmagic.harnesses.base.parsing import ABSENT, Camel, Content, Native, Time
+from seshmagic.harnesses.base.parsing import ABSENT, CamelRecord, Content, NativeRecord, Time
 from seshmagic.harnesses.model import Hunk
 from seshmagic.harnesses.usage import Counter
 
 
-class Block(Native):
+class Block(NativeRecord):
     type: str | None = None
     text: str | None = None
     thinking: str | None = None
@@ -19,12 +19,12 @@ class Block(Native):
     is_error: bool | None = None
 
 
-class CacheWrites(Native):
+class CacheWrites(NativeRecord):
     ephemeral_5m_input_tokens: Counter = None
     ephemeral_1h_input_tokens: Counter = None
 
 
-class Tokens(Native):
+class Tokens(NativeRecord):
     input_tokens: Counter = None
     output_tokens: Counter = None
     cache_read_input_tokens: Counter = None
@@ -32,7 +32,7 @@ class Tokens(Native):
     cache_creation: CacheWrites | None = None
 
 
-class Message(Native):
+class Message(NativeRecord):
     id: str | None = None
     model: str | None = None
     stop_reason: str | None = None
@@ -40,13 +40,13 @@ class Message(Native):
     usage: Tokens | None = None
 
 
-class Attachment(Camel):
+class Attachment(CamelRecord):
     type: str | None = None
     command_mode: str | None = None
     prompt: Content = None
 
 
-class Record(Camel):
+class Record(CamelRecord):
     type: str | None = None
     subtype: str | None = None
     uuid: str | None = None
@@ -75,7 +75,7 @@ class Record(Camel):
     cost_usd: float | None = field(default=None, name="costUSD")
 
 
-class Outcome(Camel):
+class Outcome(CamelRecord):
     agent_id: str | None = None
     structured_patch: list[Hunk] | None = None
     user_modified: bool | None = None

@@ -11,12 +11,20 @@ from seshmagic.harnesses.base.reader import Abilities
 from seshmagic.harnesses.base.state import Call
 from seshmagic.harnesses.model import Status
 from seshmagic.harnesses.readers.codex_history import CodexHistory
-from seshmagic.harnesses.readers.codex_records import FileChange, Line, Meta, MetaLine, Output, Payload
+from seshmagic.harnesses.readers.codex_records import (
+    FileChange,
+    Line,
+    Meta,
+    MetaLine,
+    Notice,
+    Output,
+    Payload,
+)
 
 _MAX_HELD_PROMPTS = 8
 _INJECTED = re.compile(
     r"\s*(?:# AGENTS\.md|<(?:environment_context|user_instructions|turn_aborted|skill|user_shell_command"
-    r"|subagent_notification|user_action|permissions instructions)>)"
+    r"|user_action|permissions instructions)>)"
 )
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d+)|^Process running with", re.M)
 _PATCH_COMMAND = re.compile(r"\bapply_?patch\b[^\n]{0,40}\n?\*\*\* Begin Patch")
@@ -34,6 +42,13 @@ _END_SIGNALS = {
     "mcp_tool_call_end": "mcp_err",
     "McpToolCall": "mcp_err",
 }
+_NOTIFICATION = "<subagent_notification>"
+_AGENT_STATUSES: dict[str | None, Status] = {
+    "completed": "completed",
+    "errored": "errored",
+    "interrupted": "cancelled",
+    "shutdown": "cancelled",
+}
 _MARKER_KINDS = {
     "task_started": "task_started",
     "task_complete": "task_complete",
@@ -48,7 +63,7 @@ _MARKER_KINDS = {
     "mcp_tool_call_begin": "tool_begin",
 }
 
-_line, _payload, _output = parser(Line), parser(Payload), parser(Output)
+_line, _payload, _output, _notice = parser(Line), parser(Payload), parser(Output), parser(Notice)
 _meta_line, _meta, _changes = parser(MetaLine), parser(Meta), parser(dict[str, FileChange])
 
 
@@ -154,11 +169,10 @@ class CodexReader(CodexHistory):
         Amid a rollout's preamble it could be either, so it waits for the event or the model's answer.
         """
         state = self.state
-        if _INJECTED.match(text):
-            notice = text.startswith("<subagent_notification>")
-            self.marker(
-                "subagent_notification" if notice else "prompt_context", "user", text if notice else None
-            )
+        if text.lstrip().startswith(_NOTIFICATION):
+            self._notified(text)
+        elif _INJECTED.match(text):
+            self.marker("prompt_context", "user")
         elif state.prompts_from_events is None and self.counts.markers:
             state.held_prompts = [*(state.held_prompts or ()), text]
             if len(state.held_prompts) >= _MAX_HELD_PROMPTS:
@@ -166,6 +180,15 @@ class CodexReader(CodexHistory):
         elif not state.prompts_from_events:
             state.prompts_from_events, state.last_item_prompt = False, text[:200]
             self.user(text)
+
+    def _notified(self, text: str) -> None:
+        body = text.strip().removeprefix(_NOTIFICATION).removesuffix("</subagent_notification>")
+        notice = _notice(nested_json(body)) or Notice()
+        word = next(iter(notice.status), None) if isinstance(notice.status, dict) else notice.status
+        # A path is the agent's id, unless it is a name such as `/root/research`.
+        child = notice.agent_id or (None if "/" in (notice.agent_path or "") else notice.agent_path)
+        self.marker("subagent_notification", "user")
+        self.notification(text, _AGENT_STATUSES.get(word, "unknown"), child)
 
     def _release_prompts(self) -> None:
         if held := self.state.held_prompts:
@@ -189,7 +212,7 @@ class CodexReader(CodexHistory):
             call = self.call(item.call_id or item.id, item.name or kind.removesuffix("_call"), arguments)
             if kind == "web_search_call" and item.status:
                 self.state.open_calls.pop(call.tool_use_id or "", None)
-                self.settle(call, "errored" if item.status == "failed" else "completed", "status")
+                self.conclude(call, "errored" if item.status == "failed" else "completed", "status")
         elif kind.endswith("_output"):
             self._result(item)
         elif kind == "message":
@@ -248,11 +271,11 @@ class CodexReader(CodexHistory):
             patch = Call(-self.line, tool_use_id, "apply_patch", None, self.offset, self.line, self.ts_ms)
             patch.error_signal = signal if failed else None
             self.edit(patch, _file_changes(event.changes))
-            self.settle(patch, "completed", signal)
+            self.conclude(patch, "completed", signal)
         elif call and signal == "patch_apply" and self.wants_patch(call):
             self.applied(call, _file_changes(event.changes))
         if call:
-            self.settle(call, "errored" if failed else "completed", signal)
+            self.conclude(call, "errored" if failed else "completed", signal)
 
 
 def _output_text(output: Raw) -> str:

@@ -2,11 +2,11 @@
 
 from msgspec import Raw
 
-from seshmagic.harnesses.base.parsing import ABSENT, Content, Native, Time
+from seshmagic.harnesses.base.parsing import ABSENT, Content, NativeRecord, Time
 from seshmagic.harnesses.usage import Counter
 
 
-class Tokens(Native):
+class Tokens(NativeRecord):
     input_tokens: Counter = None
     output_tokens: Counter = None
     reasoning_output_tokens: Counter = None
@@ -15,19 +15,19 @@ class Tokens(Native):
     total_tokens: Counter = None
 
 
-class TokenInfo(Native):
+class TokenInfo(NativeRecord):
     total_token_usage: Tokens | None = None
     last_token_usage: Tokens | None = None
 
 
-class FileChange(Native):
+class FileChange(NativeRecord):
     type: str | None = None
     content: str | None = None
     unified_diff: str | None = None
     move_path: str | None = None
 
 
-class Payload(Native):
+class Payload(NativeRecord):
     """The fields of every kind of payload but `session_meta`, and of a completed item."""
 
     type: str | None = None
@@ -61,7 +61,7 @@ class Payload(Native):
     cwd: str | None = None
 
 
-class Line(Native):
+class Line(NativeRecord):
     """Without a `payload`, it is a bare record of the earliest files."""
 
     timestamp: Time = None
@@ -70,31 +70,31 @@ class Line(Native):
     payload: Payload | None = None
 
 
-class Git(Native):
+class Git(NativeRecord):
     branch: str | None = None
     repository_url: str | None = None
 
 
-class Spawn(Native):
+class Spawn(NativeRecord):
     parent_thread_id: str | None = None
     depth: int | None = None
     agent_nickname: str | None = None
     agent_role: str | None = None
 
 
-class Subagent(Native):
+class Subagent(NativeRecord):
     thread_spawn: Spawn | None = None
 
 
-class Origin(Native):
+class Origin(NativeRecord):
     subagent: Subagent | str | None = None
 
 
-class HistoryBase(Native):
+class HistoryBase(NativeRecord):
     thread_id: str | None = None
 
 
-class Meta(Native):
+class Meta(NativeRecord):
     id: str | None = None
     session_id: str | None = None
     timestamp: Time = None
@@ -109,15 +109,23 @@ class Meta(Native):
     subagent_history_start_ordinal: int | None = None
 
 
-class MetaLine(Native):
+class MetaLine(NativeRecord):
     payload: Meta | None = None
 
 
-class OutputMetadata(Native):
+class Notice(NativeRecord):
+    """How a subagent ended. `status` is a word, or has one as the key of a message."""
+
+    agent_id: str | None = None
+    agent_path: str | None = None
+    status: str | dict[str, Raw] | None = None
+
+
+class OutputMetadata(NativeRecord):
     exit_code: int | None = None
 
 
-class Output(Native):
+class Output(NativeRecord):
     """A tool's output, where that is JSON."""
 
     output: str | None = None

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from msgspec import Raw
 
-from seshmagic.harnesses.base.parsing import ABSENT, Native, parser
+from seshmagic.harnesses.base.parsing import ABSENT, NativeRecord, parser
 from seshmagic.harnesses.base.reader import EVIDENCE_KINDS, Abilities, Reader
 from seshmagic.harnesses.base.state import State
 
@@ -18,18 +18,18 @@ _TIMESTAMP = re.compile(
 )
 
 
-class Block(Native):
+class Block(NativeRecord):
     type: str | None = None
     text: str | None = None
     name: str | None = None
     input: Raw = ABSENT
 
 
-class Message(Native):
+class Message(NativeRecord):
     content: str | list[Block] | None = None
 
 
-class Line(Native):
+class Line(NativeRecord):
     role: str | None = None
     type: str | None = None
     message: Message | None = None

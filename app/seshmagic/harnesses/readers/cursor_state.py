@@ -4,7 +4,15 @@ from typing import Any
 
 from msgspec import Raw
 
-from seshmagic.harnesses.base.parsing import ABSENT, Camel, Native, Time, flatten, parse_any, parser
+from seshmagic.harnesses.base.parsing import (
+    ABSENT,
+    CamelRecord,
+    NativeRecord,
+    Time,
+    flatten,
+    parse_any,
+    parser,
+)
 from seshmagic.harnesses.base.patches import Change
 from seshmagic.harnesses.base.reader import Abilities, Reader
 from seshmagic.harnesses.base.state import State
@@ -21,21 +29,21 @@ _STATUSES: dict[str | None, Status] = {
 }
 
 
-class DiffLine(Native):
+class DiffLine(NativeRecord):
     type: str | None = None
     content: str = ""
 
 
-class Diff(Native):
+class Diff(NativeRecord):
     lines: list[DiffLine] | None = None
 
 
-class ToolDetails(Camel):
+class ToolDetails(CamelRecord):
     precomputed_diff: Diff | None = None
     subagent_composer_id: str | None = None
 
 
-class Tool(Camel):
+class Tool(CamelRecord):
     tool_call_id: str | None = None
     name: str | None = None
     status: str | None = None
@@ -46,20 +54,20 @@ class Tool(Camel):
     additional_data: ToolDetails | None = None
 
 
-class Model(Camel):
+class Model(CamelRecord):
     model_name: str | None = None
 
 
-class Thinking(Native):
+class Thinking(NativeRecord):
     text: str | None = None
 
 
-class Tokens(Camel):
+class Tokens(CamelRecord):
     input_tokens: Counter = None
     output_tokens: Counter = None
 
 
-class Bubble(Camel):
+class Bubble(CamelRecord):
     bubble_id: str | None = None
     type: float | None = None
     text: str | None = None
@@ -70,7 +78,7 @@ class Bubble(Camel):
     tool_former_data: Tool | None = None
 
 
-class Composer(Camel):
+class Composer(CamelRecord):
     composer_id: str | None = None
     name: str | None = None
     created_at: Time = None
@@ -82,7 +90,7 @@ class Composer(Camel):
     conversation: list[Bubble] | None = None
 
 
-class Thread(Camel):
+class Thread(CamelRecord):
     composer_data: Composer | None = None
     bubbles: list[Bubble | str] | None = None
 

@@ -7,9 +7,9 @@ from msgspec import Raw, field
 from seshmagic.harnesses.base.parsing import (
     ABSENT,
     BOM,
-    Camel,
+    CamelRecord,
     Content,
-    Native,
+    NativeRecord,
     Time,
     flatten,
     parser,
@@ -29,7 +29,7 @@ _STATUSES: dict[str | None, Status] = {
 }
 
 
-class Tokens(Native):
+class Tokens(NativeRecord):
     input: Counter = None
     output: Counter = None
     thoughts: Counter = None
@@ -37,25 +37,25 @@ class Tokens(Native):
     total: Counter = None
 
 
-class Thought(Native):
+class Thought(NativeRecord):
     subject: str | None = None
     description: str | None = None
 
 
-class Response(Native):
+class Response(NativeRecord):
     response: Any = None
 
 
-class ResultPart(Camel):
+class ResultPart(CamelRecord):
     text: str | None = None
     function_response: Response | None = None
 
 
-class Display(Camel):
+class Display(CamelRecord):
     file_diff: str | None = None
 
 
-class Tool(Camel):
+class Tool(CamelRecord):
     id: str | None = None
     name: str | None = None
     args: Raw = ABSENT
@@ -66,7 +66,7 @@ class Tool(Camel):
     result_display: Raw = ABSENT
 
 
-class Message(Camel):
+class Message(CamelRecord):
     id: str | None = None
     timestamp: Time = None
     type: str | None = None

@@ -4,16 +4,16 @@ from typing import Any
 
 from msgspec import Raw, field
 
-from seshmagic.harnesses.base.parsing import ABSENT, Camel, Content, Native, Part, Time
+from seshmagic.harnesses.base.parsing import ABSENT, CamelRecord, Content, NativeRecord, Part, Time
 from seshmagic.harnesses.usage import Counter
 
 
-class Identity(Native):
+class Identity(NativeRecord):
     id: str | None = None
     cwd: str | None = None
 
 
-class Facts(Native):
+class Facts(NativeRecord):
     """`summary.json`, or a subagent's `meta.json`."""
 
     info: Identity = field(default_factory=Identity)
@@ -28,7 +28,7 @@ class Facts(Native):
     subagent_type: str | None = None
 
 
-class Function(Native):
+class Function(NativeRecord):
     name: str | None = None
     arguments: Raw = ABSENT
 
@@ -40,7 +40,7 @@ class Tool(Function):
     action: Raw = ABSENT
 
 
-class ChatRow(Native):
+class ChatRow(NativeRecord):
     type: str | None = None
     role: str | None = None
     content: Content = None
@@ -53,7 +53,7 @@ class ChatRow(Native):
     kind: Tool | None = None
 
 
-class Tokens(Camel):
+class Tokens(CamelRecord):
     input_tokens: Counter = None
     output_tokens: Counter = None
     reasoning_tokens: Counter = None
@@ -70,7 +70,7 @@ class ToolContent(Part):
     content: Part | None = None
 
 
-class Update(Camel):
+class Update(CamelRecord):
     session_update: str | None = None
     content: Part | list[ToolContent] | None = None
     tool_call_id: str | None = None
@@ -84,17 +84,17 @@ class Update(Camel):
     total_tokens: Counter = None
 
 
-class UpdateMeta(Camel):
+class UpdateMeta(CamelRecord):
     agent_timestamp_ms: Time = None
     prompt_id: str | None = None
     total_tokens: Counter = None
 
 
-class Params(Native):
+class Params(NativeRecord):
     update: Update = field(default_factory=Update)
     meta: UpdateMeta = field(default_factory=UpdateMeta, name="_meta")
 
 
-class UpdateRow(Native):
+class UpdateRow(NativeRecord):
     timestamp: Time = None
     params: Params = field(default_factory=Params)

@@ -4,7 +4,15 @@ from typing import Any
 
 from msgspec import Raw, field
 
-from seshmagic.harnesses.base.parsing import ABSENT, Camel, Native, Time, flatten, parse_any, parser
+from seshmagic.harnesses.base.parsing import (
+    ABSENT,
+    CamelRecord,
+    NativeRecord,
+    Time,
+    flatten,
+    parse_any,
+    parser,
+)
 from seshmagic.harnesses.base.patches import Change
 from seshmagic.harnesses.base.reader import Abilities, Reader
 from seshmagic.harnesses.base.state import State
@@ -22,19 +30,19 @@ _MARKER_KINDS = {
 }
 
 
-class Times(Native):
+class Times(NativeRecord):
     created: Time = None
     updated: Time = None
     start: Time = None
     end: Time = None
 
 
-class Cache(Native):
+class Cache(NativeRecord):
     read: Counter = None
     write: Counter = None
 
 
-class Tokens(Native):
+class Tokens(NativeRecord):
     input: Counter = None
     output: Counter = None
     reasoning: Counter = None
@@ -42,20 +50,20 @@ class Tokens(Native):
     cache: Cache = field(default_factory=Cache)
 
 
-class PatchedFile(Camel):
+class PatchedFile(CamelRecord):
     file_path: str | None = None
     diff: str | None = None
     patch: str | None = None
 
 
-class ToolMetadata(Camel):
+class ToolMetadata(CamelRecord):
     exit: int | None = None
     session_id: str | None = None
     diff: str | None = None
     files: list[PatchedFile] | None = None
 
 
-class ToolState(Native):
+class ToolState(NativeRecord):
     status: str | None = None
     input: Raw = ABSENT
     output: str | None = None
@@ -64,7 +72,7 @@ class ToolState(Native):
     time: Times = field(default_factory=Times)
 
 
-class Part(Native):
+class Part(NativeRecord):
     type: str | None = None
     text: str | None = None
     prompt: str | None = None
@@ -77,7 +85,7 @@ class Part(Native):
     cost: float | None = None
 
 
-class Info(Native):
+class Info(NativeRecord):
     """Describes a session or a message."""
 
     id: str | None = None
@@ -95,12 +103,12 @@ class Info(Native):
     error: Any = None
 
 
-class Message(Native):
+class Message(NativeRecord):
     info: Info | str = field(default_factory=Info)
     parts: list[Raw] = field(default_factory=list)
 
 
-class Export(Native):
+class Export(NativeRecord):
     info: Info = field(default_factory=Info)
     messages: list[Message | str] = field(default_factory=list)
 

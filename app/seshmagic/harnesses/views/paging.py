@@ -1,7 +1,7 @@
 """Encodes rows as a page of bounded size."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -11,7 +11,6 @@ from seshmagic.harnesses.views.replies import About, Cursor, RequestRow
 from seshmagic.protocol.limits import MIB
 
 R = TypeVar("R", bound=Row)
-RowKind = Literal["events", "tool_calls", "file_edits", "markers"]
 
 DEFAULT_ROWS, MAX_ROWS = 200, 1000
 DEFAULT_CHARACTERS, MIN_CHARACTERS, MAX_CHARACTERS = 65_536, 256, 64 * MIB

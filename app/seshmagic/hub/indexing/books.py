@@ -8,10 +8,10 @@
 Rows of each kind, and requests, are numbered from 1. Except for errors, a row's `id` is its number.
 """
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 from sqlalchemy import Row, Select, bindparam, func, select
 
@@ -24,7 +24,7 @@ from seshmagic.hub.db.database import Tx, is_any
 from seshmagic.hub.indexing.derivation import request_digest
 from seshmagic.hub.indexing.drafts import request_scope
 from seshmagic.hub.indexing.model import INDEX_VERSION, Overview, RowKind
-from seshmagic.hub.indexing.passages import Passage, Run
+from seshmagic.hub.indexing.passages import Passage, Run, size_of
 from seshmagic.hub.indexing.sealing import unseal, unseal_as
 from seshmagic.hub.indexing.service import index_version
 from seshmagic.hub.indexing.tables import blocks, readings, requests
@@ -34,6 +34,11 @@ from seshmagic.hub.transcripts.tables import versions
 from seshmagic.protocol.errors import NotFound, Unavailable
 from seshmagic.protocol.limits import MIB
 
+T = TypeVar("T")
+
+LAST_NUMBER = 2**31 - 1
+"""Rows are numbered in columns of 32 bits."""
+_INLINE_BYTES = MIB
 _PASSAGE_BYTES = 8 * MIB
 """A passage takes no further block once it is this long."""
 _ATTEMPTS = 3
@@ -71,7 +76,6 @@ _SPANNING = _BLOCKS.where(
     blocks.c.through[RowKind.EVENTS.value] >= bindparam("after"),
     blocks.c.before[RowKind.EVENTS.value] <= bindparam("last"),
 )
-_LAST_NUMBER = 2**31 - 1
 
 
 class Book:
@@ -95,13 +99,13 @@ class Book:
             taken.append(block)
             size_bytes += self._size_bytes(block)
         if not taken:
-            return Passage(kind, [], 0, 0, 0)
+            return Passage(kind, [], 0, 0)
         runs = await self._runs(taken, answered=kind in (RowKind.TOOL_CALLS, RowKind.FILE_EDITS))
         length = min(limit, taken[-1].through[kind] - after)
-        return Passage(kind, runs, after - taken[0].before[kind], length, size_bytes)
+        return Passage(kind, runs, after - taken[0].before[kind], length)
 
-    async def stretch(self, after: int, limit: int) -> tuple[list[Run], int]:
-        """The blocks of events `after + 1` on, with rows of every kind, and their size in bytes."""
+    async def stretch(self, after: int, limit: int) -> list[Run]:
+        """The blocks of events `after + 1` on, with rows of every kind."""
         # Only the first stretch takes the blocks that come before its first event.
         found = await self.tx.execute(_SPANNING, self._between(after and after + 1, limit))
         taken: list[Row[Any]] = []
@@ -111,21 +115,21 @@ class Book:
                 break
             taken.append(block)
             size_bytes += self._size_bytes(block)
-        return await self._runs(taken, answered=True) if taken else [], size_bytes
+        return await self._runs(taken, answered=True) if taken else []
 
     async def requests(self, after: int, limit: int) -> list[Request]:
         """Requests `after + 1` on, each joined from its pieces."""
         pieces = (await self.tx.execute(_PIECES, self._between(after, limit))).all()
         holding = _BLOCKS.where(is_any(blocks.c.number, {piece.block for piece in pieces}))
         found = (await self.tx.execute(holding, {"reading_id": self.version.reading_id})).all()
-        size_bytes = sum(map(self._size_bytes, found))
-        merged = await self._hub.offload(size_bytes, _merged_requests, await self._runs(found))
+        runs = await self._runs(found)
+        merged = await parse(self._hub, size_of(runs), partial(_merged_requests, runs))
         scope = request_scope(self.version)
         by_key = {request_digest(scope, request): request for request in merged}
         return [by_key[key] for key in dict.fromkeys(piece.key for piece in pieces)]
 
     def _between(self, after: int, limit: int) -> dict[str, int]:
-        bounds = {"after": min(after, _LAST_NUMBER), "last": min(after + limit, _LAST_NUMBER)}
+        bounds = {"after": min(after, LAST_NUMBER), "last": min(after + limit, LAST_NUMBER)}
         return {"reading_id": self.version.reading_id, **bounds}
 
     def _size_bytes(self, block: Row[Any]) -> int:
@@ -133,7 +137,8 @@ class Book:
 
     async def _runs(self, found: Sequence[Row[Any]], *, answered: bool = False) -> list[Run]:
         if not self._incremental:
-            return [Run(self._saved(block), None, []) for block in found]
+            shelves = map(self._saved, found)
+            return [Run(shelf, None, [], len(shelf)) for shelf in shelves]
         joined: list[tuple[Row[Any], int]] = []
         for block in found:
             first = joined.pop()[0] if joined and joined[-1][1] == block.start else block
@@ -152,7 +157,12 @@ class Book:
         fetched = await read_ranges(self.tx, self.key, [(self.version, low, high) for low, high in ranges])
         contents = dict(zip(ranges, fetched, strict=True))
         return [
-            Run(self._saved(first), contents[first.start, stop], [contents[bounds] for bounds in later[stop]])
+            Run(
+                self._saved(first),
+                contents[first.start, stop],
+                [contents[bounds] for bounds in later[stop]],
+                stop - first.start + sum(high - low for low, high in later[stop]),
+            )
             for first, stop in joined
         ]
 
@@ -173,6 +183,11 @@ async def open_book(hub: Hub, version: Row[Any]) -> AsyncIterator[Book]:
                 return
         await index_version(hub, version)
     raise Unavailable("the session is changing too fast to be read; try again")
+
+
+async def parse(hub: Hub, size_bytes: int, work: Callable[[], T]) -> T:
+    """Only a huge read goes to a worker process: sending rows back costs as much as making them."""
+    return work() if size_bytes <= _INLINE_BYTES else await hub.offload(size_bytes, work)
 
 
 def _merged_requests(runs: list[Run]) -> list[Request]:

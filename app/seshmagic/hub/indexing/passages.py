@@ -15,12 +15,13 @@ _decode_shelf = msgspec.json.Decoder(Shelf).decode
 class Run(NamedTuple):
     """Neighbouring blocks: a reader's state and their bytes, or with no bytes a shelf.
 
-    `later` are the blocks that complete its tool calls.
+    `later` are the blocks that complete its tool calls. Reading it parses `size_bytes`.
     """
 
     saved: bytes
     content: Iterable[bytes] | None
     later: list[Iterable[bytes]]
+    size_bytes: int
 
     def rows(self) -> Rows:
         if self.content is None:
@@ -33,14 +34,21 @@ class Run(NamedTuple):
         return index_block(self.saved, b"".join(self.content)).summary.requests
 
 
+def size_of(runs: Iterable[Run]) -> int:
+    return sum(run.size_bytes for run in runs)
+
+
 class Passage(NamedTuple):
-    """Holds `length` rows of one kind, after `skipped` others. Reading them parses about `size_bytes`."""
+    """Holds `length` rows of one kind, after `skipped` others."""
 
     kind: RowKind
     runs: list[Run]
     skipped: int
     length: int
-    size_bytes: int
+
+    @property
+    def size_bytes(self) -> int:
+        return size_of(self.runs)
 
     def rows(self) -> list[Any]:
         rows = [row for run in self.runs for row in self.kind.select(run.rows())]

@@ -8,6 +8,7 @@ from seshmagic.harnesses.model import Event
 from seshmagic.harnesses.reading import is_incremental, read_events
 from seshmagic.hub.bucket.objects import fetch_objects
 from seshmagic.hub.context import Hub
+from seshmagic.hub.indexing.books import LAST_NUMBER
 from seshmagic.hub.indexing.model import INDEX_VERSION, RowKind
 from seshmagic.hub.indexing.sealing import unseal
 from seshmagic.hub.indexing.tables import blocks, readings
@@ -19,7 +20,6 @@ from seshmagic.hub.transcripts.tables import chunks, versions
 from seshmagic.protocol.limits import MIB
 
 _MOST_BYTES = 4 * MIB
-_LAST_NUMBER = 2**31 - 1
 
 _through = blocks.c.through[RowKind.EVENTS.value]
 _of_reading = select().select_from(blocks).where(blocks.c.reading_id == readings.c.id).limit(1)
@@ -80,7 +80,7 @@ class Timeline(NamedTuple):
 async def read_timeline(hub: Hub, version: Row[Any], after: int, limit: int) -> Timeline | None:
     """None where it takes a `Book`: a version that is unindexed, changed or no log; huge lines; the end."""
     key = hub.keyring.held(version.tenant_id)
-    if key is None or not is_incremental(version.source_format) or after + limit > _LAST_NUMBER:
+    if key is None or not is_incremental(version.source_format) or after + limit > LAST_NUMBER:
         return None
     parameters = {"version_id": version.id, "stored_hash": version.stored_hash}
     found = await hub.db.single.execute(_EVENTS, parameters | {"after": after, "last": after + limit})

@@ -6,22 +6,19 @@ from operator import attrgetter
 
 from sqlalchemy import bindparam, select
 
-from seshmagic.harnesses.views.paging import PAGE_BYTES, RowKind, encode_page
+from seshmagic.harnesses.views.paging import PAGE_BYTES, encode_page
 from seshmagic.harnesses.views.replies import About
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
-from seshmagic.hub.indexing import model
-from seshmagic.hub.indexing.books import Book, open_book
+from seshmagic.hub.indexing.books import Book, open_book, parse
+from seshmagic.hub.indexing.model import RowKind
 from seshmagic.hub.indexing.passages import Passage
 from seshmagic.hub.indexing.tables import blocks
 from seshmagic.hub.indexing.timeline import Timeline, read_timeline
 from seshmagic.hub.sessions.queries import EventsQuery, RowsQuery
 from seshmagic.hub.sessions.subject import find_subject
-from seshmagic.protocol.limits import MIB
 
-_INLINE_BYTES = MIB
-"""Sending a page back from a worker process costs as much as making it, so only a huge one goes there."""
-_EVENTS, _ERRORS = model.RowKind.EVENTS, model.RowKind.ERRORS
+_EVENTS, _ERRORS = RowKind.EVENTS, RowKind.ERRORS
 _BLOCK_OF_NEXT_EVENT = (
     select(blocks.c.before, blocks.c.through)
     .where(blocks.c.reading_id == bindparam("reading_id"), blocks.c.through[_EVENTS.value] > bindparam("id"))
@@ -36,7 +33,7 @@ async def read_page(hub: Hub, caller: Caller, session_id: str, kind: RowKind, qu
     subject = await find_subject(hub, caller, session_id, narrowing)
     version = subject.version
     await hub.read_log.record(caller, version)
-    wanted = _ERRORS if isinstance(query, EventsQuery) and query.errors else model.RowKind[kind.upper()]
+    wanted = _ERRORS if isinstance(query, EventsQuery) and query.errors else kind
     # The version was looked up just now, so a page of a deleted or re-sanitised one cannot be found.
     name = version.id, version.stored_hash, wanted, after, query.limit, query.max_characters
     if page := hub.row_pages.get(name):
@@ -53,7 +50,7 @@ async def read_page(hub: Hub, caller: Caller, session_id: str, kind: RowKind, qu
                 passed, passage = after, await book.passage(wanted, after, query.limit)
         unchanged = book.version.stored_hash == version.stored_hash
     encode = partial(_encode, passage, subject.about(), kind, query, after, passed, total)
-    page = encode() if passage.size_bytes <= _INLINE_BYTES else await hub.offload(passage.size_bytes, encode)
+    page = await parse(hub, passage.size_bytes, encode)
     if unchanged and len(page) <= 2 * PAGE_BYTES:
         hub.row_pages[name] = page
     return page
@@ -73,11 +70,7 @@ async def _errors_after(book: Book, event_id: int, limit: int) -> tuple[int, Pas
     if passage.length == in_block and through[_ERRORS] < book.overview.totals.error_events:
         # One huge block filled the passage, and all of its errors may have been seen.
         following = await book.passage(_ERRORS, through[_ERRORS], limit)
-        passage = passage._replace(
-            runs=passage.runs + following.runs,
-            length=in_block + following.length,
-            size_bytes=passage.size_bytes + following.size_bytes,
-        )
+        passage = passage._replace(runs=passage.runs + following.runs, length=in_block + following.length)
     return passed, passage
 
 
@@ -94,5 +87,10 @@ def _encode(
     seen = bisect_right(rows, after, key=attrgetter("id"))
     unseen = rows[seen : seen + query.limit]
     return encode_page(
-        about, kind, unseen, passed=passed + seen, total=total, max_characters=query.max_characters
+        about,
+        kind.name.lower(),
+        unseen,
+        passed=passed + seen,
+        total=total,
+        max_characters=query.max_characters,
     )

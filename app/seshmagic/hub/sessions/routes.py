@@ -2,6 +2,7 @@ from seshmagic.harnesses.capabilities import Capabilities, harness_capabilities
 from seshmagic.harnesses.views import replies
 from seshmagic.hub.http.replies import Reply
 from seshmagic.hub.http.routing import Call, Routes
+from seshmagic.hub.indexing.model import RowKind
 from seshmagic.hub.sessions import capabilities, relatives, requests
 from seshmagic.hub.sessions.pages import read_page
 from seshmagic.hub.sessions.queries import (
@@ -23,25 +24,25 @@ SESSION = "/v1/sessions/{session_id}"
 @routes.get(SESSION + "/events", "read", gives=replies.EventPage)
 async def list_events(call: Call, session_id: Id, query: EventsQuery) -> Reply:
     """The timeline: prompts, replies, tool calls and their results, in file order."""
-    return Reply(await read_page(call.hub, call.caller, session_id, "events", query))
+    return Reply(await read_page(call.hub, call.caller, session_id, RowKind.EVENTS, query))
 
 
 @routes.get(SESSION + "/tools", "read", gives=replies.ToolCallPage)
 async def list_tool_calls(call: Call, session_id: Id, query: RowsQuery) -> Reply:
     """Tool calls with their arguments and outcome."""
-    return Reply(await read_page(call.hub, call.caller, session_id, "tool_calls", query))
+    return Reply(await read_page(call.hub, call.caller, session_id, RowKind.TOOL_CALLS, query))
 
 
 @routes.get(SESSION + "/edits", "read", gives=replies.FileEditPage)
 async def list_file_edits(call: Call, session_id: Id, query: RowsQuery) -> Reply:
     """File edits with their patches, one row a file."""
-    return Reply(await read_page(call.hub, call.caller, session_id, "file_edits", query))
+    return Reply(await read_page(call.hub, call.caller, session_id, RowKind.FILE_EDITS, query))
 
 
 @routes.get(SESSION + "/markers", "read", gives=replies.MarkerPage)
 async def list_markers(call: Call, session_id: Id, query: RowsQuery) -> Reply:
     """Records that are not part of the conversation, such as compaction boundaries."""
-    return Reply(await read_page(call.hub, call.caller, session_id, "markers", query))
+    return Reply(await read_page(call.hub, call.caller, session_id, RowKind.MARKERS, query))
 
 
 @routes.get(SESSION + "/requests", "metadata", gives=replies.RequestPage)

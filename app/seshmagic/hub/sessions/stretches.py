@@ -1,11 +1,13 @@
 """A session as a person reads it: its title and totals, then one stretch after another."""
 
+from functools import partial
+
 from seshmagic.harnesses.views.stretch import Stretch, Wanted, cut_stretch
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
-from seshmagic.hub.indexing.books import open_book
+from seshmagic.hub.indexing.books import open_book, parse
 from seshmagic.hub.indexing.model import Overview
-from seshmagic.hub.indexing.passages import Run
+from seshmagic.hub.indexing.passages import Run, size_of
 from seshmagic.hub.sessions.subject import Subject, find_subject
 from seshmagic.hub.transcripts.lookup import Narrowing
 
@@ -24,9 +26,9 @@ async def read_stretch(
     """Also how many events the version has."""
     subject = await _to_be_read(hub, caller, session_id, narrowing)
     async with open_book(hub, subject.version) as book:
-        runs, size_bytes = await book.stretch(wanted.after, wanted.limit)
+        runs = await book.stretch(wanted.after, wanted.limit)
         total = book.overview.totals.events
-    return await hub.offload(size_bytes, _cut, runs, wanted), total
+    return await parse(hub, size_of(runs), partial(_cut, runs, wanted)), total
 
 
 async def _to_be_read(hub: Hub, caller: Caller, session_id: str, narrowing: Narrowing) -> Subject:
