@@ -39,7 +39,6 @@ class Quest:
 
 class _Attempt(NamedTuple):
     run: Run
-    size_bytes: int
     quests: list[Quest]
 
 
@@ -76,8 +75,12 @@ async def _try_blocks(hub: Hub, tx: Tx, key: Key, quests: list[Quest], blocks_ea
         contents = await read_ranges(tx, key, ranges)
         work = [
             _Attempt(
-                Run(unseal(key, version.copy_key, "block", block.sealed), content if stop else None, []),
-                stop - start or len(block.sealed),
+                Run(
+                    unseal(key, version.copy_key, "block", block.sealed),
+                    content if stop else None,
+                    [],
+                    stop - start or len(block.sealed),
+                ),
                 by_place[place],
             )
             for place, block, (version, start, stop), content in zip(
@@ -95,7 +98,7 @@ async def _find(hub: Hub, attempts: list[_Attempt]) -> list[list[Match | None]]:
     work = [(attempt.run, [quest.term for quest in attempt.quests]) for attempt in attempts]
     effort_bytes = sum(
         # A single word is sure to be in its block, and most of the block is never parsed.
-        attempt.size_bytes // (1 if len(quest.term.words) > 1 else _WORD_SPEED_UP)
+        attempt.run.size_bytes // (1 if len(quest.term.words) > 1 else _WORD_SPEED_UP)
         for attempt in attempts
         for quest in attempt.quests
     )
