@@ -103,7 +103,7 @@ _PAGES = [
     ("GET /session/erase?harness=claude&id={session_id}", "{child_id}"),
     ("GET /usage?days=366", "{source}"),
     ("GET /audit", "Runs in which an agent failed"),
-    ("GET /audit/log", "revision"),
+    ("GET /audit/log", "{session_id}"),
     ("GET /audit/checkpoint", "—"),
     ("GET /settings", 'name="proof"'),
 ]

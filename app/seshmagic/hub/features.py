@@ -23,6 +23,7 @@ from seshmagic.hub.transcripts import read_routes as transcript_reads
 from seshmagic.hub.transcripts import resanitising
 from seshmagic.hub.transcripts import write_routes as transcript_writes
 from seshmagic.hub.usage import routes as usage_routes
+from seshmagic.hub.usage import subtotals
 
 ROUTES = (
     *access_routes.routes,
@@ -49,6 +50,7 @@ JOBS = (
     *resanitising.JOBS,
     *scrubbing.JOBS,
     *retention.JOBS,
+    *subtotals.JOBS,
 )
 
 PERIODIC: tuple[Periodic, ...] = (

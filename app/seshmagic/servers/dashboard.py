@@ -26,8 +26,8 @@ from seshmagic.hub.sessions.titles import Copy, titles_of
 from seshmagic.hub.sources.health import source_names
 from seshmagic.hub.transcripts.lookup import Narrowing
 from seshmagic.hub.transcripts.reads import VersionsQuery, list_versions, read_transcript
-from seshmagic.hub.usage.failures import run_failures
-from seshmagic.hub.usage.runs import run_usage
+from seshmagic.hub.usage.failures import failures_of
+from seshmagic.hub.usage.runs import usage_of
 from seshmagic.inventory.spending import LastError, RunUsage
 from seshmagic.inventory.wording import COVERAGE_MEANING
 from seshmagic.protocol.decoding import convert
@@ -112,7 +112,7 @@ class HubReads:
                 )
                 for body in summary.bodies
             },
-            spending=_spending(await run_usage(hub, caller, run, summary.revision_id)),
+            spending=_spending(await usage_of(hub, caller, summary, shape)),
             last_errors=await _last_errors(hub, reader, summary) if reader and summary.failed_agents else {},
         )
 
@@ -193,7 +193,7 @@ class HubReads:
 
 
 async def _last_errors(hub: Hub, reader: Caller, summary: RunSummary) -> dict[str, LastError]:
-    failures = await run_failures(hub, reader, summary.revision.run, summary.revision_id)
+    failures = await failures_of(hub, reader, summary)
     return {agent.node_key: agent.last_error for agent in failures.items if agent.last_error}
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import asyncpg
-from sqlalchemy import ARRAY, ColumnElement, MetaData, any_, exc, literal
+from sqlalchemy import ARRAY, ColumnElement, MetaData, any_, exc, literal, text
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from seshmagic.hub.bucket.errors import BucketDown
@@ -19,6 +19,11 @@ Tx = AsyncConnection
 
 metadata = MetaData()
 """Describes tables to the query builder. The migrations own the schema."""
+
+PLAN_AFRESH = text(
+    "SELECT set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_custom_plan', true)"
+)
+"""For a transaction whose plans depend on its filters, and would take longer to compile than to run."""
 
 LOCK_NOT_AVAILABLE = "55P03"
 # Connection trouble, a rolled-back transaction, exhausted resources, a server shutting down, failed I/O;

@@ -33,7 +33,7 @@ from seshmagic.hub.indexing.drafts import draft_of, give_ids, take_over
 from seshmagic.hub.indexing.model import INDEX_VERSION
 from seshmagic.hub.indexing.tables import readings
 from seshmagic.hub.jobs.periodic import Periodic
-from seshmagic.hub.jobs.queue import Kind, jobs
+from seshmagic.hub.jobs.queue import Kind, enqueue_each, jobs
 from seshmagic.hub.jobs.runner import Job
 from seshmagic.hub.transcripts.locks import lock_contents
 from seshmagic.hub.transcripts.lookup import VERSIONS, visible_to
@@ -148,6 +148,7 @@ async def _index(hub: Hub, tx: Tx, tenant_id: int, session_keys: Sequence[UUID])
     await _drop(tx, stale)
     await give_ids(tx, drafts)
     await finish(hub, tx, key, drafts)
+    await enqueue_each(tx, tenant_id, session_keys, Kind.SUBTOTAL)
 
 
 async def _drop(tx: Tx, stale: Sequence[Row[Any]]) -> None:

@@ -5,7 +5,20 @@ from datetime import timedelta
 from enum import StrEnum
 from uuid import UUID
 
-from sqlalchemy import BigInteger, Column, DateTime, Integer, Table, Text, Uuid
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    Column,
+    DateTime,
+    Integer,
+    Table,
+    Text,
+    Uuid,
+    func,
+    insert,
+    literal,
+    select,
+)
 
 from seshmagic.hub.db.database import Tx, metadata
 from seshmagic.hub.db.inserts import insert_rows
@@ -36,6 +49,7 @@ class Kind(StrEnum):
     SUMMARISE_RUN = "summarise_run"  # a run
     RETIME_RUNS = "retime_runs"  # a session
     INDEX = "index"  # a session
+    SUBTOTAL = "subtotal"  # a session
     COMPARE = "compare"  # a session
     ERASE = "erase"  # a session
     REMOVE_OBJECT = "remove_object"  # an object in the bucket
@@ -45,7 +59,9 @@ class Kind(StrEnum):
 
 
 # These wait for a burst of changes to end; the reads that need them do not wait.
-_DELAYS = dict.fromkeys([Kind.SUMMARISE_RUN, Kind.RETIME_RUNS, Kind.COMPARE], timedelta(seconds=2))
+_DELAYS = dict.fromkeys(
+    [Kind.SUMMARISE_RUN, Kind.RETIME_RUNS, Kind.COMPARE, Kind.SUBTOTAL], timedelta(seconds=2)
+)
 
 
 async def enqueue(tx: Tx, tenant_id: int, subject: UUID, kinds: Iterable[Kind]) -> None:
@@ -53,3 +69,11 @@ async def enqueue(tx: Tx, tenant_id: int, subject: UUID, kinds: Iterable[Kind]) 
     await insert_rows(
         tx, jobs, [job | {"kind": kind, "due_at": _DELAYS.get(kind, timedelta())} for kind in kinds]
     )
+
+
+async def enqueue_each(tx: Tx, tenant_id: int, subjects: Iterable[UUID], kind: Kind) -> None:
+    subject = func.unnest(literal(list(subjects), ARRAY(Uuid)))
+    each = select(
+        literal(tenant_id), literal(kind.value), subject, func.now() + _DELAYS.get(kind, timedelta())
+    )
+    await tx.execute(insert(jobs).from_select(["tenant_id", "kind", "subject", "due_at"], each))

@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Row, Subquery, any_, func, literal, select, text, tuple_
+from sqlalchemy import Row, Subquery, any_, func, literal, select, tuple_
 
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.audit.witnesses import witnesses_of
 from seshmagic.hub.context import Hub
-from seshmagic.hub.db.database import Tx
+from seshmagic.hub.db.database import PLAN_AFRESH, Tx
 from seshmagic.hub.http.queries import Time, read_cursor, write_cursor
 from seshmagic.hub.jobs.runner import catch_up
 from seshmagic.hub.report import housekeeping_checks, run_checks, session_checks, source_checks
@@ -28,10 +28,6 @@ _CHECKS = {
     for check in group.CHECKS
 }
 _ORDER = list(MEANINGS)
-# Compiling these statements takes longer than running them, and the right plan depends on the filters.
-_PLAN_AFRESH = text(
-    "SELECT set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_custom_plan', true)"
-)
 
 
 async def fleet_report(hub: Hub, caller: Caller, query: ReportQuery) -> FleetReport:
@@ -66,7 +62,7 @@ async def _looking(hub: Hub, caller: Caller, query: ReportQuery) -> AsyncIterato
     await catch_up(hub, caller.tenant_id, COMPARE)
     scope = Scope(caller, query, datetime.now(UTC))
     async with hub.db.snapshot() as tx:
-        await tx.execute(_PLAN_AFRESH)
+        await tx.execute(PLAN_AFRESH)
         yield tx, scope
 
 

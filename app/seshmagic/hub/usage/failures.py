@@ -5,17 +5,15 @@ from msgspec.structs import asdict
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
 from seshmagic.hub.indexing.facts import last_errors
-from seshmagic.hub.runs import service
 from seshmagic.hub.sessions.backlog import index_sessions
 from seshmagic.hub.usage.members import Native, members_of
 from seshmagic.inventory.spending import ExplainedFailure, LastError, RunFailures
-from seshmagic.protocol.inventory import Run
-from seshmagic.protocol.runs import FailedAgent
+from seshmagic.protocol.runs import FailedAgent, RunSummary
 
 
-async def run_failures(hub: Hub, caller: Caller, run: Run, revision_id: str | None) -> RunFailures:
+async def failures_of(hub: Hub, caller: Caller, summary: RunSummary) -> RunFailures:
     """`caller` must hold `read`: the errors are transcript text."""
-    summary = await service.summary(hub, caller, run, revision_id)
+    run = summary.revision.run
     failed = {native for agent in summary.failed_agents for native in _transcripts(agent)}
     bodies = {
         native: body

@@ -10,11 +10,23 @@ from datetime import datetime
 from typing import Any, Final, NamedTuple
 from uuid import UUID
 
-from sqlalchemy import ARRAY, BigInteger, ColumnElement, exists, func, literal, null, select
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    ColumnElement,
+    Subquery,
+    case,
+    cast,
+    exists,
+    func,
+    literal,
+    null,
+    select,
+)
 from sqlalchemy.dialects.postgresql import distinct_on
 
 from seshmagic.harnesses.model import Usage
-from seshmagic.harnesses.usage import ALL_OR_NOTHING, SUMMED, add_up
+from seshmagic.harnesses.usage import ALL_OR_NOTHING, MAX_COUNT, SUMMED, add_up
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.indexing.tables import links, readings, requests
 from seshmagic.hub.transcripts.tables import copies
@@ -24,15 +36,20 @@ PROXY: Final = "context-proxy"
 USAGE_COLUMNS = requests.c[*SUMMED, *ALL_OR_NOTHING]
 """In the order of the fields of `Usage`."""
 
-_has_usage = exists().where(requests.c.reading_id == readings.c.id, requests.c.accounting != PROXY)
+MOMENT_MS = func.coalesce(requests.c.last_ts_ms, requests.c.first_ts_ms)
+FULLEST_FIRST = requests.c.accounting.is_(None), requests.c.output_tokens.desc().nulls_last()
+COPIED_READINGS = readings.join(copies, copies.c.key == readings.c.copy_key)
+HAS_USAGE = exists().where(requests.c.reading_id == readings.c.id, requests.c.accounting != PROXY)
+
+_BOUND = literal(MAX_COUNT + 1, BigInteger)
 _has_parent = exists().where(links.c.reading_id == readings.c.id, links.c.child_key == readings.c.session_key)
 _HOLDERS = (
     select(
         *readings.c["id", "session_key", "session_id", "started_at", "last_activity_at"],
         *copies.c["harness", "source", "repo"],
-        _has_usage,
+        HAS_USAGE,
     )
-    .join_from(readings, copies, copies.c.key == readings.c.copy_key)
+    .select_from(COPIED_READINGS)
     .order_by(
         _has_parent,
         copies.c.source.is_(None),
@@ -99,23 +116,32 @@ async def cells_of(
         .ext(distinct_on(requests.c.key))
         .order_by(
             requests.c.key,
-            requests.c.accounting.is_(None),
-            requests.c.output_tokens.desc().nulls_last(),
+            *FULLEST_FIRST,
             ranks.c.rank,
             requests.c.block.desc(),
         )
         .subquery()
     )
     cell = won.c["reading_id", "label", "accounting"]
-    summed = select(
-        *cell,
+    summed = select(*cell, *figures_of(won)).where(won.c.kept).group_by(*cell)
+    return [cell_of(*row) for row in await tx.execute(summed)]
+
+
+def figures_of(won: Subquery) -> list[ColumnElement[Any]]:
+    """Aggregates of requests, as `cell_of` takes them."""
+    return [
         func.count(),
         func.count(won.c.usage_error) > 0,
         func.bool_or(won.c.ambiguous_model),
-        *(func.sum(won.c[column.name]) for column in USAGE_COLUMNS),
+        *(bounded_sum(won.c[column.name]) for column in USAGE_COLUMNS),
         *(func.count(won.c[name]) for name in ALL_OR_NOTHING),
-    )
-    return [_cell(*row) for row in await tx.execute(summed.where(won.c.kept).group_by(*cell))]
+    ]
+
+
+def bounded_sum(column: ColumnElement[Any]) -> ColumnElement[Any]:
+    """In the column's own type. Whatever is past the bound is too large to report, by however much."""
+    total = func.sum(column)
+    return cast(case((total > _BOUND, _BOUND), else_=total), column.type)
 
 
 def total_of(cells: Collection[Cell], sessions: Collection[Holder]) -> Total:
@@ -131,7 +157,7 @@ def total_of(cells: Collection[Cell], sessions: Collection[Holder]) -> Total:
     )
 
 
-def _cell(
+def cell_of(
     reading_id: int,
     label: str | None,
     accounting: Any,
@@ -145,9 +171,7 @@ def _cell(
     }
     if accounting is None:
         return Cell(reading_id, label, None, count, notes)
-    sums: list[Any] = [
-        each if each is None or type(each) is float else int(each) for each in figures[: len(USAGE_COLUMNS)]
-    ]
+    sums: list[Any] = list(figures[: len(USAGE_COLUMNS)])
     reported = zip(ALL_OR_NOTHING.values(), figures[len(USAGE_COLUMNS) :], strict=True)
     for index, (note, reporters) in enumerate(reported, len(SUMMED)):
         if 0 < reporters < count:

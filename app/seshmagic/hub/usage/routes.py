@@ -1,6 +1,8 @@
 from seshmagic.hub.http.routing import Call, Routes
 from seshmagic.hub.runs.read_routes import RUN, Pinned
+from seshmagic.hub.runs.service import summary
 from seshmagic.hub.usage import failures, fleet, runs
+from seshmagic.hub.usage.selection import UsageFilter
 from seshmagic.inventory.spending import RunComparison, RunFailures, RunUsage, UsageReport
 from seshmagic.protocol.ids import Id, ShortId
 from seshmagic.protocol.inventory import Run
@@ -17,7 +19,7 @@ class OtherRun(Pinned, kw_only=True):
 
 
 @routes.get("/v1/usage", "metadata")
-async def get_usage(call: Call, query: fleet.UsageFilter) -> UsageReport:
+async def get_usage(call: Call, query: UsageFilter) -> UsageReport:
     """Token totals by model, source, repository, harness, run or day. Each request counts once."""
     return await fleet.totals(call.hub, call.caller, query)
 
@@ -31,7 +33,8 @@ async def get_run_usage(call: Call, source: ShortId, execution: ShortId, query: 
 @routes.get(RUN + "/failures", "read")
 async def get_run_failures(call: Call, source: ShortId, execution: ShortId, query: Pinned) -> RunFailures:
     """Each failed agent with the last error in its transcripts."""
-    return await failures.run_failures(call.hub, call.caller, Run(source, execution), query.revision_id)
+    found = await summary(call.hub, call.caller, Run(source, execution), query.revision_id)
+    return await failures.failures_of(call.hub, call.caller, found)
 
 
 @routes.get(RUN + "/comparison", "metadata")

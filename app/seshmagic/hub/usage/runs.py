@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, and_, select, true
+from sqlalchemy import ColumnElement, and_, true
 
 from seshmagic.harnesses.model import Usage
 from seshmagic.harnesses.usage import add_up
@@ -19,12 +19,11 @@ from seshmagic.hub.transcripts.lookup import visible_to
 from seshmagic.hub.usage.ledger import Cell, Holder, cells_of, holders, total_of
 from seshmagic.hub.usage.members import Native, members_of
 from seshmagic.hub.usage.stints import stints_of
+from seshmagic.hub.usage.subtotals import overlapping
 from seshmagic.inventory import comparison
 from seshmagic.inventory.spending import AgentUsage, PhaseUsage, RunComparison, RunUsage, UsageGroup
 from seshmagic.protocol.inventory import Run
-from seshmagic.protocol.runs import Body, Placement, RunTree
-
-_copied = requests.alias("copied")
+from seshmagic.protocol.runs import Body, Placement, RunSummary, RunTree
 
 
 async def run_usage(hub: Hub, caller: Caller, run: Run, revision_id: str | None) -> RunUsage:
@@ -47,7 +46,13 @@ async def compare(
 
 async def _with_tree(hub: Hub, caller: Caller, run: Run, revision_id: str | None) -> tuple[RunTree, RunUsage]:
     tree = await service.tree(hub, caller, run, revision_id)
-    bodies = (await service.summary(hub, caller, run, tree.revision_id)).bodies
+    summary = await service.summary(hub, caller, run, tree.revision_id)
+    return tree, await usage_of(hub, caller, summary, tree)
+
+
+async def usage_of(hub: Hub, caller: Caller, summary: RunSummary, tree: RunTree) -> RunUsage:
+    """Both are of one revision."""
+    run, bodies = tree.run, summary.bodies
     if await index_backlog(hub, caller):
         await index_sessions(hub, caller.tenant_id, (body.native_session_id for body in bodies))
     await refresh_run_list(hub, caller.tenant_id)
@@ -70,7 +75,7 @@ async def _with_tree(hub: Hub, caller: Caller, run: Run, revision_id: str | None
     for cell in cells:
         charged[cell.reading_id].append(cell)
     agents = _agents(tree, bodies, {native: charged[each.reading_id] for native, each in members.items()})
-    return tree, RunUsage(
+    return RunUsage(
         **asdict(total),
         run=run,
         revision_id=tree.revision_id,
@@ -87,16 +92,11 @@ async def _charges(
 ) -> tuple[list[Cell], bool]:
     """A session that resumes or forks one outside the run repeats its requests: those are not the run's."""
     own = {member.reading_id for member in members}
-    sharing = (
-        select(_copied.c.reading_id)
-        .join_from(requests, _copied, _copied.c.key == requests.c.key)
-        .where(is_any(requests.c.reading_id, own), _copied.c.reading_id != requests.c.reading_id)
-        .distinct()
-    )
-    others = set(await tx.scalars(sharing)) - own
-    sessions = {member.session for member in members}
-    found = await holders(tx, is_any(readings.c.id, own | others), readings.c.is_latest, visible_to(caller))
-    ranked = [holder for holder in found if holder.reading_id in own or holder.session not in sessions]
+    ranked = list(members)
+    if others := set().union(*(await overlapping(tx, own)).values()) - own:
+        sessions = {member.session for member in members}
+        found = await holders(tx, is_any(readings.c.id, own | others), visible_to(caller))
+        ranked = [holder for holder in found if holder.reading_id in own or holder.session not in sessions]
     cells = [
         cell for cell in await cells_of(tx, ranked, requests.c.model, kept=kept) if cell.reading_id in own
     ]

@@ -4,7 +4,8 @@ from datetime import date
 from typing import Literal
 
 from seshmagic.harnesses.model import Usage
-from seshmagic.hub.usage.fleet import UsageFilter, overview
+from seshmagic.hub.usage.fleet import overview
+from seshmagic.hub.usage.selection import UsageFilter
 from seshmagic.protocol.ids import ShortId, Text
 from seshmagic.web.charts import daily_chart
 from seshmagic.web.hub.fleet import Recent
