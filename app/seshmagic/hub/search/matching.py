@@ -7,6 +7,7 @@ from typing import Any
 from seshmagic.harnesses.model import Event, FileEdit, Marker, Rows
 from seshmagic.harnesses.reading import index_block, read_block, resume
 from seshmagic.hub.indexing.passages import Run
+from seshmagic.hub.search.sieve import may_hold
 from seshmagic.hub.search.terms import Term
 from seshmagic.protocol.limits import KIB
 from seshmagic.protocol.search import Match
@@ -24,9 +25,9 @@ def _rows(run: Run, term: Term) -> Iterator[Rows]:
     if run.content is None:
         yield run.rows()
     elif len(term.words) > 1:
-        # Most blocks that have a phrase's words lack the phrase, and text alone is quicker to get than rows.
+        # Most blocks that have a phrase's words lack the phrase, so the cheaper tests come first.
         data = b"".join(run.content)
-        if term.find(index_block(run.saved, data).text.decode()):
+        if may_hold(data, term.words) and term.find(index_block(run.saved, data).text.decode()):
             yield read_block(run.saved, data)
     else:
         yield from _likeliest_first(run.saved, iter(run.content), term)

@@ -16,7 +16,7 @@ from typing import Any
 _MAX_JOINED_PARTS = 8
 _MOST_ACCENTS = 8
 _TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\ufe00-\ufe0f]")
+ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\ufe00-\ufe0f]")
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana, Han and Hangul; then pictographs, which are no letters.
 _UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u3005-\ud7af\uf900-\ufaff\uff66-\uffdc\U00020000-\U0003ffff]"
@@ -46,7 +46,7 @@ class _Table(dict[int, str]):
 def _shape(character: str) -> str:
     """Upper case, other letter, digit, accent, character of an unspaced script, or separator."""
     category = unicodedata.category(character)
-    if _ACCENTS.match(character):
+    if ACCENTS.match(character):
         return "m"
     if category[0] not in "LMN":
         return "c" if _PICTOGRAPH.match(character) else " "
@@ -59,7 +59,7 @@ def _fold(character: str) -> str:
     if _shape(character) == " ":
         return " "
     caseless = unicodedata.normalize("NFKD", character).upper().casefold()
-    return unicodedata.normalize("NFC", _ACCENTS.sub("", caseless)).replace(" ", "")
+    return unicodedata.normalize("NFC", ACCENTS.sub("", caseless)).replace(" ", "")
 
 
 def _fold_run(run: Any) -> tuple[bytes, int]:
