@@ -117,7 +117,7 @@ def test_a_mistyped_id_is_not_reported_as_erased(hub, admin):
     upload(hub.admin, envelope())
 
     assert "under claude" in admin("erase", "codex", "s1", "--yes", status=1).err
-    assert "never seen" in admin("erase", "claude", "s", "--yes", status=1).err
+    assert "never seen" in admin("erase", "claude", "s2", "--yes", status=1).err
     assert admin("erasures", "--json").json["items"] == []
 
     admin("erase", "claude", "s", "--yes", "--unseen")

@@ -1,6 +1,8 @@
 """The command table, shared options and output."""
 
 import json
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import click
@@ -19,6 +21,19 @@ def test_every_command_has_help(user, name):
 
     assert done.status == 0
     assert f"seshmagic {name}" in done.out
+
+
+@pytest.mark.parametrize(
+    "command", ["runs list", "sessions list", "search x", "token list", "execution list"]
+)
+def test_a_read_loads_nothing_that_only_a_server_needs(user, command):
+    program = "import sys; from seshmagic.cli.main import run; run(sys.argv[1:]); print(*sys.modules)"
+    user.export(SESHMAGIC_URL="https://hub.example.com", SESHMAGIC_TOKEN="not valid")
+
+    loaded = subprocess.check_output([sys.executable, "-c", program, *command.split()], text=True).split()
+
+    assert "click" in loaded
+    assert {"asyncio", "litestar", "pydantic", "rich", "sqlalchemy"}.isdisjoint(loaded)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +99,37 @@ def test_tables_align_wide_characters(capsys):
     output.print_table(["name", "size"], [["雪雪雪", 1200], ["a", None]])
 
     assert capsys.readouterr().out == "NAME    SIZE\n雪雪雪  1,200\na       -\n"
+
+
+@pytest.mark.parametrize("columns", [12, 30, 60, 80])
+def test_a_table_fits_a_terminal_and_loses_nothing(capsys, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setattr(output, "bold", str)
+    rows = [["a" * 10, None, "b" * 18, "c" * 18, "d" * 18, "e" * 18], ["f", None, "g", "h", None, "i"]]
+
+    output.print_table(["id", "empty", "one", "two", "three", "four"], rows)
+
+    shown = capsys.readouterr().out
+    assert max(map(len, shown.splitlines())) <= max(columns, len("    three: ") + 18)
+    assert [word for word in shown.split() if word.islower() and word[-1] != ":"] == [
+        text for row in rows for text in row if text
+    ]
+    assert "EMPTY" not in shown
+
+
+def test_a_piped_table_keeps_one_line_a_row_and_every_column(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+
+    output.print_table(["id", "empty", "text"], [["a" * 36, None, "b" * 90]])
+
+    assert [len(line.split()) for line in capsys.readouterr().out.splitlines()] == [3, 3]
+
+
+def test_a_missing_file_is_named_plainly(user):
+    done = user.run("evidence", "append", "absent.jsonl")
+
+    assert (done.status, done.err) == (1, "seshmagic: absent.jsonl: No such file or directory\n")
 
 
 def test_trees_join_siblings_across_their_children(capsys):

@@ -49,6 +49,22 @@ def test_a_refused_token_is_not_saved(hub, user):
     assert "401" in done.err
 
 
+def test_login_does_not_send_the_token_of_another_hub(hub, user):
+    user.export(SESHMAGIC_URL="https://other.example", SESHMAGIC_TOKEN="of-the-other-hub")
+
+    done = user.run("login", hub.url, stdin=hub.admin_token)
+
+    assert (done.status, saved_login().token) == (0, hub.admin_token)
+    assert "SESHMAGIC_URL names another hub" in done.err
+
+
+def test_a_refusal_names_the_variable_that_hides_a_good_login(hub, user):
+    user.run("login", hub.url, stdin=hub.admin_token)
+    user.export(SESHMAGIC_TOKEN="stale")
+
+    assert "check SESHMAGIC_TOKEN" in user.run("runs", "list").err
+
+
 def test_runs_are_listed_filtered_and_limited(hub, admin, nightly):
     Installation("other").publish(hub.admin, "quiet", 1)
 
@@ -70,7 +86,42 @@ def test_a_run_shows_its_tree_failures_and_what_the_hub_holds(admin, nightly):
     assert "1 present, 1 not received, 0 deleted" in shown
     assert "claude lead  (phase build/1, 8 B)\n└─ claude helper  (not received)\n" in shown
     assert "invocation launch-2  invocation_failed" in shown
+    assert "Exited with an error" in shown
     assert admin.run("runs", "show", "night", "--revision", "1", "--json").json["coverage"] == "open"
+
+
+def test_a_launch_and_its_transcript_are_shown_as_one_agent(hub, admin):
+    lead, launch, helper = ref("lead"), ref("launch", "invocation"), ref("helper")
+    facts = [*map(wire.node, (lead, launch, helper)), wire.edge(lead, launch), wire.binding(launch, helper)]
+    Installation().publish(hub.admin, "run", [*facts, wire.gap("invocation_failed", launch)])
+
+    shown = admin.run("runs", "show", "run")
+
+    assert "claude lead  (not received)\n└─ claude helper  (not received, invocation_failed)\n" in shown.out
+    assert "launch" not in shown.out
+    assert "seshmagic events helper" in shown.err
+
+
+def test_a_mistaken_session_id_is_answered_with_the_remedy(hub, admin):
+    wire.upload(hub.admin, envelope("4f9c-11d2")).raise_for_status()
+
+    assert admin.run("sessions", "show", "4f9c", "--json").json["session_id"] == "4f9c-11d2"
+    for wrong in (["claude"], ["4f9c", "claude"], ["claude", "4f9c", "--version", "abc"]):
+        assert admin.run("sessions", "show", *wrong).status == 2
+    assert "4f9d: " in admin.run("events", "4f9d").err
+    erased = admin.run("erase", "claude", "4f9c", "--yes")
+    assert (erased.status, "4f9c-11d2" in erased.err, "--unseen" in erased.err) == (1, True, False)
+
+
+def test_a_gate_on_a_mistyped_source_does_not_pass(hub, admin):
+    Installation("laptop").publish(hub.admin, "quiet", 1)
+    gate = ("audit", "report", "--fail-on", "failed_delegate", "--kind", "failed_delegate", "--source")
+
+    assert admin.run(*gate, "laptop").status == 0
+    assert admin.run(*gate, "laptp")[::2] == (
+        1,
+        "seshmagic: no source is named laptp; 'seshmagic sources list' shows them\n",
+    )
 
 
 def test_a_diff_shows_facts_added_and_removed(admin, nightly):

@@ -32,13 +32,15 @@ def login(url: str | None, token: str | None, allow_http: bool, as_json: bool) -
     if url:
         allow_http = allow_http or http_allowed_by_environment()
         url = checked_url(url, allow_http)
-        credentials = Login(url, token or os.environ.get("SESHMAGIC_TOKEN") or _read_token(url), allow_http)
+        credentials = Login(url, token or _token_for(url), allow_http)
     else:
         credentials = resolve_login(token=token, allow_http=allow_http)
     with HubClient(credentials, attempts=2, timeout_seconds=30) as hub:
         info = hub.whoami()
     if url or token:
         remark(f"Logged in; saved in {save_login(credentials)}")
+        if _environment_names_another_hub(credentials.url):
+            remark("SESHMAGIC_URL names another hub, and comes before this login: unset it.")
         _take_source_id(info)
     if as_json:
         print_json({"url": credentials.url, "token": info})
@@ -62,7 +64,15 @@ def logout() -> None:
     remark("Logged out.")
 
 
-def _read_token(url: str) -> str:
+def _environment_names_another_hub(url: str) -> bool:
+    named = os.environ.get("SESHMAGIC_URL", "").strip().rstrip("/")
+    return bool(named) and named.lower() != url.lower()
+
+
+def _token_for(url: str) -> str:
+    """The environment's token is sent only to the environment's hub."""
+    if (token := os.environ.get("SESHMAGIC_TOKEN")) and not _environment_names_another_hub(url):
+        return token
     token = getpass(f"Token for {url}: ") if sys.stdin.isatty() else sys.stdin.readline()
     if not token.strip():
         raise Problem("no token given; type it, pipe it in, or set SESHMAGIC_TOKEN")

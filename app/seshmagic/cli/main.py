@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from seshmagic.cli.text import one_line
-from seshmagic.protocol.errors import Ambiguous, Problem, Refusal
+from seshmagic.protocol.errors import Ambiguous, Problem, Refusal, Unauthenticated
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -135,12 +135,23 @@ def _explain(error: Exception) -> str:
     if isinstance(error, Ambiguous):
         choices = (" ".join(f"{key}={value}" for key, value in c.items() if value) for c in error.candidates)
         return f"{error}: {'; '.join(choices)}"
+    if isinstance(error, Unauthenticated):
+        return f"{error}; {_token_advice()}"
+    if isinstance(error, OSError) and error.filename and not error.filename2:
+        return f"{error.filename}: {error.strerror}"
     if isinstance(error, Problem | Refusal | OSError):
         return str(error)
     if hasattr(error, "sqlite_errorcode"):  # A full disk, or a lock held too long.
         return f"cannot use the local state: {error}"
     # An unforeseen error's message may quote a token or a transcript.
     return f"internal error ({type(error).__name__}); set SESHMAGIC_DEBUG=1 to see where it arose"
+
+
+def _token_advice() -> str:
+    """A variable that was set long ago is the usual reason why a new login seems not to work."""
+    if variables := [name for name in ("SESHMAGIC_READ_TOKEN", "SESHMAGIC_TOKEN") if os.environ.get(name)]:
+        return f"check {' and '.join(variables)}: the environment comes before a saved login"
+    return "an admin can make another with 'seshmagic token create'"
 
 
 def _usage() -> str:

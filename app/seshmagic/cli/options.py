@@ -7,8 +7,12 @@ from typing import Any
 
 import click
 
+from seshmagic.harnesses.formats import FORMATS
+
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
+
+HARNESSES = sorted({form.harness for form in FORMATS.values()})
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 _DURATION_PART = re.compile(r"([0-9]{1,9})([smhdwy])")

@@ -1,9 +1,9 @@
 """What commands print. Data goes to stdout and remarks to stderr; no value is read as markup or escapes."""
 
 import re
-import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import TextIO, TypeVar
 
 from seshmagic.cli.text import ABSENT, cell, one_line, safe, shorten
@@ -11,6 +11,7 @@ from seshmagic.protocol.errors import Problem
 
 T = TypeVar("T")
 
+_GUTTER, _INDENT = "  ", "    "
 _LINE_CHARACTERS = 240
 _FIRST_LINES, _LAST_LINES = 8, 4
 # JSON escapes only C0 controls, but terminals obey DEL, C1 and direction marks too.
@@ -85,35 +86,36 @@ def print_heading(text: str) -> None:
 
 def print_fields(fields: Mapping[str, object]) -> None:
     """Print `label  value` lines."""
-    for line in _aligned([[one_line(label), cell(value)] for label, value in fields.items()]):
+    for line in _aligned([[*map(one_line, fields)], [*map(cell, fields.values())]]):
         print(line)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print one line per row. Nothing is cut or wrapped, so that ids can be copied and piped."""
-    header, *lines = table_lines(headers, rows)
-    print(bold(header), *lines, sep="\n")
+    """One line a row. In a narrow terminal, empty columns go, and what still overflows goes below its row.
+
+    Nothing is cut, so that ids can be copied.
+    """
+    room = _room()
+    columns = _columns_for(room, headers, rows)
+    ends = accumulate(max(map(_width, column)) + len(_GUTTER) for column in columns)
+    fitting = max(1, sum(end - len(_GUTTER) <= room for end in ends))
+    header, *lines = _aligned(columns[:fitting])
+    print(bold(header))
+    for row, line in enumerate(lines, 1):
+        overflow = [f"{each[0].lower()}: {each[row]}" for each in columns[fitting:] if each[row] != ABSENT]
+        print(line, *_packed(overflow, room), sep="\n")
 
 
 def print_figures(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A table of named numbers, aligned right. In a narrow terminal, empty columns go and others fold."""
-    from rich.cells import cell_len
-
-    def padded(column: Sequence[str], form: str) -> list[str]:
-        width = max(map(cell_len, column))
-        return [form.format(text=text, gap=" " * (width - cell_len(text))) for text in column]
-
-    table = [[header.upper() for header in headers], *([cell(value) for value in row] for row in rows)]
-    names, *figures = zip(*table, strict=True)
-    margin, columns = padded(names, "{text}{gap}"), [padded(each, "  {gap}{text}") for each in figures]
-    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    if sum(cell_len(column[0]) for column in (margin, *columns)) > room:
-        columns = [column for column in columns if any(text.strip() != ABSENT for text in column[1:])]
+    """Named numbers, aligned right. In a narrow terminal they go on below, with the names again."""
+    room = _room()
+    names, *figures = _columns_for(room, headers, rows)
+    margin = _padded(names)
     parts = [margin]
-    for column in columns:
-        if parts[-1] is not margin and cell_len(parts[-1][0] + column[0]) > room:
+    for column in (_padded(each, right=True) for each in figures):
+        if parts[-1] is not margin and _width(parts[-1][0] + _GUTTER + column[0]) > room:
             parts.append(margin)
-        parts[-1] = [line + text for line, text in zip(parts[-1], column, strict=True)]
+        parts[-1] = [line + _GUTTER + text for line, text in zip(parts[-1], column, strict=True)]
     print("\n\n".join("\n".join([bold(header), *lines]) for header, *lines in parts))
 
 
@@ -133,7 +135,7 @@ def print_listing(
 
 
 def table_lines(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    return _aligned([[header.upper() for header in headers], *([cell(v) for v in row] for row in rows)])
+    return _aligned(_columns_for(sys.maxsize, headers, rows))
 
 
 def print_tree(nodes: Iterable[tuple[int, str]]) -> None:
@@ -150,17 +152,55 @@ def print_tree(nodes: Iterable[tuple[int, str]]) -> None:
         print(line)
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
-    from rich.cells import cell_len
-
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            text + " " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True)
-        ).rstrip()
-        for row in rows
-    ]
-
-
 def bold(text: str) -> str:
     return f"\x1b[1m{text}\x1b[0m" if sys.stdout.isatty() else text
+
+
+def _room() -> int:
+    """A pipe has no edge."""
+    if not sys.stdout.isatty():
+        return sys.maxsize
+    from shutil import get_terminal_size
+
+    return get_terminal_size().columns
+
+
+def _columns_for(room: int, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[Sequence[str]]:
+    """Each has its header first. Empty ones are left out, unless all fit."""
+    table = [[header.upper() for header in headers], *([*map(cell, row)] for row in rows)]
+    first, *others = zip(*table, strict=True)
+    if (
+        len(table) > 1
+        and sum(max(map(_width, each)) + len(_GUTTER) for each in (first, *others)) - len(_GUTTER) > room
+    ):
+        others = [column for column in others if {*column[1:]} != {ABSENT}]
+    return [first, *others]
+
+
+def _aligned(columns: Sequence[Sequence[str]]) -> list[str]:
+    return [_GUTTER.join(row).rstrip() for row in zip(*map(_padded, columns), strict=True)]
+
+
+def _padded(column: Sequence[str], *, right: bool = False) -> list[str]:
+    width = max(map(_width, column))
+    gaps = [" " * (width - _width(text)) for text in column]
+    return [gap + text if right else text + gap for text, gap in zip(column, gaps, strict=True)]
+
+
+def _packed(pieces: Iterable[str], room: int) -> list[str]:
+    """Indented lines, each with as many whole pieces as fit."""
+    lines: list[str] = []
+    for piece in pieces:
+        if lines and _width(longer := lines[-1] + _GUTTER + piece) <= room:
+            lines[-1] = longer
+        else:
+            lines.append(_INDENT + piece)
+    return lines
+
+
+def _width(text: str) -> int:
+    if text.isascii():  # Saves most commands the import.
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

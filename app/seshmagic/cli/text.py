@@ -1,5 +1,6 @@
 """Values as text for a terminal."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from seshmagic.protocol.units import count as count
@@ -28,6 +29,12 @@ def one_line(text: str) -> str:
 
 def shorten(line: str, characters: int) -> str:
     return line if len(line) <= characters else line[: characters - 1] + "…"
+
+
+def noted(label: str, notes: Iterable[object]) -> str:
+    """`label  (note, note)`, leaving out the notes that are empty."""
+    said = ", ".join(str(note) for note in notes if note)
+    return f"{label}  ({said})" if said else label
 
 
 def _encodable(text: str) -> str:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from seshmagic.client.connection import Connection, decode_reply, segment
+from seshmagic.client.connection import Connection, decode_reply
+from seshmagic.client.sessions import session_path
 from seshmagic.protocol.erasure import ErasurePreview, ErasureReceipt
 
 
@@ -11,14 +12,12 @@ class Erasures:
         self._connection = connection
 
     def preview(self, harness: str, session_id: str) -> ErasurePreview:
-        path = f"/v1/sessions/{segment(session_id)}/erasure-preview"
+        path = session_path(session_id) + "/erasure-preview"
         return self._connection.get(path, ErasurePreview, {"harness": harness})
 
     def erase(self, harness: str, session_id: str) -> ErasureReceipt:
         """Erase every version from every source, for good, even of a session that has not arrived yet."""
-        reply = self._connection.request(
-            "DELETE", f"/v1/sessions/{segment(session_id)}", {"harness": harness}
-        )
+        reply = self._connection.request("DELETE", session_path(session_id), {"harness": harness})
         return decode_reply(reply, ErasureReceipt)
 
     def receipts(self, limit: int | None = None, **filters: str | None) -> Iterator[ErasureReceipt]:

@@ -44,7 +44,10 @@ class Runs:
         elif not found:
             found = list(self.list(limit=_CANDIDATES_SHOWN, source_instance_id=source, execution_prefix=name))
         if not found:
-            raise NotFound(f"no run matches {name!r}")
+            of_source = "" if source is None else f" of source {source}"
+            raise NotFound(
+                f"no run{of_source} matches {name!r}; 'seshmagic runs list' shows those on the hub"
+            )
         if len(found) > 1:
             raise Ambiguous(
                 f"several runs match {name!r}; give more of the id, or the source",

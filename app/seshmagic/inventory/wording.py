@@ -72,12 +72,17 @@ def ref_text(ref: Ref) -> str:
     return f"{ref.harness or ref.kind} {ref.local_id}"
 
 
+def place_text(phase_id: str | None, attempt_id: str | None) -> str:
+    """`build/2`; empty if neither is known."""
+    return "/".join(filter(None, (phase_id, attempt_id)))
+
+
 def fact_text(payload: Payload) -> str:
     match payload:
         case inventory.Node(ref):
             return ref_text(ref)
         case inventory.Membership():
-            place = "/".join(filter(None, (payload.phase_id, payload.attempt_id)))
+            place = place_text(payload.phase_id, payload.attempt_id)
             within = f"phase {place}" if place else "the run"
             return f"{ref_text(payload.node)} in {within} ({payload.confidence})"
         case inventory.Edge(parent, child, relation, confidence):

@@ -41,17 +41,20 @@ def administrator(tenant: str | None, url: str | None = None) -> Iterator[Admini
 
 
 def _is_operator() -> bool:
-    from seshmagic.hub.embedded.cluster import cluster_exists
-    from seshmagic.hub.environment import data_directory
-
-    has_cluster = cluster_exists(data_directory())
-    if os.environ.get("SESHMAGIC_DATABASE_URL") or (has_cluster and os.environ.get("SESHMAGIC_DATA_DIR")):
+    if os.environ.get("SESHMAGIC_DATABASE_URL") or (os.environ.get("SESHMAGIC_DATA_DIR") and _has_cluster()):
         return True
     # A hub that was once tried out here must not take the commands meant for the one that is logged in to.
     if os.environ.get("SESHMAGIC_URL"):
         return False
     login = find_login()
-    return login is None or (has_cluster and is_loopback(login.url))
+    return login is None or (is_loopback(login.url) and _has_cluster())
+
+
+def _has_cluster() -> bool:
+    from seshmagic.hub.embedded.cluster import cluster_exists
+    from seshmagic.hub.environment import data_directory
+
+    return cluster_exists(data_directory())
 
 
 class _Operator:

@@ -18,6 +18,7 @@ from seshmagic.cli.output import (
     print_text,
     remark,
 )
+from seshmagic.client.hub import HubClient
 from seshmagic.protocol.erasure import ErasurePreview, ErasureReceipt, HeldCopy
 from seshmagic.protocol.errors import Problem
 
@@ -25,8 +26,8 @@ _RELATIONS = {"delegated": "subagent of", "same_id": "has the id of", "shared_hi
 
 
 @click.command()
-@click.argument("harness")
-@click.argument("session_id", metavar="ID")
+@click.argument("harness", help="Such as claude or codex.")
+@click.argument("session_id", metavar="ID", help="The session's whole id.")
 @click.option(
     "--related/--no-related",
     default=None,
@@ -46,7 +47,7 @@ def erase(
         if dry_run:
             return print_json(preview) if as_json else _print_preview(preview)
         if not (preview.copies or preview.sources or preview.already_erased or unseen):
-            raise _unseen(preview)
+            raise _unseen(hub, preview)
         with redirect_stdout(sys.stderr):
             _print_preview(preview)
         if not (yes or (preview.already_erased and not related)):
@@ -87,14 +88,21 @@ def erasures(harness: str | None, session_id: str | None, pending: bool, limit: 
     if session_id is None:
         print_listing("erasures", found, limit, as_json, _print_receipts)
     elif not found:
-        raise Problem(f"that session has no {'pending ' if pending else ''}erasure")
+        raise Problem(
+            f"{session_id} has no {'pending ' if pending else ''}erasure; 'seshmagic erasures' has the whole ids"
+        )
     elif as_json:
         print_json(found[0])
     else:
         _print_receipt(found[0])
 
 
-def _unseen(preview: ErasurePreview) -> Problem:
+def _unseen(hub: HubClient, preview: ErasurePreview) -> Problem:
+    # What cannot be undone takes no guess at an id, and barring the start of one would erase nothing.
+    given = preview.session_id
+    found = hub.sessions.list(limit=3, id_prefix=given, harness=preview.harness)
+    if longer := ", ".join(sorted({each.session_id for each in found})):
+        return Problem(f"erasing needs the whole id, and {given} is only the start of {longer}")
     namesakes = [each.harness for each in preview.related if each.relation == "same_id"]
     check = f"it has that id under {' and '.join(namesakes)}" if namesakes else "check the whole id"
     return Problem(

@@ -2,25 +2,25 @@
 
 import os
 from datetime import UTC, datetime
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import click
 import msgspec
 
 from seshmagic.cli import options
 from seshmagic.cli.admin.administrator import administrator
-from seshmagic.cli.admin.token_import import grants_by_token, read_env_file
 from seshmagic.cli.hub import hub_options
 from seshmagic.cli.operator.database import chosen_tenant, expires_option, operate, tenant_option
 from seshmagic.cli.output import print_json, print_table, remark
 from seshmagic.cli.text import cell
-from seshmagic.hub.access import service
 from seshmagic.hub.access.caller import SCOPES
-from seshmagic.hub.context import Hub
 from seshmagic.protocol.administration import NewToken
 from seshmagic.protocol.decoding import convert
 from seshmagic.protocol.errors import Conflict, Problem
 from seshmagic.protocol.replies import Grant, TokenInfo
+
+if TYPE_CHECKING:
+    from seshmagic.hub.context import Hub
 
 group = options.Group(
     help="Tokens of the hub. Uses the hub's environment if it is at hand, else an admin token."
@@ -122,10 +122,13 @@ def import_tokens(file: TextIO | None, tenant: str | None, as_json: bool) -> Non
     Reads SESSIONS_WRITE_TOKEN, SESSIONS_READ_TOKEN, SESSIONS_RAW_READ_TOKEN, INVENTORY_WRITE_GRANTS and
     CAPTURE_WRITE_GRANTS from FILE, or else from the environment. Needs the hub's environment.
     """
+    from seshmagic.cli.admin.token_import import grants_by_token, read_env_file
+    from seshmagic.hub.access import service
+
     wanted = grants_by_token(read_env_file(file) if file else os.environ)
     imported, refused = [], []
 
-    async def adopt(hub: Hub) -> None:
+    async def adopt(hub: "Hub") -> None:
         name = await chosen_tenant(hub, tenant)
         for secret, grants in wanted.items():
             try:

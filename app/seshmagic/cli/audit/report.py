@@ -15,6 +15,7 @@ from seshmagic.cli.output import print_heading, print_json, print_table, print_t
 from seshmagic.cli.text import cell, one_line
 from seshmagic.client.hub import HubClient
 from seshmagic.client.report import ReportFilters
+from seshmagic.protocol.errors import Problem
 from seshmagic.protocol.report import MEANINGS, Finding, FleetReport, Severity, Tally
 from seshmagic.protocol.units import count
 
@@ -97,6 +98,8 @@ def report(
         limit = _ROWS_OF_A_KIND
     with connect() as hub:
         found = hub.report.summary(**filters)
+        if source_instance_id is not None and not found.total:
+            _require_source(hub, source_instance_id)
         found.items = _listed(hub, found, filters, limit)
         found.next_cursor = None
     if as_json:
@@ -119,6 +122,12 @@ def _chosen(flag: str, given: tuple[str, ...], known: list[str]) -> list[str]:
         if name not in known:
             raise click.BadParameter(f"{name!r} is none of {', '.join(known)}", param_hint=flag)
     return names
+
+
+def _require_source(hub: HubClient, name: str) -> None:
+    """A mistyped source has no findings either, and would pass every gate."""
+    if all(source.source_instance_id != name for source in hub.sources()):
+        raise Problem(f"no source is named {name}; 'seshmagic sources list' shows them")
 
 
 def _seconds(duration: timedelta | None) -> int | None:

@@ -1,5 +1,6 @@
 """Runs as text for people."""
 
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,9 +15,10 @@ from seshmagic.cli.output import (
     remark,
 )
 from seshmagic.client.export.manifest import Manifest
+from seshmagic.inventory.agents import Agent, agents_by_node, as_tree
 from seshmagic.inventory.spending import ExplainedFailure
-from seshmagic.inventory.wording import fact_text, ref_text
-from seshmagic.protocol.inventory import Revision
+from seshmagic.inventory.wording import fact_text, gap_meaning, place_text, ref_text
+from seshmagic.protocol.inventory import Ref, Revision
 from seshmagic.protocol.runs import (
     Body,
     GapView,
@@ -26,7 +28,6 @@ from seshmagic.protocol.runs import (
     RunListItem,
     RunSummary,
     RunTree,
-    TreeNode,
 )
 
 _ARRIVAL = "when the inventory arrived; the hub holds none of the run's sessions"
@@ -82,23 +83,23 @@ def print_run(run: RunSummary, tree: RunTree) -> None:
             "Failed agents": run.failed_count,
         }
     )
-    if tree.nodes:
-        print_heading("Sessions")
+    agents = agents_by_node(tree.nodes, Agent)
+    if agents:
+        print_heading("Agents")
         bodies = {(body.harness, body.native_session_id): body for body in run.bodies}
         print_tree(
-            (node.depth, _node(node, bodies.get((node.ref.harness or "", node.ref.local_id))))
-            for node in tree.nodes
+            (agent.depth, _agent(agent, bodies.get((agent.ref.harness or "", agent.ref.local_id))))
+            for agent in as_tree([*agents.values()])
         )
     if run.failed_agents:
         print_heading("Failed agents")
         print_table(
-            ("agent", "reason", "phase", "transcripts"),
+            ("agent", "reason", "phase"),
             (
                 (
-                    ref_text(a.ref) if a.ref else a.node_key,
+                    _names(a.transcripts or [*filter(None, [a.ref])], agents) or a.node_key,
                     a.reason,
-                    _placements(a.placements),
-                    [*map(ref_text, a.transcripts)],
+                    _places(a.placements),
                 )
                 for a in run.failed_agents
             ),
@@ -110,7 +111,12 @@ def print_run(run: RunSummary, tree: RunTree) -> None:
             print_quoted(error.text)
     if run.gaps:
         print_heading("Gaps")
-        print_table(("reason", "concerns"), ((gap.reason, _concerns(gap)) for gap in run.gaps))
+        print_table(
+            ("reason", "concerns", "meaning"),
+            ((gap.reason, _concerns(gap, agents), gap_meaning(gap.reason)) for gap in run.gaps),
+        )
+    if failed := [ref for agent in run.failed_agents for ref in agent.transcripts]:
+        remark(f"To read a failed agent: seshmagic events {shlex.quote(failed[0].local_id)}")
 
 
 def print_diff(difference: RunDiff) -> None:
@@ -144,7 +150,7 @@ def print_export(folder: Path, manifest: Manifest) -> None:
             "Transcripts": f"{len(manifest.transcripts):,} saved, {len(manifest.unavailable):,} unavailable",
             "Proofs": f"{manifest.missing_proofs:,} missing; run 'seshmagic audit verify'"
             if manifest.missing_proofs
-            else "included, for 'seshmagic audit verify FOLDER --key KEY'",
+            else "included; README.md says how to check them",
         }
     )
     if manifest.unavailable:
@@ -159,23 +165,29 @@ def _revision(revision: Revision) -> str:
     return f"{revision.revision_sequence} ({revision.revision_id})"
 
 
-def _placements(placements: Iterable[Placement]) -> list[str]:
-    return [name for p in placements if (name := "/".join(filter(None, (p.phase_id, p.attempt_id))))]
+def _places(placements: Iterable[Placement]) -> list[str]:
+    return [name for p in placements if (name := place_text(p.phase_id, p.attempt_id))]
 
 
-def _node(node: TreeNode, body: Body | None) -> str:
-    notes = [f"phase {name}" for name in _placements(node.placements)]
-    if node.parents:
-        first, *others = node.parents
+def _agent(agent: Agent, body: Body | None) -> str:
+    """Its phase is named only where that is not its parent's."""
+    parents = list(agent.parents.items())
+    inherits = agent.depth and agent.placements == parents[0][0].placements
+    notes = [] if inherits else [f"phase {name}" for name in _places(agent.placements)]
+    if parents:
+        (_, first), *others = parents
         notes += [word for word in (first.relation, first.confidence) if word in _WORTH_SAYING]
-        notes += [f"also {link.relation} of {ref_text(link.parent)}" for link in others]
+        notes += [f"also {link.relation} of {ref_text(parent.ref)}" for parent, link in others]
     if body:
         notes.append(body.state.replace("_", " ") if body.size_bytes is None else text.size(body.size_bytes))
-    notes += node.gap_reasons
-    return f"{ref_text(node.ref)}  ({', '.join(notes)})" if notes else ref_text(node.ref)
+    return text.noted(ref_text(agent.ref), [*notes, *agent.gap_reasons])
 
 
-def _concerns(gap: GapView) -> list[str]:
-    return [*map(ref_text, gap.nodes), *(f"unknown node {key[:12]}" for key in gap.unresolved_keys)] or [
-        "the whole run"
-    ]
+def _names(refs: Iterable[Ref], agents: dict[Ref, Agent]) -> list[str]:
+    """As the tree names them: a launch goes by its transcript."""
+    return list(dict.fromkeys(ref_text(agents[ref].ref if ref in agents else ref) for ref in refs))
+
+
+def _concerns(gap: GapView, agents: dict[Ref, Agent]) -> list[str]:
+    unknown = [f"unknown node {key[:12]}" for key in gap.unresolved_keys]
+    return _names(gap.nodes, agents) + unknown or ["the whole run"]

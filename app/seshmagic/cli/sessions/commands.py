@@ -18,7 +18,7 @@ from seshmagic.cli.output import (
 )
 from seshmagic.cli.runs.display import print_runs
 from seshmagic.cli.sessions import facts, pages
-from seshmagic.cli.sessions.ids import complete_id, harness_argument, id_argument, one_session, read_by_prefix
+from seshmagic.cli.sessions.ids import complete_id, one_session, read_by_prefix, session_arguments
 from seshmagic.client.sessions import Narrowing, SessionFilters
 from seshmagic.protocol.envelope import Metadata, StoredHeader
 from seshmagic.protocol.replies import VersionInfo
@@ -61,13 +61,14 @@ def show(session_id: str, raw: bool, as_json: bool, **narrowing: Unpack[Narrowin
 
 
 @group.command()
-@harness_argument
-@id_argument
+@session_arguments
 @options.source
 @options.limit(50)
 @options.as_json
 @hub_options
-def runs(harness: str, session_id: str, source_instance_id: str | None, limit: int, as_json: bool) -> None:
+def runs(
+    harness: str | None, session_id: str, source_instance_id: str | None, limit: int, as_json: bool
+) -> None:
     """List the runs, on any source, that contain a session."""
     with connect() as hub:
         containing = partial(

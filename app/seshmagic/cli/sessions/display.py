@@ -134,9 +134,12 @@ def print_session_tree(tree: replies.SessionTree) -> None:
             not node.has_events and "no events on the hub",
             node.truncated and "more below",
         ]
-        labels.append((node.depth, _noted(node.session_id, notes)))
+        labels.append((node.depth, text.noted(node.session_id, notes)))
         labels += [
-            (node.depth + 1, _noted("unlinked delegation", [link.child_agent_type, link.evidence_locator]))
+            (
+                node.depth + 1,
+                text.noted("unlinked delegation", [link.child_agent_type, link.evidence_locator]),
+            )
             for link in unlinked.get(node.session_id, ())
         ]
     print_tree(labels)
@@ -205,11 +208,6 @@ def _held(counts: Counts) -> list[str]:
         "marker": counts.markers,
     }
     return [text.count(amount, noun) for noun, amount in amounts.items()]
-
-
-def _noted(label: str, notes: Iterable[object]) -> str:
-    said = ", ".join(str(note) for note in notes if note)
-    return f"{label}  ({said})" if said else label
 
 
 def _position(hunk: Hunk) -> str:

@@ -1,5 +1,6 @@
 """How a person names a session: by its harness and the start of its id."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,24 +16,58 @@ T = TypeVar("T")
 _MOST_COPIES = 100
 _NAMED_IDS = 5
 
-harness_argument = click.argument("harness", help="claude, codex, cursor, grok, gemini, opencode.")
-id_argument = click.argument("session_id", metavar="ID", help="The session's id, or its start.")
+
+def _parse_version(given: str) -> str:
+    if not (found := re.fullmatch(r"(?:sha256:)?([0-9a-f]{64})", given.strip().lower())):
+        raise click.BadParameter("expected a whole content hash, as 'seshmagic sessions show' lists them")
+    return f"sha256:{found[1]}"
+
+
+def _optional_harness(_: click.Context, __: click.Parameter, words: tuple[str, ...]) -> str | None:
+    if len(words) > 1:
+        raise click.UsageError("expected one harness and one id; quote an id that has spaces")
+    return words[0] if words else None
+
+
+def _session_id(_: click.Context, __: click.Parameter, given: str) -> str:
+    if given in options.HARNESSES:
+        raise click.UsageError(f"expected a session's id after {given}")
+    return given
+
+
 version_option = click.option(
-    "--version", "content_hash", metavar="HASH", help="A version's content hash. Default: the latest."
+    "--version",
+    "content_hash",
+    type=_parse_version,
+    metavar="HASH",
+    help="A version's content hash. Default: the latest.",
 )
-one_session = options.together(harness_argument, id_argument, options.source, version_option)
+id_argument = click.argument(
+    "session_id", metavar="ID", callback=_session_id, help="The session's id, or its start."
+)
+session_arguments = options.together(
+    click.argument(
+        "harness",
+        nargs=-1,
+        callback=_optional_harness,
+        metavar="[HARNESS]",
+        help="Such as claude or codex. Needed if two share the id.",
+    ),
+    id_argument,
+)
+one_session = options.together(session_arguments, options.source, version_option)
 """A command gets `session_id`, and the rest as a `Narrowing`."""
 
 
-def read_by_prefix(hub: HubClient, read: Callable[..., T], given: str, **settings: Any) -> T:
-    """`read(ID, **settings)`, where `given` is the id, or else the start of exactly one."""
+def read_by_prefix(hub: HubClient, read: Callable[..., T], given: str, **query: Any) -> T:
+    """`read(ID, **query)`, where `given` is the id, or else the start of exactly one."""
     try:
-        return read(given, **settings)
-    except NotFound:
-        whole = complete_id(hub, given, settings.get("harness"), settings.get("source_instance_id"))
+        return read(given, **query)
+    except NotFound as absence:
+        whole = complete_id(hub, given, query.get("harness"), query.get("source_instance_id"))
         if whole == given:
-            raise
-    return read(whole, **settings)
+            raise NotFound(f"{given}: {absence}; 'seshmagic sessions list' shows those it has") from None
+    return read(whole, **query)
 
 
 def complete_id(hub: HubClient, given: str, harness: str | None, source: str | None) -> str:

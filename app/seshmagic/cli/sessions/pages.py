@@ -14,7 +14,6 @@ from seshmagic.cli.sessions import display, facts
 from seshmagic.cli.sessions.ids import id_argument, one_session, read_by_prefix, version_option
 from seshmagic.client.contents import pages
 from seshmagic.client.hub import HubClient
-from seshmagic.harnesses.formats import FORMATS
 from seshmagic.harnesses.views.paging import DEFAULT_ROWS, MAX_CHARACTERS, MAX_ROWS
 from seshmagic.harnesses.views.replies import Cursor, RowPage
 from seshmagic.protocol.decoding import decode
@@ -63,7 +62,7 @@ _page_options = options.together(
 @_page_options
 def events(harness: str | None, source: str | None, **rest: Any) -> None:
     """Show a session's timeline: prompts, replies, tool calls and their results."""
-    if harness is None and source in {form.harness for form in FORMATS.values()}:
+    if harness is None and source in options.HARNESSES:
         harness, source = source, None
     with connect() as hub:
         _show(hub, "events", harness=harness, source_instance_id=source, **rest)

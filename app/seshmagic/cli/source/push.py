@@ -11,14 +11,11 @@ from seshmagic.cli import options
 from seshmagic.cli.hub import chosen_login, hub_options
 from seshmagic.cli.output import remark
 from seshmagic.cli.source import push_display
-from seshmagic.harnesses.formats import FORMATS
 from seshmagic.source.home import open_home
 from seshmagic.source.push.changes import Selection
 from seshmagic.source.push.exclusions import Exclusions
 from seshmagic.source.push.pusher import Pusher
 from seshmagic.source.push.state import PushState
-
-_HARNESSES = sorted({layout.harness for layout in FORMATS.values()})
 
 
 @click.command()
@@ -27,7 +24,7 @@ _HARNESSES = sorted({layout.harness for layout in FORMATS.values()})
 @click.option("--dry-run", is_flag=True, help="List what would be sent.")
 @options.yes
 @options.since
-@click.option("--harness", multiple=True, metavar="NAME", help=f"Only: {', '.join(_HARNESSES)}.")
+@click.option("--harness", multiple=True, metavar="NAME", help=f"Only: {', '.join(options.HARNESSES)}.")
 @click.option(
     "--exclude", multiple=True, metavar="PATTERN", help="Never send this directory, name or glob. Saved."
 )
@@ -54,8 +51,8 @@ def push(
     """Send agent transcripts to the hub: those under each PATH, or else all in the harnesses' usual homes."""
     if watch and dry_run:
         raise click.UsageError("--watch and --dry-run do not go together")
-    if not {*harness} <= {*_HARNESSES}:
-        raise click.BadParameter(f"expected one of {', '.join(_HARNESSES)}", param_hint="--harness")
+    if not {*harness} <= {*options.HARNESSES}:
+        raise click.BadParameter(f"expected one of {', '.join(options.HARNESSES)}", param_hint="--harness")
     home = open_home()
     exclusions = Exclusions.load(home)
     if exclude or unexclude:

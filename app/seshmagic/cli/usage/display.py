@@ -7,6 +7,7 @@ from seshmagic.cli.output import print_fields, print_figures, print_heading, pri
 from seshmagic.harnesses.model import Usage
 from seshmagic.harnesses.views.replies import SessionUsage
 from seshmagic.inventory.spending import Outline, RunComparison, RunUsage, Total, UsageReport
+from seshmagic.inventory.wording import place_text
 
 _COUNTERS = {
     "input": "input_tokens",
@@ -75,7 +76,7 @@ def print_run_usage(spent: RunUsage) -> None:
         {"Run": spent.run.execution_id, "Source": spent.run.source_instance_id, "Coverage": spent.coverage}
     )
     print_heading("By phase")
-    phases = [("/".join(filter(None, (p.phase_id, p.attempt_id))) or "(none)", p) for p in spent.phases]
+    phases = [(place_text(p.phase_id, p.attempt_id) or "(none)", p) for p in spent.phases]
     _print_totals("phase", [*phases, ("total", spent)])
     if spent.usage:
         print_heading("By model")

@@ -5,11 +5,17 @@ from collections.abc import Iterator
 from seshmagic.client.export.manifest import Manifest
 from seshmagic.harnesses.model import Usage
 from seshmagic.harnesses.views.markdown import fenced, span
+from seshmagic.inventory.agents import Agent, agents_by_node, as_tree
 from seshmagic.inventory.spending import RunFailures, RunUsage
+from seshmagic.inventory.wording import place_text, ref_text
 from seshmagic.protocol.inventory import Ref
-from seshmagic.protocol.runs import Placement, RunTree, TreeNode
+from seshmagic.protocol.runs import Placement, RunTree
 
 _DEEPEST_INDENT = 32
+_HOW_TO_CHECK = """\
+`seshmagic audit verify FOLDER --key KEY` needs no hub. `KEY` is what `seshmagic audit key` prints:
+get it from the hub's operator, and never with this folder.
+"""
 
 
 def overview(manifest: Manifest, tree: RunTree, failures: RunFailures, spent: RunUsage) -> Iterator[str]:
@@ -21,12 +27,17 @@ def overview(manifest: Manifest, tree: RunTree, failures: RunFailures, spent: Ru
     if not manifest.complete:
         yield "\n**This export is partial.** Report its gaps and unavailable transcripts with any finding.\n"
 
+    agents = agents_by_node(tree.nodes, Agent)
+
+    def name(ref: Ref) -> str:
+        return span(ref_text(agents[ref].ref if ref in agents else ref))
+
     pages = {(each.harness, each.native_session_id): each.markdown for each in manifest.transcripts}
-    yield from _section("Sessions", [_node(node, pages) for node in tree.nodes])
+    yield from _section("Agents", [_agent(agent, pages) for agent in as_tree([*agents.values()])])
     yield from _section(
         "Failed agents",
         [
-            f"{_ref(agent.ref) if agent.ref else 'An unnamed agent'}: {span(agent.reason)}\n\n"
+            f"{name(agent.ref) if agent.ref else 'An unnamed agent'}: {span(agent.reason)}\n\n"
             + (f"{fenced(agent.last_error.text)}\n\n" if agent.last_error else "")
             for agent in failures.items
         ],
@@ -35,7 +46,7 @@ def overview(manifest: Manifest, tree: RunTree, failures: RunFailures, spent: Ru
         "Gaps",
         [
             f"- {span(gap.reason)}: "
-            + (", ".join([*map(_ref, gap.nodes), *map(span, gap.unresolved_keys)]) or "the whole run")
+            + (", ".join([*map(name, gap.nodes), *map(span, gap.unresolved_keys)]) or "the whole run")
             + "\n"
             for gap in tree.gaps
         ],
@@ -48,25 +59,22 @@ def overview(manifest: Manifest, tree: RunTree, failures: RunFailures, spent: Ru
         "Tokens by phase",
         [f"- {_phase(Placement(p.phase_id, p.attempt_id))}: {_tokens(p.usage)}\n" for p in spent.phases],
     )
+    yield from _section("Checking this folder", [_HOW_TO_CHECK])
 
 
 def _section(title: str, lines: list[str]) -> list[str]:
     return [f"\n## {title}\n\n", *lines] if lines else []
 
 
-def _node(node: TreeNode, pages: dict[tuple[str, str], str]) -> str:
-    page = pages.get((node.ref.harness or "", node.ref.local_id))
-    notes = [_ref(node.ref), *map(_phase, node.placements), *map(span, node.gap_reasons)]
+def _agent(agent: Agent, pages: dict[tuple[str, str], str]) -> str:
+    page = pages.get((agent.ref.harness or "", agent.ref.local_id))
+    notes = [span(ref_text(agent.ref)), *map(_phase, agent.placements), *map(span, agent.gap_reasons)]
     notes += [f"[transcript]({page})"] if page else []
-    return f"{'  ' * min(node.depth, _DEEPEST_INDENT)}- {', '.join(notes)}\n"
-
-
-def _ref(ref: Ref) -> str:
-    return span(f"{ref.harness or ref.kind} {ref.local_id}")
+    return f"{'  ' * min(agent.depth, _DEEPEST_INDENT)}- {', '.join(notes)}\n"
 
 
 def _phase(placement: Placement) -> str:
-    name = "/".join(filter(None, (placement.phase_id, placement.attempt_id)))
+    name = place_text(placement.phase_id, placement.attempt_id)
     return f"phase {span(name)}" if name else "no phase"
 
 

@@ -52,6 +52,8 @@ class _Inventory(Struct, forbid_unknown_fields=True):
 def verify_folder(folder: Path, key: VerifierKey) -> Verdict:
     verdict = Verdict()
     checks = {ENTRIES_FILE: _verify_log, "manifest.json": _verify_run}
+    if not folder.is_dir():
+        raise Problem(f"{folder} is not a folder; if the export came as an archive, unpack it first")
     if not (present := [check for name, check in checks.items() if (folder / name).exists()]):
         raise Problem(f"{folder} was not made by 'seshmagic runs export' or 'seshmagic audit export'")
     for check in present:
