@@ -88,9 +88,7 @@ def erasures(harness: str | None, session_id: str | None, pending: bool, limit: 
     if session_id is None:
         print_listing("erasures", found, limit, as_json, _print_receipts)
     elif not found:
-        raise Problem(
-            f"{session_id} has no {'pending ' if pending else ''}erasure; 'seshmagic erasures' has the whole ids"
-        )
+        raise Problem(f"{session_id} has no {'pending ' if pending else ''}erasure; give the whole id")
     elif as_json:
         print_json(found[0])
     else:
