@@ -1,14 +1,17 @@
 """Resolving a run, against decoding its journal; then the cost of a claim at ten times the size."""
 
+import os
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import msgspec
 
 from seshmagic.inventory.evidence import Evidence, split
 from seshmagic.inventory.resolver import resolve
 from seshmagic.source import Settings, Source
-from tests.bench.harness import Bench
+from tests.bench.harness import Bench, peak_memory, timed
 from tests.support.evidence import SOURCE, delegating_run
 
 CLAIMS_PER_DELEGATE = 7
@@ -38,20 +41,27 @@ def run(bench: Bench):
     depth = claims // CLAIMS_PER_DELEGATE
     bench.report(f"resolving {claims:,} claims, lineage {depth:,} deep", ours, baseline, "s", at_most=40)
 
-    small, large = (microseconds_per_claim(size) for size in (claims, 10 * claims))
-    bench.report(
-        f"journal to published revision, {10 * claims:,} claims", large, small, "µs a claim", at_most=1.5
-    )
+    (small, small_mib), (large, large_mib) = reconstruct(claims), reconstruct(10 * claims)
+    work = f"journal to published revision, {10 * claims:,} claims"
+    bench.report(work, large, small, "µs a claim", at_most=1.5)
+    print(f"  peak memory: {large_mib:,.0f} MiB, and {small_mib:,.0f} MiB at a tenth of the size")
 
 
-def microseconds_per_claim(claims):
-    with tempfile.TemporaryDirectory() as home, Source(home, Settings(source_instance_id=SOURCE)) as source:
-        source.append_all(delegating_run(claims // CLAIMS_PER_DELEGATE).batches())
-        started = time.perf_counter()
-        source.reconstruct()
-        seconds = time.perf_counter() - started
+def reconstruct(claims):
+    """Microseconds a claim and peak MiB, of a process that has done nothing else."""
+    with tempfile.TemporaryDirectory() as home, ProcessPoolExecutor(1, get_context("spawn")) as child:
+        with Source(home, Settings(source_instance_id=SOURCE)) as source:
+            source.append_all(delegating_run(claims // CLAIMS_PER_DELEGATE).batches())
+        with peak_memory(child.submit(os.getpid).result()) as readings:
+            seconds = child.submit(timed_reconstruction, home, claims).result()
+    return seconds / claims * 1e6, max(readings)
+
+
+def timed_reconstruction(home, claims):
+    with Source(home, Settings(source_instance_id=SOURCE)) as source:
+        seconds = timed(source.reconstruct)
         check(source.revisions.head(source.journal.find("exec-1")).snapshot, claims)
-    return seconds / claims * 1e6
+    return seconds
 
 
 def check(result, claims):

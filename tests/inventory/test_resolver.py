@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from seshmagic.inventory.evidence import Contract, Evidence
 from seshmagic.inventory.resolver import InvalidEvidence, resolve
 from seshmagic.inventory.resolver.lifecycle import LAUNCH_FAILURE_CAUSES
+from seshmagic.inventory.resolver.section import Section
 from seshmagic.protocol.hashes import node_key
 from tests.inventory.resolving import Resolved
 from tests.support.evidence import Story, base_run, delegating_run, proof, ref
@@ -200,3 +201,11 @@ def test_a_lineage_or_a_cycle_ten_thousand_deep_resolves():
     [gap] = Resolved(story.edge("c9999", "r", relation="resume")).items("gap")
 
     assert (gap.reason, len(gap.node_keys)) == ("lineage_cycle", 10_001)
+
+
+def test_a_section_too_large_to_sort_at_once_comes_out_whole_and_in_order():
+    items = [b'{"n":"%d\\n"}' % (number * 7919 % 20_011) for number in range(20_000)]
+
+    section = Section.sorted(items)
+
+    assert (len(section), list(section)) == (len(items), sorted(items))

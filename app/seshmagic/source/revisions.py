@@ -3,12 +3,14 @@
 import operator
 import struct
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from hashlib import sha256
+from itertools import accumulate, count
 from typing import NamedTuple
 
 import msgspec
 
+from seshmagic.inventory.resolver.section import in_chunks
 from seshmagic.inventory.snapshot import SECTIONS, Snapshot
 from seshmagic.protocol.inventory import FactKind
 from seshmagic.source.database import Database
@@ -91,7 +93,7 @@ class Revisions:
                     yield StoredFact(fact_id, kind, payload)
 
     def publish(
-        self, run: RunRow, snapshot: Snapshot, sections: Mapping[FactKind, list[bytes]], now: float
+        self, run: RunRow, snapshot: Snapshot, sections: Mapping[FactKind, Iterable[bytes]], now: float
     ) -> bool:
         """Make `snapshot` the head, unless the head has moved since `run` was read."""
         sequence, abridged = run.head_sequence + 1, snapshot.abridged()
@@ -110,34 +112,28 @@ class Revisions:
                 (run.run_id, sequence, snapshot.snapshot_id, now, msgspec.json.encode(abridged), whole),
             )
             for kind, payloads in sections.items():
-                ids = self._store_facts(run, kind, payloads)
-                db.executemany(
-                    "INSERT INTO revision_chunks VALUES (?, ?, ?, ?, ?)",
-                    (
-                        (run.run_id, sequence, kind, chunk, _pack(ids[start : start + CHUNK_FACTS]))
-                        for chunk, start in enumerate(range(0, len(ids), CHUNK_FACTS))
-                    ),
-                )
+                for chunk, ids in enumerate(self._store_facts(run, kind, payloads)):
+                    row = run.run_id, sequence, kind, chunk, _pack(ids)
+                    db.execute("INSERT INTO revision_chunks VALUES (?, ?, ?, ?, ?)", row)
         return True
 
-    def _store_facts(self, run: RunRow, kind: FactKind, payloads: list[bytes]) -> list[int]:
+    def _store_facts(self, run: RunRow, kind: FactKind, payloads: Iterable[bytes]) -> Iterator[list[int]]:
+        """Store those that the run lacks, and give the ids of all, a chunk at a time."""
         db = self._database.connection
-        ids = dict.fromkeys(payloads, 0)
-        held = db.execute(
+        rows = db.execute(
             "SELECT fact_id, payload FROM facts WHERE run_id = ? AND kind = ?", (run.run_id, kind)
         )
-        for fact_id, payload in held:
-            if payload in ids:
-                ids[payload] = fact_id
-        new = [payload for payload, fact_id in ids.items() if not fact_id]
-        db.executemany(
-            "INSERT INTO facts (run_id, kind, payload) VALUES (?, ?, ?)",
-            ((run.run_id, kind, payload) for payload in new),
-        )
-        # Under the write lock, one statement's ids are consecutive.
-        (last,) = db.execute("SELECT last_insert_rowid()").fetchone()
-        ids.update(zip(new, range(last - len(new) + 1, last + 1), strict=True))
-        return list(ids.values())
+        held = {sha256(payload).digest(): fact_id for fact_id, payload in rows}
+        for chunk in in_chunks(payloads, CHUNK_FACTS):
+            ids = [held.get(sha256(payload).digest()) if held else None for payload in chunk]
+            new = [
+                (run.run_id, kind, payload) for payload, known in zip(chunk, ids, strict=True) if not known
+            ]
+            db.executemany("INSERT INTO facts (run_id, kind, payload) VALUES (?, ?, ?)", new)
+            # Under the write lock, one statement's ids are consecutive.
+            (last,) = db.execute("SELECT last_insert_rowid()").fetchone()
+            new_ids = count(last - len(new) + 1)
+            yield [known or next(new_ids) for known in ids]
 
     def prune(self, run: RunRow, through_sequence: int) -> int:
         """Drop revisions up to that one, never the head, and the facts that only they used."""

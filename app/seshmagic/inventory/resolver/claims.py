@@ -21,7 +21,7 @@ def standing_claims(run: Run, journal: Iterable[Evidence]) -> Evidence:
     """Join the batches, merge their contracts and leave out what is retracted."""
     lists: dict[str, list[Any]] = {name: [] for name in CLAIM_LISTS}
     contracts = []
-    pool = _Pool({}, {})
+    pool = _Pool(defaultdict(dict), {})
     for evidence in journal:
         if evidence.coverage_contract:
             contracts.append(evidence.coverage_contract)
@@ -54,11 +54,19 @@ def named_nodes(claims: Evidence) -> defaultdict[Ref, list[Proof]]:
 class _Pool(Struct):
     """One object for each distinct proof and ref, so that a large run does not hold their copies."""
 
-    proofs: dict[tuple[str, str], Proof]
+    proofs: defaultdict[str, dict[str, Proof]]
+    """By producer, then by evidence id."""
     refs: dict[Ref, Ref]
 
+    def ref(self, ref: Ref) -> Ref:
+        known = self.refs.setdefault(ref, ref)
+        if known is ref:
+            force_setattr(ref, "source_instance_id", intern(ref.source_instance_id))
+            force_setattr(ref, "harness", ref.harness and intern(ref.harness))
+        return known
+
     def proof(self, proof: Proof) -> Proof:
-        known = self.proofs.setdefault((proof.producer_id, proof.evidence_id), proof)
+        known = self.proofs[proof.producer_id].setdefault(proof.evidence_id, proof)
         if known is proof:
             for field in ("producer_id", "source_revision", "extractor_version"):
                 force_setattr(proof, field, intern(getattr(proof, field)))
@@ -73,8 +81,7 @@ class _Pool(Struct):
         for claim in claims:
             force_setattr(claim, "evidence", self.proof(claim.evidence))
             for field in ref_fields:
-                ref = getattr(claim, field)
-                force_setattr(claim, field, self.refs.setdefault(ref, ref))
+                force_setattr(claim, field, self.ref(getattr(claim, field)))
 
 
 def _merged(contracts: list[Contract]) -> Contract | None:

@@ -8,11 +8,12 @@ from itertools import chain
 import msgspec
 from msgspec.structs import replace
 
-from seshmagic.inventory.evidence import BindingClaim, EdgeClaim, Evidence, MembershipClaim
+from seshmagic.inventory.evidence import Evidence
 from seshmagic.inventory.resolver.claims import named_nodes, standing_claims
 from seshmagic.inventory.resolver.coverage import resolve_coverage
 from seshmagic.inventory.resolver.lineage import Link, native_edges, resolve_edges
 from seshmagic.inventory.resolver.placement import Placement, resolve_placement
+from seshmagic.inventory.resolver.section import Section
 from seshmagic.inventory.resolver.support import Gaps, Statements, in_order
 from seshmagic.inventory.snapshot import SECTIONS, Counts, CoverageReport, NamespaceCount
 from seshmagic.protocol.inventory import Binding, Edge, FactKind, Membership, Node, Payload, Ref, Run
@@ -29,7 +30,7 @@ class Resolution(msgspec.Struct, frozen=True):
     revision: str
     coverage: CoverageReport
     counts: Counts
-    sections: dict[FactKind, list[bytes]]
+    sections: dict[FactKind, Section]
 
 
 def resolve(run: Run, journal: Iterable[Evidence]) -> Resolution:
@@ -38,26 +39,24 @@ def resolve(run: Run, journal: Iterable[Evidence]) -> Resolution:
     claims = replace(claims, edges=(*claims.edges, *native_edges(claims.native_transcripts)))
     nodes, gaps = named_nodes(claims), Gaps()
 
-    weighed: Iterable[EdgeClaim | MembershipClaim | BindingClaim]
-    weighed = chain(claims.edges, claims.memberships, claims.bindings)
-    for claim in weighed:
-        if claim.confidence == "conflicting":
-            gaps.add("conflicting_source_evidence", (), (claim.evidence,))
-    placement = resolve_placement(claims, gaps)
+    for weighed in (claims.edges, claims.memberships, claims.bindings):
+        for claim in weighed:
+            if claim.confidence == "conflicting":
+                gaps.add("conflicting_source_evidence", (), (claim.evidence,))
     edges, unresolved_parents = resolve_edges(claims.edges, gaps)
+    edge_section = _canonical(_edges(edges))
+    del edges  # The next steps can reuse their memory.
+    placement = resolve_placement(claims, gaps)
     coverage = resolve_coverage(claims, nodes, placement, unresolved_parents, gaps)
 
-    captures, retractions = set(claims.captures), set(claims.retractions)
-    del claims, weighed  # The sections take as much memory again, and can reuse theirs.
-    sections: dict[FactKind, list[bytes]] = {
-        "node": [
-            _encode(Node(ref, in_order(nodes[ref]))) for ref in sorted(nodes, key=gaps.keys.__getitem__)
-        ],
+    by_key = sorted(nodes, key=gaps.keys.__getitem__)
+    sections: dict[FactKind, Section] = {
+        "node": Section(_encode(Node(ref, in_order(nodes[ref]))) for ref in by_key),
         "membership": _canonical(_memberships(run, placement)),
-        "edge": _canonical(_edges(edges)),
-        "capture": _canonical(captures),
+        "edge": edge_section,
+        "capture": _canonical(set(claims.captures)),
         "gap": _canonical(gaps.found),
-        "retraction": _canonical(retractions),
+        "retraction": _canonical(set(claims.retractions)),
         "binding": _canonical(_bindings(placement)),
     }
     counts = Counts(**{kind: len(sections[kind]) for kind in SECTIONS}, namespaces=_namespaces(nodes))
@@ -67,8 +66,8 @@ def resolve(run: Run, journal: Iterable[Evidence]) -> Resolution:
     return Resolution(digest.hexdigest(), coverage, counts, sections)
 
 
-def _canonical(items: Iterable[Payload]) -> list[bytes]:
-    return sorted(map(_encode, items))
+def _canonical(items: Iterable[Payload]) -> Section:
+    return Section.sorted(map(_encode, items))
 
 
 def _memberships(run: Run, placement: Placement) -> Iterable[Membership]:
