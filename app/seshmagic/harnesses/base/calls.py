@@ -26,7 +26,6 @@ class CallRecorder(Recorder[S]):
         self.tool_names: dict[str, None] = {}
         self.edited_paths: dict[str, None] = {}
         self.answers: set[int] = set()
-        self._block_offset = state.offset
         self._call_rows: dict[int, ToolCall] = {}
         self._edit_rows: dict[int, dict[str | None, FileEdit]] = {}
 
@@ -113,7 +112,7 @@ class CallRecorder(Recorder[S]):
 
     def conclude(self, call: Call, status: Status, error_signal: str) -> None:
         """Record how a call ended. One failure outweighs any other report."""
-        if call.offset < self._block_offset:
+        if call.offset < self.state.offset:
             self.answers.add(call.offset)
         if status == "errored" and not call.error_signal:
             call.error_signal = error_signal
