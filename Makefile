@@ -5,7 +5,8 @@ BINDIR ?= $(HOME)/.local/bin
 
 # Paths stay relative, so that the checkout's own path may hold spaces.
 BIN := .venv/bin
-PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Python compiles what it imports, which is a small part of what pip would.
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
 .PHONY: run demo install test lint format bench
 
@@ -20,8 +21,8 @@ install: .venv/.runtime  ## Link the seshmagic command into BINDIR
 	ln -sf "$$PWD/$(BIN)/seshmagic" "$(BINDIR)/seshmagic"
 	@command -v seshmagic >/dev/null || echo 'Now add it to PATH: export PATH="$(BINDIR):$$PATH"'
 
-test: .venv/.development  ## Run the tests on every core: make test ARGS="tests/hub -x"
-	$(BIN)/python -m pytest --quiet --numprocesses auto --dist loadfile $(ARGS)
+test: .venv/.development  ## Run the tests, and say why any was skipped: make test ARGS="tests/hub -x"
+	$(BIN)/python -m pytest --quiet -r fEs --numprocesses auto --maxprocesses 8 --dist loadfile $(ARGS)
 
 lint: .venv/.development  ## Check style, types and the direction of imports
 	$(BIN)/ruff check

@@ -6,6 +6,12 @@ from playwright.async_api import async_playwright
 from seshmagic.servers.demo.fleet import fill
 from tests.support.hub import Tenant
 
+BROWSERS = (
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+)
 QUIET = [
     "--disable-gpu",
     "--disable-quic",
@@ -18,10 +24,12 @@ QUIET = [
 
 @pytest.fixture(scope="session")
 async def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if program is None:
-        pytest.skip("needs Chromium on PATH")
     async with async_playwright() as playwright:
+        program = next(
+            filter(None, map(shutil.which, (*BROWSERS, playwright.chromium.executable_path))), None
+        )
+        if program is None:
+            pytest.skip("needs Chromium or Chrome: install one, or run .venv/bin/playwright install chromium")
         yield await playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
