@@ -1,12 +1,10 @@
 """`seshmagic execution`: runs recorded on this machine. No server is needed."""
 
-import sqlite3
 from datetime import timedelta
 from pathlib import Path
 from typing import get_args
 
 import click
-import msgspec
 
 from seshmagic.cli import options
 from seshmagic.cli.options import parse_duration
@@ -18,30 +16,32 @@ from seshmagic.cli.source.delivery import (
     require_hub,
     undelivered_lines,
 )
+from seshmagic.cli.source.reading import caught_up, open_runs
 from seshmagic.cli.text import count, one_line
 from seshmagic.protocol.errors import Problem
 from seshmagic.protocol.inventory import FactKind
 from seshmagic.protocol.limits import MAX_PAGE_ITEMS
 from seshmagic.source import Source
 from seshmagic.source.reads.model import Execution, Filters
-from seshmagic.source.reads.traversal import MAX_PAGES, Request, traverse
+from seshmagic.source.reads.traversal import MAX_PAGES, Request
 
 group = options.Group(help="Workflow runs recorded on this machine.")
 
 _execution_id = click.argument(
     "execution_id", metavar="EXECUTION", help="An execution id, or a unique prefix."
 )
+_remote = click.option("--remote", is_flag=True, help="Ask SYN_API_URL, even if this machine has such a run.")
 
 
 @group.command("list")
 @options.limit(50)
 @click.option("--cursor", metavar="C", help="Continue an earlier listing.")
+@_remote
 @options.as_json
-def list_executions(limit: int, cursor: str | None, as_json: bool) -> None:
+def list_executions(limit: int, cursor: str | None, remote: bool, as_json: bool) -> None:
     """List executions, newest first."""
-    with Source() as source:
-        source.catch_up()
-        found = source.inventory.executions(limit=limit, cursor=cursor)
+    with open_runs(None, remote=remote) as runs:
+        found = runs.executions(limit, cursor)
     if as_json:
         print_json(found)
     elif found.items:
@@ -61,21 +61,17 @@ def list_executions(limit: int, cursor: str | None, as_json: bool) -> None:
 
 @group.command()
 @_execution_id
+@_remote
 @options.as_json
-def show(execution_id: str, as_json: bool) -> None:
+def show(execution_id: str, remote: bool, as_json: bool) -> None:
     """Show one execution, and a summary of its session inventory."""
-    with Source() as source:
-        execution_id = source.journal.find(execution_id).execution_id
-        try:
-            execution = source.inventory.execution(_caught_up(source, execution_id))
-        except (sqlite3.DatabaseError, msgspec.DecodeError, OSError) as error:
-            remark(f"The inventory cannot be read: {error}")
-            execution = None
+    with open_runs(execution_id, remote=remote) as runs:
+        execution = runs.execution(execution_id)
     if as_json:
-        print_json(execution or {"execution_id": execution_id, "summary": None})
+        print_json({"execution_id": execution, "summary": None} if isinstance(execution, str) else execution)
         return
-    if execution is None:
-        print_text(f"Execution: {one_line(execution_id)}\n\nSession inventory: unavailable")
+    if isinstance(execution, str):
+        print_text(f"Execution: {one_line(execution)}\n\nSession inventory: unavailable")
         return
     print_fields(
         {
@@ -112,6 +108,7 @@ def show(execution_id: str, as_json: bool) -> None:
 @click.option(
     "--require-complete", is_flag=True, help="Exit 1 unless this read shows the whole, complete run."
 )
+@_remote
 @options.as_json
 def sessions(
     execution_id: str,
@@ -125,6 +122,7 @@ def sessions(
     refresh: bool,
     idempotency_key: str | None,
     require_complete: bool,
+    remote: bool,
     as_json: bool,
 ) -> None:
     """List the sessions of an execution, from one revision."""
@@ -140,12 +138,8 @@ def sessions(
         bookmark=cursor,
         max_pages=max_pages,
     )
-    with Source() as source:
-        job = source.refresh(execution_id, idempotency_key) if refresh else None
-        if cursor is None:
-            execution_id = _caught_up(source, execution_id)
-        read = traverse(source.inventory, execution_id, request)
-        read.refresh = job and source.jobs.find(job.job_id)
+    with open_runs(execution_id, remote=remote) as runs:
+        read = runs.traverse(execution_id, request, refresh, idempotency_key)
     if as_json:
         print_json(read)
     else:
@@ -160,17 +154,18 @@ def sessions(
 @click.argument("native_id")
 @click.argument("sha256", help="The archived bytes' SHA-256, from the capture section.")
 @click.option("--raw", is_flag=True, help="Write the exact archived bytes.")
+@_remote
 @options.as_json
 def transcript(
-    execution_id: str, harness: str, native_id: str, sha256: str, raw: bool, as_json: bool
+    execution_id: str, harness: str, native_id: str, sha256: str, raw: bool, remote: bool, as_json: bool
 ) -> None:
     """Read one archived transcript."""
-    from seshmagic.source.reads.transcripts import read_transcript, transcript_reply
+    from seshmagic.source.reads.transcripts import transcript_reply
 
     if raw and as_json:
         raise Problem("--raw cannot be combined with --json")
-    with Source() as source:
-        body = read_transcript(source, execution_id, harness, native_id, sha256)
+    with open_runs(execution_id, remote=remote) as runs:
+        body = runs.transcript(execution_id, harness, native_id, sha256)
     if as_json:
         print_json(transcript_reply(body, harness))
     if body.content is None:
@@ -193,7 +188,7 @@ def end(
     """Say that an execution is over, so that its coverage can settle, and replicate it."""
     with Source() as source:
         source.end(execution_id, grace_seconds=None if grace is None else grace.total_seconds())
-        execution_id = _caught_up(source, execution_id)
+        execution_id = caught_up(source, execution_id)
         backlog = deliver(source, execution_id, delivery_timeout, persist=require_delivery)
         execution = source.inventory.execution(execution_id)
     _print_summary(execution, as_json=as_json)
@@ -219,7 +214,7 @@ def backfill(execution_id: str, paths: tuple[Path, ...], phase: str | None, as_j
         raise click.BadParameter("it needs a PATH", param_hint="--phase")
     with Source() as source:
         done = adopt(source, execution_id, list(paths), phase) if paths else source.backfill(execution_id)
-        summary = source.inventory.status(_caught_up(source, execution_id)).summary
+        summary = source.inventory.status(caught_up(source, execution_id)).summary
     if as_json:
         print_json(done)
     else:
@@ -237,7 +232,7 @@ def dismiss(execution_id: str, sessions: tuple[str, ...], as_json: bool) -> None
 
     with Source() as source:
         strays.dismiss(source, execution_id, list(sessions))
-        execution = source.inventory.execution(_caught_up(source, execution_id))
+        execution = source.inventory.execution(caught_up(source, execution_id))
     _print_summary(execution, as_json=as_json)
 
 
@@ -246,12 +241,3 @@ def _print_summary(execution: Execution, *, as_json: bool) -> None:
         print_json(execution)
     else:
         print_text("\n".join(execution_display.summary_lines(execution.summary)))
-
-
-def _caught_up(source: Source, prefix: str) -> str:
-    """Do for one run what a daemon would have done by now, and return its full id."""
-    execution_id = source.journal.find(prefix).execution_id
-    source.catch_up(execution_id)
-    if job := source.jobs.failure(execution_id):
-        remark(f"Reconstruction failed ({job.failure_code}): {job.failure_detail}")
-    return execution_id

@@ -1,5 +1,7 @@
 """One client's read of a run across pages and sections, and how much of the run that read proves."""
 
+from typing import Protocol
+
 from msgspec import Struct
 
 from seshmagic.inventory.snapshot import Counts, CoverageReport
@@ -8,7 +10,7 @@ from seshmagic.protocol.inventory import FactKind, Payload, Run
 from seshmagic.protocol.limits import MAX_PAGE_ITEMS
 from seshmagic.source.jobs import Job
 from seshmagic.source.reads.cursors import pack, unpack
-from seshmagic.source.reads.inventory import DEFAULT_PAGE_ITEMS, Inventory
+from seshmagic.source.reads.inventory import DEFAULT_PAGE_ITEMS
 from seshmagic.source.reads.model import NO_FILTERS, Filters, Page, Status, Summary
 
 MAX_PAGES = 10_000
@@ -21,6 +23,22 @@ READING_ORDER: tuple[FactKind, ...] = (
     "binding",
     "retraction",
 )
+
+
+class Pages(Protocol):
+    """This source's inventory, or another's over HTTP."""
+
+    def status(self, execution_id: str) -> Status: ...
+    def page(
+        self,
+        execution_id: str,
+        snapshot_id: str,
+        kind: FactKind,
+        *,
+        limit: int,
+        cursor: str | None,
+        filters: Filters,
+    ) -> Page: ...
 
 
 class Bookmark(Struct, frozen=True, array_like=True):
@@ -65,7 +83,7 @@ class Traversal(Struct, kw_only=True):
     complete: bool = False
 
 
-def traverse(inventory: Inventory, execution_id: str, request: Request) -> Traversal:
+def traverse(inventory: Pages, execution_id: str, request: Request) -> Traversal:
     status = inventory.status(execution_id)
     start = _start(status, request)
     filters = start.filters if start else request.filters
@@ -112,7 +130,7 @@ def _start(status: Status, request: Request) -> Bookmark | None:
     return mark
 
 
-def _read_pages(inventory: Inventory, start: Bookmark, request: Request, read: Traversal) -> set[FactKind]:
+def _read_pages(inventory: Pages, start: Bookmark, request: Request, read: Traversal) -> set[FactKind]:
     """Fill in the pages and the next cursor. Returns the sections that were read from end to end."""
     limit = request.limit or _page_size(read.status)
     whole: set[FactKind] = set()
