@@ -120,7 +120,8 @@ def _describe(recovery: "Recovery") -> None:
     print_text(
         "If the hub ran during that time, repeat the erasures, revocations and redaction rules made then.\n"
         "Tokens issued after the backup are unknown: issue them again.\n"
-        "On each source, run 'seshmagic sync --resend' or 'seshmagic push --resend'.\n"
+        "On each source, run 'seshmagic audit verify --accept-epoch N' with its tenant's new epoch,\n"
+        "and then 'seshmagic sync --resend' or 'seshmagic push --resend'.\n"
         "Give each stock installation a new URL, such as HUB_URL/replay/1."
     )
 

@@ -1,7 +1,5 @@
 """`seshmagic jobs`."""
 
-from typing import get_args
-
 import click
 
 from seshmagic.cli import options
@@ -34,7 +32,7 @@ def list_jobs(as_json: bool) -> None:
 
 @group.command()
 @click.option("--tenant", metavar="NAME", help="Default: every tenant.")
-@click.option("--kind", type=click.Choice(get_args(Kind)), help="Default: every kind.")
-def retry(tenant: str | None, kind: Kind | None) -> None:
+@click.option("--kind", type=click.Choice([kind.value for kind in Kind]), help="Default: every kind.")
+def retry(tenant: str | None, kind: str | None) -> None:
     """Have parked jobs run again."""
     remark(f"Parked jobs that are due again: {operate(lambda hub: parked.retry_parked(hub, tenant, kind))}")

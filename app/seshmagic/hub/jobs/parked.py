@@ -8,7 +8,7 @@ from sqlalchemy import func, select, update
 from seshmagic.hub.access.store import tenant_id_of
 from seshmagic.hub.access.tables import tenants
 from seshmagic.hub.context import Hub
-from seshmagic.hub.jobs.queue import IS_PARKED, Kind, jobs
+from seshmagic.hub.jobs.queue import IS_PARKED, jobs
 
 
 class Queue(Struct):
@@ -42,7 +42,7 @@ async def list_queues(hub: Hub) -> list[Queue]:
         return [Queue(*row) for row in await tx.execute(query)]
 
 
-async def retry_parked(hub: Hub, tenant: str | None = None, kind: Kind | None = None) -> int:
+async def retry_parked(hub: Hub, tenant: str | None = None, kind: str | None = None) -> int:
     """Make parked jobs due, and say how many. They count as having failed once, so each runs alone."""
     revived = update(jobs).where(IS_PARKED).values(attempts=1, due_at=func.now())
     async with hub.db.transaction() as tx:
