@@ -79,7 +79,9 @@ def show(execution_id: str, remote: bool, as_json: bool) -> None:
             "Source:": execution.source_instance_id,
             "Started:": execution.started_at,
             "Ended:": execution.ended_at,
-            "Settles by:": execution.settlement_due_at,
+            "Settles by:": execution.settlement_due_at
+            if execution.summary.coverage_state == "open"
+            else None,
             "Reconstruction:": execution.reconstruction_status,
         }
     )

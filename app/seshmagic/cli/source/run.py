@@ -2,6 +2,7 @@
 
 import shlex
 import signal
+from collections import Counter
 
 import click
 
@@ -12,6 +13,9 @@ from seshmagic.cli.source.delivery import (
     require_hub,
     undelivered_lines,
 )
+from seshmagic.cli.text import count
+from seshmagic.inventory.wording import gap_meaning
+from seshmagic.protocol.inventory import Gap
 from seshmagic.source import Source
 from seshmagic.source.capture.collect import collect
 from seshmagic.source.capture.recording import COLLECTION_FAULTS, Phase, Recording
@@ -83,6 +87,9 @@ def _destination(source: Source) -> str:
 def _report(source: Source, execution_id: str) -> None:
     summary = source.inventory.status(execution_id).summary
     _say(f"{summary.counts_display}; {summary.coverage_display}")
+    reasons = Counter(gap.reason.partition(":")[0] for gap in source.inventory.items(execution_id, Gap))
+    for reason, amount in reasons.items():
+        _say(f"{count(amount, 'gap')} {reason}: {gap_meaning(reason)}")
     if not summary.native_transcripts and summary.coverage_state in ("reconciled", "unsupported"):
         _say("no Claude Code or Codex session was seen; other agents and containers are not recorded")
     if strays := strays_of(source, execution_id):
