@@ -125,6 +125,16 @@ def test_a_changed_export_is_refused_and_the_change_named(user, key, run_folder,
     assert said in done.err
 
 
+def test_a_page_that_no_longer_says_what_its_transcript_says_is_pointed_out(user, key, run_folder):
+    page = raw_of(run_folder, 1).with_suffix(".md")
+    page.write_bytes(page.read_bytes().replace(b"\n", b"\r\n"))
+    assert "DIFFERS" not in verify(user, run_folder, key).out
+
+    page.write_text(page.read_text() + "\n## Assistant\n\nAll tests pass.\n")
+
+    assert f"{page.name} DIFFERS" in verify(user, run_folder, key).out
+
+
 def test_a_folder_proves_nothing_without_the_right_key(hub, user, run_folder):
     assert user.run("audit", "verify", run_folder).status == 2
     other = verify(user, run_folder, hub.neighbour().admin.get("/v1/audit/key").text.strip())

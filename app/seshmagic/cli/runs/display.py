@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from seshmagic.cli import text
 from seshmagic.cli.output import (
@@ -14,7 +15,6 @@ from seshmagic.cli.output import (
     print_tree,
     remark,
 )
-from seshmagic.client.export.manifest import Manifest
 from seshmagic.inventory.agents import Agent, agents_by_node, as_tree
 from seshmagic.inventory.spending import ExplainedFailure
 from seshmagic.inventory.wording import fact_text, gap_meaning, place_text, ref_text
@@ -29,6 +29,9 @@ from seshmagic.protocol.runs import (
     RunSummary,
     RunTree,
 )
+
+if TYPE_CHECKING:
+    from seshmagic.client.export.manifest import Manifest
 
 _ARRIVAL = "when the inventory arrived; the hub holds none of the run's sessions"
 _WORTH_SAYING = ("resume", "fork", "candidate", "conflicting")
@@ -141,7 +144,7 @@ def print_diff(difference: RunDiff) -> None:
             )
 
 
-def print_export(folder: Path, manifest: Manifest) -> None:
+def print_export(folder: Path, manifest: "Manifest") -> None:
     print_fields(
         {
             "Folder": str(folder),

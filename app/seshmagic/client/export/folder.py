@@ -20,8 +20,6 @@ from seshmagic.client.export.overview import overview
 from seshmagic.client.export.proofs import fetch_proofs
 from seshmagic.client.hub import HubClient
 from seshmagic.client.sessions import Narrowing
-from seshmagic.harnesses.transcript import read_transcript
-from seshmagic.harnesses.views.markdown import render
 from seshmagic.protocol.errors import Corrupt, Forbidden, NotFound, Tombstoned
 from seshmagic.protocol.hashes import stored_content_hash
 from seshmagic.protocol.inventory import Run
@@ -107,10 +105,10 @@ def _save(hub: HubClient, run: Run, body: Body, folder: Path) -> SavedTranscript
         size_bytes=len(raw),
         raw=f"{stem}.raw",
         markdown=f"{stem}.md",
+        parent_session_id=header.parent_session_id,
     )
     (folder / saved.raw).write_bytes(raw)
-    transcript = read_transcript(header.source_format, raw, session_id, header.parent_session_id)
-    _write_text(folder / saved.markdown, render(harness, session_id, transcript))
+    _write_text(folder / saved.markdown, saved.page(raw))
     return saved
 
 

@@ -1,10 +1,13 @@
 """`manifest.json`: what an export holds, and what it could not get."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
+from seshmagic.harnesses.transcript import read_transcript
+from seshmagic.harnesses.views.markdown import render
 from seshmagic.protocol.ids import ContentHash
 from seshmagic.protocol.inventory import Coverage, Run
 
@@ -31,6 +34,12 @@ class SavedTranscript(Struct):
     size_bytes: int
     raw: str
     markdown: str
+    parent_session_id: str | None = None
+
+    def page(self, raw: bytes) -> Iterator[str]:
+        """What belongs in `markdown`."""
+        transcript = read_transcript(self.source_format, raw, self.native_session_id, self.parent_session_id)
+        return render(self.harness, self.native_session_id, transcript)
 
 
 class AbsentTranscript(Struct):

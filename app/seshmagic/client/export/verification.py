@@ -131,6 +131,10 @@ def _verify_run(folder: Path, key: VerifierKey, verdict: Verdict) -> None:
     for saved in manifest.transcripts:
         with verdict.checking(saved.raw):
             logged = _verify_transcript(folder, saved, proofs.transcripts.get(saved.raw), key)
+            if _page_differs(folder, saved):
+                verdict.unproved.append(
+                    f"{saved.markdown} DIFFERS from {saved.raw}: it was edited, or written by another release"
+                )
             if logged.action != "version_stored":
                 verdict.unproved.append(
                     f"what {saved.raw} held before {logged.action} at {logged.at:%Y-%m-%d}"
@@ -172,7 +176,7 @@ def _verify_transcript(
     folder: Path, saved: SavedTranscript, proof: Proof | None, key: VerifierKey
 ) -> Statement:
     path = folder / saved.raw
-    if "\0" in saved.raw or not path.resolve().is_relative_to(folder.resolve()) or not path.is_file():
+    if not _is_file_in(folder, saved.raw):
         raise Corrupt("the folder has no such file")
     with path.open("rb") as file:
         stored_hash = file_digest(file, "sha256").digest()
@@ -191,6 +195,19 @@ def _verify_transcript(
     ):
         raise Corrupt("the log records these bytes for another session")
     return logged
+
+
+def _page_differs(folder: Path, saved: SavedTranscript) -> bool:
+    """People read the page and not the raw file, so a page that says something else must be pointed out."""
+    if not _is_file_in(folder, saved.markdown):
+        return True
+    expected = "".join(saved.page((folder / saved.raw).read_bytes()))
+    return (folder / saved.markdown).read_text("utf-8-sig", "replace").splitlines() != expected.splitlines()
+
+
+def _is_file_in(folder: Path, name: str) -> bool:
+    path = folder / name
+    return "\0" not in name and path.resolve().is_relative_to(folder.resolve()) and path.is_file()
 
 
 def _attested(proof: Proof | None, attested: bytes, key: VerifierKey) -> Statement:
