@@ -8,7 +8,7 @@ seshmagic() {
     case "$*" in
         "login "*) command seshmagic "$@" <<<"$SESHMAGIC_TOKEN" ;;
         "redact add --name"*) command seshmagic "$@" --yes < <(pbpaste) ;;
-        restore*) SESHMAGIC_DATABASE_URL=$EMPTY_DATABASE command seshmagic "$@" ;;
+        restore*) SESHMAGIC_DATABASE_URL=$EMPTY_DATABASE SESHMAGIC_LEDGER_DIR=$HOME/rehearsal command seshmagic "$@" ;;
         serve*) until_it_says listening seshmagic "$@" --host 127.0.0.1 --port 0 ;;
         "source serve"*) until_it_says "served at" seshmagic "$@" --port 0 ;;
         demo*) until_it_says Ctrl-C seshmagic "$@" --port 0 ;;
@@ -21,7 +21,8 @@ seshmagic-worker() { SESHMAGIC_REDIS_URL=$REDIS until_it_says running seshmagic-
 pbpaste() { echo "made-up-secret-$RANDOM"; }
 psql() { command psql "$@" <<<'SELECT 1' --set ON_ERROR_STOP=1; }
 first_rule() { [[ $(command seshmagic redact list) =~ rule_[0-9a-f]+ ]] && echo "$BASH_REMATCH"; }
-new_epoch() { [[ $(command seshmagic recover) =~ acme\ ([0-9]+) ]] && echo "${BASH_REMATCH[1]}"; }
+# The running hub stands in for the restored one.
+new_epoch() { [[ $(command seshmagic audit new-epoch) =~ [0-9]{6,} ]] && echo "$BASH_REMATCH"; }
 
 until_it_says() {
     local sign=$1
