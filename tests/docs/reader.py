@@ -136,12 +136,11 @@ def _record_runs(machine, hub):
 
 def _install_programs(machine):
     programs = machine.directory / "bin"
-    agent = f"#!{sys.executable} -IS\n{STANDIN.read_text()}"
     python = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {{}} "$@"\n'.format
     stray = f"STANDIN_HOOKS=0 {programs}/claude --session-id {STRAY} -p Unrelated"
     scripts = {
-        programs / "claude": agent,
-        programs / "codex": agent,
+        programs / "claude": STANDIN,
+        programs / "codex": STANDIN,
         programs / "python": python(""),
         programs / "seshmagic": python("-m seshmagic"),
         programs / "seshmagic-worker": python("-m seshmagic_workers"),

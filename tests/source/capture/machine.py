@@ -15,7 +15,9 @@ from seshmagic.source import Settings, Source
 from seshmagic.source.capture.recording import Phase, Recording
 from tests.support.installation import PROGRAM, wait_for
 
-STANDIN = Path(__file__).with_name("standin.py")
+# Not the virtual environment's own path: a shebang cannot hold a space, and the checkout's path may.
+SHEBANG = f"#!{Path(sys.executable).resolve()} -IS"
+STANDIN = f"{SHEBANG}\n{Path(__file__).with_name('standin.py').read_text()}"
 
 
 def claude(*steps, options=()):
@@ -42,7 +44,7 @@ class Machine:
         for each in (self.home, self.work, self.bin):
             each.mkdir(parents=True)
         for name in ("claude", "codex"):
-            self.install(name, f"#!{sys.executable} -IS\n{STANDIN.read_text()}")
+            self.install(name, STANDIN)
         # Awkward on purpose: this path goes into PATH, shell commands, TOML and Python source.
         self.state = directory / 'it\'s "é" $state'
         self.environment = {

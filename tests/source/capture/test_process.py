@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from tests.source.capture.machine import claude, codex, script, sh
+from tests.source.capture.machine import SHEBANG, claude, codex, script, sh
 from tests.support.installation import PROGRAM, wait_for
 
 RUN = ("run", "--execution", "run", "--end", "--")
@@ -113,7 +113,7 @@ def read_until(terminal, text):
 def test_a_terminal_is_the_agents_own_and_ctrl_c_reaches_it_once(machine):
     machine.install(
         "claude",
-        f"#!{sys.executable}\nimport os, signal, time\nseen = []\n"
+        f"{SHEBANG}\nimport os, signal, time\nseen = []\n"
         "signal.signal(signal.SIGINT, lambda *_: seen.append(1))\n"
         "print('ready', [os.isatty(each) for each in range(3)])\n"
         "line = input()\ntime.sleep(0.2)\nprint(f'got {line} after {len(seen)}!')",

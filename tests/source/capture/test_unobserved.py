@@ -1,7 +1,6 @@
 """A run is not called complete when an agent ran that it could not record; nor doubted without cause."""
 
 import shlex
-import sys
 
 import pytest
 
@@ -9,7 +8,7 @@ from seshmagic.source.capture import lookout
 from seshmagic.source.capture.inside.signs import sign_of_agent
 from seshmagic.source.capture.plain import is_plain
 from seshmagic.source.capture.strays import dismiss, strays_of
-from tests.source.capture.machine import claude, codex, script, sh
+from tests.source.capture.machine import SHEBANG, claude, codex, script, sh
 
 UNTIL_NOTED = """
 for _ in $(seq 500); do
@@ -188,7 +187,7 @@ def test_a_wrapper_that_calls_the_next_program_of_its_name_reaches_the_real_one(
     name, first = command[0], machine.work / "first"
     first.mkdir()
     (first / name).write_text(
-        f"#!{sys.executable} -IS\nimport os, sys\n"
+        f"{SHEBANG}\nimport os, sys\n"
         "assert int(os.environ.get('DEPTH', 0)) < 3\n"
         "os.environ['DEPTH'] = str(int(os.environ.get('DEPTH', 0)) + 1)\n"
         "others = [each for each in os.get_exec_path() if not each.endswith('first')]\n"
