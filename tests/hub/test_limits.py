@@ -1,12 +1,10 @@
-import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import asyncpg
 import pytest
 
 from seshmagic.hub.db.keys import lock_number
-from seshmagic.hub.limits import Share, current_tenant
-from seshmagic.hub.offload import INLINE_BYTES, Offloader
+from seshmagic.hub.limits import Share
 from seshmagic.hub.transcripts.keys import session_key
 from seshmagic.protocol.errors import Throttled
 from tests.support import wire
@@ -46,22 +44,3 @@ async def test_a_request_that_waits_too_long_for_its_tenant_s_share_is_throttled
                 pass
     async with share.turn():
         pass
-
-
-async def test_a_flood_leaves_a_process_for_other_tenants(tmp_path):
-    offload, signal = Offloader(), tmp_path / "go"
-    wait = f"import os, time\nwhile not os.path.exists({str(signal)!r}): time.sleep(0.01)"
-
-    async def as_tenant(tenant_id, *work):
-        current_tenant.set(tenant_id)
-        return await offload(INLINE_BYTES + 1, *work)
-
-    flood = [asyncio.create_task(as_tenant(1, exec, wait, {})) for _ in range(20)]
-    try:
-        async with asyncio.timeout(60):
-            assert await asyncio.create_task(as_tenant(2, abs, -1)) == 1
-        assert not any(task.done() for task in flood)
-    finally:
-        signal.touch()
-        await asyncio.gather(*flood)
-        offload.close()

@@ -55,9 +55,5 @@ async def open_hub(settings: HubSettings) -> AsyncIterator[Hub]:
     async with open_database(settings.database_url, settings.tenant_connections) as db:
         async with db.read() as tx:
             hub = Hub(settings, db, await tx.scalar(text("SELECT id FROM hub_identity")))
-        try:
-            async with db.read() as tx:
-                await hub.keyring.check(tx)
-            yield hub
-        finally:
-            hub.offload.close()
+            await hub.keyring.check(tx)
+        yield hub

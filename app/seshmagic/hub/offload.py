@@ -1,15 +1,12 @@
 """Keeps heavy work on large inputs off the event loop."""
 
-import asyncio
-import multiprocessing
 import os
 import signal
-import threading
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from functools import partial
+from functools import cache, partial
 from typing import ParamSpec, TypeVar
+
+from anyio import BrokenWorkerProcess, CapacityLimiter, to_process
 
 from seshmagic.hub.limits import Share
 from seshmagic.protocol.errors import Unavailable
@@ -19,47 +16,39 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 INLINE_BYTES = 128 * KIB
-"""Up to this size the work takes under a millisecond, which is less than handing it over."""
+"""Up to this size the work takes about a millisecond, which others can wait."""
 _TENANT_PROCESSES = min(os.cpu_count() or 1, 8)
-"""The pool has one more, which starts only when two tenants compete."""
+"""There is one more, which starts only when two tenants compete."""
 
 
 class Offloader:
     """Processes, not threads: parsing JSON holds the interpreter lock for as long as it takes."""
 
     def __init__(self) -> None:
-        self._pool: ProcessPoolExecutor | None = None
+        # Otherwise the processes would import from whatever directory the hub was started in.
+        os.environ["PYTHONSAFEPATH"] = "1"
+        self._processes = CapacityLimiter(_TENANT_PROCESSES + 1)
         self._share = Share(_TENANT_PROCESSES)
 
     async def __call__(self, size_bytes: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         if size_bytes <= INLINE_BYTES:
             return work(*args, **kwargs)
         async with self._share.turn():
-            return await self._in_process(partial(work, *args, **kwargs))
-
-    async def _in_process(self, work: Callable[[], T]) -> T:
-        pool = self._pool = self._pool or ProcessPoolExecutor(
-            _TENANT_PROCESSES + 1, multiprocessing.get_context("spawn"), _become_worker
-        )
-        try:
-            return await asyncio.wrap_future(pool.submit(work))
-        except BrokenProcessPool:
-            if self._pool is pool:
-                self._pool = None
-            raise Unavailable("a worker process died; try again") from None
-
-    def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
+            try:
+                return await to_process.run_sync(
+                    _work_once, [partial(work, *args, **kwargs)], limiter=self._processes
+                )
+            except BrokenWorkerProcess:
+                raise Unavailable("a worker process died; try again") from None
 
 
+def _work_once(holder: list[Callable[[], T]]) -> T:
+    """An idle process keeps its last arguments, so the work and its text are taken out of them."""
+    _become_worker()
+    return holder.pop()()
+
+
+@cache
 def _become_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.nice(5)  # Small requests come first.
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

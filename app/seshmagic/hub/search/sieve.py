@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from itertools import chain, pairwise
 from typing import Any
 
-import re2
+import re2  # type: ignore[import-untyped]
 
 from seshmagic.hub.search.words import ACCENTS, Folded
 

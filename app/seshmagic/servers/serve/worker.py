@@ -1,6 +1,6 @@
 """One process that answers requests. `pool` starts it, and sends it orders over a socket pair.
 
-The hub's process pool imports this module anew in each of its processes, so the top of it stays light.
+Each process that `Offloader` starts imports this module anew, so the top of it stays light.
 """
 
 import gc

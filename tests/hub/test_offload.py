@@ -1,0 +1,54 @@
+import asyncio
+import os
+import time
+
+import pytest
+
+from seshmagic.hub.limits import current_tenant
+from seshmagic.hub.offload import INLINE_BYTES, Offloader
+from seshmagic.protocol.errors import Unavailable
+
+# The processes belong to a loop, and end with the task that runs it.
+pytestmark = pytest.mark.asyncio(loop_scope="function")
+
+
+def wait_for_file(path):
+    while not path.exists():
+        time.sleep(0.01)
+
+
+async def test_a_flood_leaves_a_process_for_other_tenants(tmp_path):
+    offload, signal = Offloader(), tmp_path / "go"
+
+    async def as_tenant(tenant_id, *work):
+        current_tenant.set(tenant_id)
+        return await offload(INLINE_BYTES + 1, *work)
+
+    flood = [asyncio.create_task(as_tenant(1, wait_for_file, signal)) for _ in range(20)]
+    try:
+        async with asyncio.timeout(60):
+            assert await asyncio.create_task(as_tenant(2, abs, -1)) == 1
+        assert not any(task.done() for task in flood)
+    finally:
+        signal.touch()
+        await asyncio.gather(*flood)
+
+
+async def test_a_process_that_dies_fails_only_its_own_work(tmp_path):
+    offload, signal = Offloader(), tmp_path / "go"
+    neighbour = asyncio.create_task(offload(INLINE_BYTES + 1, wait_for_file, signal))
+
+    current_tenant.set(1)
+    with pytest.raises(Unavailable):
+        await offload(INLINE_BYTES + 1, os._exit, 1)
+
+    signal.touch()
+    assert await neighbour is None
+    assert await offload(INLINE_BYTES + 1, abs, -1) == 1
+
+
+async def test_a_process_imports_nothing_from_the_working_directory(tmp_path, monkeypatch):
+    (tmp_path / "anyio.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+
+    assert await Offloader()(INLINE_BYTES + 1, abs, -1) == 1
