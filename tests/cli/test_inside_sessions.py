@@ -51,6 +51,7 @@ def test_the_start_of_an_id_names_a_session_if_only_one_has_it(hub, admin, comma
     def ask(harness, given):
         return admin.run("sessions", command, harness, given, "--json")
 
+    ask("claude", "abc-1")  # The first `hydrate` may do work that the next finds done.
     assert ask("claude", "abc").json == ask("claude", "abc-1").json != ask("claude", "ab").json
     several, elsewhere = ask("claude", "a"), ask("codex", "abc-1")
     assert (several.status, elsewhere.status) == (1, 1)

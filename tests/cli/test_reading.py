@@ -47,6 +47,7 @@ def test_a_refused_token_is_not_saved(hub, user):
 
     assert (done.status, saved_login()) == (1, None)
     assert "401" in done.err
+    assert "give its root" in user.run("login", hub.url + "/v1", "--token", hub.admin_token).err
 
 
 def test_login_does_not_send_the_token_of_another_hub(hub, user):
@@ -108,6 +109,8 @@ def test_a_mistaken_session_id_is_answered_with_the_remedy(hub, admin):
     assert admin.run("sessions", "show", "4f9c", "--json").json["session_id"] == "4f9c-11d2"
     for wrong in (["claude"], ["4f9c", "claude"], ["claude", "4f9c", "--version", "abc"]):
         assert admin.run("sessions", "show", *wrong).status == 2
+    assert "id is empty" in admin.run("events", "").err
+    assert "not UTF-8" in admin.run("events", "\udcff").err
     assert "4f9d: " in admin.run("events", "4f9d").err
     erased = admin.run("erase", "claude", "4f9c", "--yes")
     assert (erased.status, "4f9c-11d2" in erased.err, "--unseen" in erased.err) == (1, True, False)

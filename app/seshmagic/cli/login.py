@@ -17,7 +17,7 @@ from seshmagic.client.login import (
     resolve_login,
     save_login,
 )
-from seshmagic.protocol.errors import Problem
+from seshmagic.protocol.errors import NotFound, Problem
 from seshmagic.protocol.replies import TokenInfo
 from seshmagic.source.home import configured_source_id, open_home, source_id
 
@@ -36,7 +36,12 @@ def login(url: str | None, token: str | None, allow_http: bool, as_json: bool) -
     else:
         credentials = resolve_login(token=token, allow_http=allow_http)
     with HubClient(credentials, attempts=2, timeout_seconds=30) as hub:
-        info = hub.whoami()
+        try:
+            info = hub.whoami()
+        except NotFound:
+            raise Problem(
+                f"no hub answers at {credentials.url}; give its root, without /v1 or a page"
+            ) from None
     if url or token:
         remark(f"Logged in; saved in {save_login(credentials)}")
         if _environment_names_another_hub(credentials.url):

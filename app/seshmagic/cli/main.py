@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -104,6 +105,8 @@ def guarded(load: "Callable[[], Command]", arguments: list[str], program: str) -
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception as error:
+        with suppress(OSError):
+            sys.stdout.flush()
         print(f"seshmagic: {one_line(_explain(error))}", file=sys.stderr)
         if os.environ.get("SESHMAGIC_DEBUG"):
             import traceback
@@ -144,6 +147,10 @@ def _explain(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, Problem | Refusal | OSError):
         return str(error)
+    if isinstance(error, UnicodeEncodeError):
+        if error.encoding == "utf-8":
+            return "an argument or a file's name is not UTF-8 text"
+        return f"the output cannot be written in {error.encoding}; use a UTF-8 locale, such as LANG=C.UTF-8"
     if hasattr(error, "sqlite_errorcode"):  # A full disk, or a lock held too long.
         return f"cannot use the local state: {error}"
     # An unforeseen error's message may quote a token or a transcript.
@@ -176,6 +183,8 @@ def _usage() -> str:
 def _unknown(name: str) -> str:
     from difflib import get_close_matches
 
+    if name.startswith("-"):
+        return "seshmagic: options go after the command; 'seshmagic --help' lists the commands"
     close = get_close_matches(name, COMMANDS, n=1)
     hint = f"did you mean '{close[0]}'?" if close else "'seshmagic --help' lists the commands"
     return f"seshmagic: no command {name!r}; {hint}"

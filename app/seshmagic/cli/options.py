@@ -41,6 +41,8 @@ def together(*decorators: Decorator) -> Decorator:
 
 def parse_duration(text: str) -> timedelta:
     """Read `90d`, `12h` or `1h30m`."""
+    if text == "0":
+        return timedelta()
     seconds = sum(int(amount) * _UNIT_SECONDS[unit] for amount, unit in _DURATION_PART.findall(text))
     if not text or _DURATION_PART.sub("", text) or seconds > _LONGEST_SECONDS:
         raise click.BadParameter("expected a duration such as 30m, 12h or 90d")

@@ -50,6 +50,7 @@ def print_bytes(data: bytes) -> None:
 
 def remark(text: str) -> None:
     """One line of progress or advice, on stderr."""
+    sys.stdout.flush()  # Where both go to one log, a remark follows what it is about.
     print(one_line(text), file=sys.stderr)
 
 

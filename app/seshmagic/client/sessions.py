@@ -7,6 +7,7 @@ from typing import TypedDict, Unpack
 from seshmagic.client.connection import Connection, segment
 from seshmagic.client.transcripts import checked_raw
 from seshmagic.protocol.envelope import StoredEnvelope, StoredHeader
+from seshmagic.protocol.errors import Malformed
 from seshmagic.protocol.replies import VersionInfo
 
 
@@ -36,6 +37,8 @@ class Narrowing(TypedDict, total=False):
 
 
 def session_path(session_id: str) -> str:
+    if not session_id:  # The next segment would be taken for the id.
+        raise Malformed("the session's id is empty")
     return f"/v1/sessions/{segment(session_id)}"
 
 

@@ -19,6 +19,9 @@ def list_jobs(as_json: bool) -> None:
     if as_json:
         print_json({"items": queues, "next_cursor": None})
         return
+    if not queues:
+        remark("Nothing is pending.")
+        return
     print_table(
         ["tenant", "kind", "pending", "failing", "parked", "due since", "errors"],
         [
