@@ -10,7 +10,7 @@ import rfc8785
 
 from seshmagic.hub.runs.plain_records import encoded, plain_record, plain_record_operation
 from seshmagic.hub.transcripts import preparation
-from seshmagic.hub.transcripts.blocks import decompress
+from seshmagic.hub.transcripts.chunking import decompress
 from seshmagic.protocol.decoding import decode
 from seshmagic.protocol.errors import Corrupt, Refusal
 from seshmagic.protocol.inventory import Operation, Record
@@ -89,7 +89,7 @@ def test_an_envelope_is_refused_or_hashed_and_stored_as_the_standard_says(monkey
             "session_id": sent["session_id"],
         }
         body = prepared.sanitised.body
-        stored = b"".join(decompress(block.compressed) for block in body.blocks) + body.tail
+        stored = b"".join(decompress(chunk.compressed) for chunk in body.chunks) + body.tail
         accepted[prepared.raw_type] += 1
 
         assert prepared.content_hash == hashlib.sha256(rfc8785.dumps(hashed)).digest(), data

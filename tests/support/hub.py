@@ -99,7 +99,11 @@ def running_server(database_url, *, master_key=None, port=0, **options):
         await migrate(database_url)
         await server.serve([listener])
 
-    thread = threading.Thread(target=loop.run_until_complete, args=(serve(),), daemon=True)
+    def run():
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(serve())
+
+    thread = threading.Thread(target=run, daemon=True)
     thread.start()
     while not server.started:
         assert thread.is_alive(), "the hub did not start"
@@ -111,5 +115,4 @@ def running_server(database_url, *, master_key=None, port=0, **options):
         running.close_clients()
         server.should_exit = True
         thread.join()
-        loop.close()
         listener.close()

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
-from seshmagic.hub.indexing.books import open_book
 from seshmagic.hub.indexing.model import RowKind
+from seshmagic.hub.indexing.reads import open_reading
 from seshmagic.hub.transcripts.lookup import VERSIONS
 from seshmagic.hub.transcripts.tables import copies, versions
 from seshmagic.protocol.hashes import parse_hash
@@ -27,15 +27,15 @@ def store(hub, session_id, raw, at=0, source="lab", harness="claude", **fields):
     return body
 
 
-def read_book(hub, body, read):
-    """What `await read(book)` gives for the version that this envelope holds."""
+def with_reading(hub, body, read):
+    """What `await read(reading)` gives for the version that this envelope holds."""
 
     async def run():
         sent = versions.c.content_hash == parse_hash(wire.hash_of(body))
         async with hub.server.hub.db.read() as tx:
             version = (await tx.execute(VERSIONS.where(sent, copies.c.tenant_id == hub.id))).one()
-        async with open_book(hub.server.hub, version) as book:
-            return await read(book)
+        async with open_reading(hub.server.hub, version) as reading:
+            return await read(reading)
 
     return hub.server.call(run())
 
@@ -43,15 +43,15 @@ def read_book(hub, body, read):
 def paged(hub, body, limit=1000):
     """A version's totals, its rows of each kind and its requests, read a page at a time."""
 
-    async def read(book):
-        found = {"totals": book.overview.totals, "requests": []}
+    async def read(reading):
+        found = {"totals": reading.overview.totals, "requests": []}
         for kind in RowKind:
             rows = found[kind] = []
-            while page := (await book.passage(kind, len(rows), limit)).rows():
+            while page := (await reading.passage(kind, len(rows), limit)).rows():
                 assert len(page) <= limit
                 rows += page
-        while page := await book.requests(len(found["requests"]), limit):
+        while page := await reading.requests(len(found["requests"]), limit):
             found["requests"] += page
         return found
 
-    return read_book(hub, body, read)
+    return with_reading(hub, body, read)

@@ -33,11 +33,10 @@ class Offloader:
     async def __call__(self, size_bytes: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         if size_bytes <= INLINE_BYTES:
             return work(*args, **kwargs)
+        holder: list[Callable[[], T]] = [partial(work, *args, **kwargs)]
         async with self._share.turn():
             try:
-                return await to_process.run_sync(
-                    _work_once, [partial(work, *args, **kwargs)], limiter=self._processes
-                )
+                return await to_process.run_sync(_work_once, holder, limiter=self._processes)
             except BrokenWorkerProcess:
                 raise Unavailable("a worker process died; try again") from None
 

@@ -19,7 +19,7 @@ from tests.harnesses.examples import EXAMPLES
 from tests.harnesses.transcripts import CASES
 from tests.support import make_corpus, wire
 from tests.support.hub import Tenant, running_server
-from tests.support.indexed import minute, paged, prompts, read_book, store
+from tests.support.indexed import minute, paged, prompts, store, with_reading
 from tests.support.postgres import create_database
 
 DERIVED = ("blocks", "requests", "links", "postings")
@@ -100,7 +100,7 @@ def test_a_page_reads_only_the_blocks_that_hold_it(hub, long_log):
     raw, fields = long_log
     body = store(hub, "s1", raw, **fields)
 
-    passage = read_book(hub, body, lambda book: book.passage(RowKind.EVENTS, 100, 1))
+    passage = with_reading(hub, body, lambda reading: reading.passage(RowKind.EVENTS, 100, 1))
 
     assert [event.id for event in passage.rows()] == [101]
     assert passage.size_bytes < 350_000 < len(raw) / 3
@@ -118,8 +118,10 @@ def test_one_statement_gives_any_run_of_events_of_any_version(hub, long_log, end
         for after in (0, len(events) - 1, *rng.sample(range(len(events)), 5)):
             limit = rng.choice([1, 20, 1000])
 
-            timeline = read_book(
-                hub, body, lambda book, at=(after, limit): read_timeline(hub.server.hub, book.version, *at)
+            timeline = with_reading(
+                hub,
+                body,
+                lambda reading, at=(after, limit): read_timeline(hub.server.hub, reading.version, *at),
             )
 
             assert (timeline.rows(), timeline.total) == (events[after : after + limit], len(events))
@@ -130,7 +132,7 @@ def test_a_page_of_a_large_document_does_not_read_all_of_it(hub):
     raw = json.dumps({"composerData": {"composerId": "s1"}, "bubbles": bubbles}).encode()
     body = store(hub, "s1", raw, source_format="cursor-state-vscdb")
 
-    passage = read_book(hub, body, lambda book: book.passage(RowKind.EVENTS, 1500, 1))
+    passage = with_reading(hub, body, lambda reading: reading.passage(RowKind.EVENTS, 1500, 1))
 
     assert passage.rows()[0].text.startswith("note 1500 ")
     assert sum(len(run.saved) for run in passage.runs) < len(raw) / 10
@@ -149,15 +151,15 @@ def test_links_and_the_last_error_are_those_of_the_whole_log(hub, long_log):
     raw, fields = long_log
     body = store(hub, "s1", raw, **fields)
 
-    async def read(book):
-        reading_id = book.version.reading_id
-        errors = await facts.last_errors(book.tx, book.key, [reading_id])
-        found = await facts.relationships(book.tx, book.key, links.c.reading_id == reading_id)
-        overviews = await facts.overviews(book.tx, book.key, [reading_id])
+    async def read(reading):
+        reading_id = reading.version.reading_id
+        errors = await facts.last_errors(reading.tx, reading.key, [reading_id])
+        found = await facts.relationships(reading.tx, reading.key, links.c.reading_id == reading_id)
+        overviews = await facts.overviews(reading.tx, reading.key, [reading_id])
         return errors[reading_id], settle(found), overviews[reading_id].header
 
     transcript = read_transcript(body["source_format"], raw, "s1")
-    assert read_book(hub, body, read) == (
+    assert with_reading(hub, body, read) == (
         transcript.last_error,
         settle(transcript.relationships),
         transcript.header,

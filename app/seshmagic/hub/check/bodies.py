@@ -11,11 +11,11 @@ from seshmagic.hub.bucket.errors import LostObject
 from seshmagic.hub.check.findings import Inspection
 from seshmagic.hub.check.transcripts import VERSION_NAME, VERSIONS
 from seshmagic.hub.transcripts import streams
-from seshmagic.hub.transcripts.blocks import BLOCK_BYTES
+from seshmagic.hub.transcripts.chunking import CHUNK_BYTES
 from seshmagic.hub.transcripts.contents import tail_of
 from seshmagic.protocol.errors import Corrupt
 
-_BYTES_AT_ONCE = 32 * BLOCK_BYTES
+_BYTES_AT_ONCE = 32 * CHUNK_BYTES
 _BY_STREAM = f"""
     SELECT {VERSION_NAME} AS name,
         copy_key, content_hash, stored_hash, stream_id, length, sealed_tail, size_bytes

@@ -9,11 +9,11 @@ from msgspec.structs import astuple
 
 from seshmagic.harnesses.model import Failure, Relationship, Request, Rows
 from seshmagic.harnesses.reading import Summary, index_block, read_block, resume
-from seshmagic.hub.indexing.model import Overview, RowKind, Shelf, tally
+from seshmagic.hub.indexing.model import KeptRows, Overview, RowKind, tally
 from seshmagic.hub.search.hashing import Hasher, hasher_of
-from seshmagic.hub.transcripts.blocks import BLOCK_BYTES, compress
+from seshmagic.hub.transcripts.chunking import CHUNK_BYTES, compress
 
-_SHELF_BYTES = BLOCK_BYTES // 2
+_KEPT_BYTES = CHUNK_BYTES // 2
 _USAGE_FIELDS = 10
 _NO_USAGE = (None,) * _USAGE_FIELDS
 
@@ -60,7 +60,7 @@ def derive_all(stretches: list[Stretch]) -> list[Derived]:
     ]
 
 
-def pack(value: Overview | Failure | Shelf | Relationship) -> bytes:
+def pack(value: Overview | Failure | KeptRows | Relationship) -> bytes:
     return compress(msgspec.json.encode(value))
 
 
@@ -100,7 +100,7 @@ def _cuts(data: bytes, stretch: Stretch) -> Iterator[tuple[int, int]]:
     """
     low, lines_end = 0, data.rfind(b"\n") + 1
     while low < lines_end:
-        boundary = low + BLOCK_BYTES - (stretch.start + low) % BLOCK_BYTES
+        boundary = low + CHUNK_BYTES - (stretch.start + low) % CHUNK_BYTES
         high = data.find(b"\n", boundary - 1) + 1
         if not high and not stretch.is_last:
             return
@@ -114,31 +114,31 @@ def _derive_document(stretch: Stretch) -> Derived:
     data, hasher = b"".join(stretch.pieces), _hasher(stretch)
     indexed = index_block(stretch.state, data)
     summary, before, blocks = indexed.summary, [0] * len(RowKind), []
-    for shelf in _shelves(read_block(stretch.state, data), summary.requests):
-        rows = shelf.rows
+    for kept in _in_blocks(read_block(stretch.state, data), summary.requests):
+        rows = kept.rows
         through = [before[kind] + len(kind.select(rows)) for kind in RowKind]
         paths = [path for edit in rows.file_edits for path in (edit.file_path, edit.moved_to) if path]
         texts = [*(event.text for event in rows.events), *(marker.text or "" for marker in rows.markers)]
         tools = {call.name for call in rows.tool_calls if call.name}
         posting = _posting(hasher, "\n".join([*texts, *paths]).encode(), tools, paths)
-        requests = _request_columns(stretch, shelf.requests)
-        blocks.append(Block(0, len(data), None, before, through, pack(shelf), None, requests, [], posting))
+        requests = _request_columns(stretch, kept.requests)
+        blocks.append(Block(0, len(data), None, before, through, pack(kept), None, requests, [], posting))
         before = through
     blocks[-1] = blocks[-1]._replace(error=_error(summary), links=summary.relationships)
     overview = Overview(indexed.header, indexed.totals, indexed.broken_lines)
     return Derived(blocks, indexed.state, summary.models, pack(overview))
 
 
-def _shelves(rows: Rows, requests: list[Request]) -> Iterator[Shelf]:
-    shelf, size_bytes = Shelf(), 0
+def _in_blocks(rows: Rows, requests: list[Request]) -> Iterator[KeptRows]:
+    kept, size_bytes = KeptRows(), 0
     for name, items in (*msgspec.structs.asdict(rows).items(), ("requests", requests)):
         for item in items:
-            if size_bytes >= _SHELF_BYTES:
-                yield shelf
-                shelf, size_bytes = Shelf(), 0
-            getattr(shelf if name == "requests" else shelf.rows, name).append(item)
+            if size_bytes >= _KEPT_BYTES:
+                yield kept
+                kept, size_bytes = KeptRows(), 0
+            getattr(kept if name == "requests" else kept.rows, name).append(item)
             size_bytes += len(msgspec.json.encode(item))
-    yield shelf
+    yield kept
 
 
 def _hasher(stretch: Stretch) -> Hasher | None:

@@ -44,7 +44,7 @@ class Overview(msgspec.Struct):
     broken_lines: list[int]
 
 
-class Shelf(msgspec.Struct):
+class KeptRows(msgspec.Struct):
     """A block of a format that can only be read whole. Its rows are kept, so that a page need not read it."""
 
     rows: Rows = msgspec.field(default_factory=Rows)

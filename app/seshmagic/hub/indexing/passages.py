@@ -7,13 +7,13 @@ import msgspec
 
 from seshmagic.harnesses.model import Request, Rows
 from seshmagic.harnesses.reading import index_block, read_block
-from seshmagic.hub.indexing.model import RowKind, Shelf
+from seshmagic.hub.indexing.model import KeptRows, RowKind
 
-_decode_shelf = msgspec.json.Decoder(Shelf).decode
+_decode_kept = msgspec.json.Decoder(KeptRows).decode
 
 
-class Run(NamedTuple):
-    """Neighbouring blocks: a reader's state and their bytes, or with no bytes a shelf.
+class Section(NamedTuple):
+    """Neighbouring blocks: a reader's state and their bytes, or with no bytes their `KeptRows`.
 
     `later` are the blocks that complete its tool calls. Reading it parses `size_bytes`.
     """
@@ -25,31 +25,31 @@ class Run(NamedTuple):
 
     def rows(self) -> Rows:
         if self.content is None:
-            return _decode_shelf(self.saved).rows
+            return _decode_kept(self.saved).rows
         return read_block(self.saved, b"".join(self.content), map(b"".join, self.later))
 
     def requests(self) -> list[Request]:
         if self.content is None:
-            return _decode_shelf(self.saved).requests
+            return _decode_kept(self.saved).requests
         return index_block(self.saved, b"".join(self.content)).summary.requests
 
 
-def size_of(runs: Iterable[Run]) -> int:
-    return sum(run.size_bytes for run in runs)
+def size_of(sections: Iterable[Section]) -> int:
+    return sum(section.size_bytes for section in sections)
 
 
 class Passage(NamedTuple):
     """Holds `length` rows of one kind, after `skipped` others."""
 
     kind: RowKind
-    runs: list[Run]
+    sections: list[Section]
     skipped: int
     length: int
 
     @property
     def size_bytes(self) -> int:
-        return size_of(self.runs)
+        return size_of(self.sections)
 
     def rows(self) -> list[Any]:
-        rows = [row for run in self.runs for row in self.kind.select(run.rows())]
+        rows = [row for section in self.sections for row in self.kind.select(section.rows())]
         return rows[self.skipped : self.skipped + self.length]

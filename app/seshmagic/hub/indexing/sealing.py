@@ -6,7 +6,7 @@ from uuid import UUID
 import msgspec
 
 from seshmagic.hub.access.keys import Key
-from seshmagic.hub.transcripts.blocks import decompress
+from seshmagic.hub.transcripts.chunking import decompress
 
 T = TypeVar("T")
 Purpose = Literal["block", "error", "link", "overview"]

@@ -8,11 +8,11 @@ from seshmagic.harnesses.model import Event
 from seshmagic.harnesses.reading import is_incremental, read_events
 from seshmagic.hub.bucket.objects import fetch_objects
 from seshmagic.hub.context import Hub
-from seshmagic.hub.indexing.books import LAST_NUMBER
 from seshmagic.hub.indexing.model import INDEX_VERSION, RowKind
+from seshmagic.hub.indexing.reads import LAST_NUMBER
 from seshmagic.hub.indexing.sealing import unseal
 from seshmagic.hub.indexing.tables import blocks, readings
-from seshmagic.hub.transcripts.blocks import BLOCK_BYTES
+from seshmagic.hub.transcripts.chunking import CHUNK_BYTES
 from seshmagic.hub.transcripts.contents import range_of
 from seshmagic.hub.transcripts.excerpts import Content
 from seshmagic.hub.transcripts.streams import open_excerpt
@@ -39,7 +39,7 @@ _last = (
 _chunks = (
     select(chunks)
     .where(chunks.c.stream_id == versions.c.stream_id, chunks.c.stop > _first.c.start)
-    .where(chunks.c.start > _first.c.start - BLOCK_BYTES)
+    .where(chunks.c.start > _first.c.start - CHUNK_BYTES)
     .where(chunks.c.start < func.least(_last.c.stop, versions.c.length))
     .order_by(chunks.c.start)
     .lateral()
@@ -78,7 +78,7 @@ class Timeline(NamedTuple):
 
 
 async def read_timeline(hub: Hub, version: Row[Any], after: int, limit: int) -> Timeline | None:
-    """None where it takes a `Book`: a version that is unindexed, changed or no log; huge lines; the end."""
+    """None where it takes a `Reading`: an unindexed or changed version, no log, huge lines, or the end."""
     key = hub.keyring.held(version.tenant_id)
     if key is None or not is_incremental(version.source_format) or after + limit > LAST_NUMBER:
         return None

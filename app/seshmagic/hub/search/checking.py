@@ -12,7 +12,7 @@ from seshmagic.harnesses.reading import is_incremental
 from seshmagic.hub.access.keys import Key
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import Tx
-from seshmagic.hub.indexing.passages import Run
+from seshmagic.hub.indexing.passages import Section
 from seshmagic.hub.indexing.sealing import unseal
 from seshmagic.hub.search import store
 from seshmagic.hub.search.matching import find_all
@@ -26,7 +26,7 @@ _WORD_SPEED_UP = 32
 
 
 @dataclass
-class Quest:
+class TermCheck:
     """One term in one version. Unless `is_complete`, `blocks` is only the first that might have it."""
 
     version: Row[Any]
@@ -38,31 +38,31 @@ class Quest:
 
 
 class _Attempt(NamedTuple):
-    run: Run
-    quests: list[Quest]
+    section: Section
+    checks: list[TermCheck]
 
 
-async def pursue(hub: Hub, tx: Tx, key: Key, quests: list[Quest]) -> None:
-    """Give each quest its match, unless it or another of its version has none."""
+async def find_matches(hub: Hub, tx: Tx, key: Key, checks: list[TermCheck]) -> None:
+    """Give each check its match, unless it or another of its version has none."""
     blocks_each = 1
-    while quests:
-        await _try_blocks(hub, tx, key, quests, blocks_each)
-        quests = [quest for quest in quests if quest.match is None]
-        if partial := [quest for quest in quests if not quest.is_complete]:
-            asked = [(quest.version.reading_id, quest.clause) for quest in partial]
-            for quest, numbers in zip(partial, await store.blocks_having(tx, asked), strict=True):
-                quest.blocks, quest.is_complete = numbers[1:], True
-        failed = {quest.version.reading_id for quest in quests if not quest.blocks}
-        quests = [quest for quest in quests if quest.version.reading_id not in failed]
+    while checks:
+        await _try_blocks(hub, tx, key, checks, blocks_each)
+        checks = [check for check in checks if check.match is None]
+        if partial := [check for check in checks if not check.is_complete]:
+            asked = [(check.version.reading_id, check.clause) for check in partial]
+            for check, numbers in zip(partial, await store.blocks_having(tx, asked), strict=True):
+                check.blocks, check.is_complete = numbers[1:], True
+        failed = {check.version.reading_id for check in checks if not check.blocks}
+        checks = [check for check in checks if check.version.reading_id not in failed]
         blocks_each *= 2
 
 
-async def _try_blocks(hub: Hub, tx: Tx, key: Key, quests: list[Quest], blocks_each: int) -> None:
-    by_place: defaultdict[tuple[int, int], list[Quest]] = defaultdict(list)
-    for quest in quests:
-        for number in quest.blocks[:blocks_each]:
-            by_place[quest.version.reading_id, number].append(quest)
-        quest.blocks = quest.blocks[blocks_each:]
+async def _try_blocks(hub: Hub, tx: Tx, key: Key, checks: list[TermCheck], blocks_each: int) -> None:
+    by_place: defaultdict[tuple[int, int], list[TermCheck]] = defaultdict(list)
+    for check in checks:
+        for number in check.blocks[:blocks_each]:
+            by_place[check.version.reading_id, number].append(check)
+        check.blocks = check.blocks[blocks_each:]
     places = sorted(by_place)
     for low in range(0, len(places), _BLOCKS_PER_FETCH):
         batch = places[low : low + _BLOCKS_PER_FETCH]
@@ -75,7 +75,7 @@ async def _try_blocks(hub: Hub, tx: Tx, key: Key, quests: list[Quest], blocks_ea
         contents = await read_ranges(tx, key, ranges)
         work = [
             _Attempt(
-                Run(
+                Section(
                     unseal(key, version.copy_key, "block", block.sealed),
                     content if stop else None,
                     [],
@@ -90,16 +90,16 @@ async def _try_blocks(hub: Hub, tx: Tx, key: Key, quests: list[Quest], blocks_ea
         groups = [work[index : index + _BLOCKS_PER_TASK] for index in range(0, len(work), _BLOCKS_PER_TASK)]
         results = await asyncio.gather(*(_find(hub, group) for group in groups))
         for attempt, matches in zip(work, chain.from_iterable(results), strict=True):
-            for quest, match in zip(attempt.quests, matches, strict=True):
-                quest.match = quest.match or match
+            for check, match in zip(attempt.checks, matches, strict=True):
+                check.match = check.match or match
 
 
 async def _find(hub: Hub, attempts: list[_Attempt]) -> list[list[Match | None]]:
-    work = [(attempt.run, [quest.term for quest in attempt.quests]) for attempt in attempts]
+    work = [(attempt.section, [check.term for check in attempt.checks]) for attempt in attempts]
     effort_bytes = sum(
         # A single word is sure to be in its block, and most of the block is never parsed.
-        attempt.run.size_bytes // (1 if len(quest.term.words) > 1 else _WORD_SPEED_UP)
+        attempt.section.size_bytes // (1 if len(check.term.words) > 1 else _WORD_SPEED_UP)
         for attempt in attempts
-        for quest in attempt.quests
+        for check in attempt.checks
     )
     return await hub.offload(effort_bytes, find_all, work)

@@ -6,7 +6,7 @@ from typing import Any
 
 from seshmagic.harnesses.model import Event, FileEdit, Marker, Rows
 from seshmagic.harnesses.reading import index_block, read_block, resume
-from seshmagic.hub.indexing.passages import Run
+from seshmagic.hub.indexing.passages import Section
 from seshmagic.hub.search.sieve import may_hold
 from seshmagic.hub.search.terms import Term
 from seshmagic.protocol.limits import KIB
@@ -17,20 +17,20 @@ _NEAR_BYTES = 16 * KIB
 _SPACE = re.compile(r"\s+")
 
 
-def find_all(work: list[tuple[Run, list[Term]]]) -> list[list[Match | None]]:
-    return [[_find(_rows(run, term), term) for term in terms] for run, terms in work]
+def find_all(work: list[tuple[Section, list[Term]]]) -> list[list[Match | None]]:
+    return [[_find(_rows(section, term), term) for term in terms] for section, terms in work]
 
 
-def _rows(run: Run, term: Term) -> Iterator[Rows]:
-    if run.content is None:
-        yield run.rows()
+def _rows(section: Section, term: Term) -> Iterator[Rows]:
+    if section.content is None:
+        yield section.rows()
     elif len(term.words) > 1:
         # Most blocks that have a phrase's words lack the phrase, so the cheaper tests come first.
-        data = b"".join(run.content)
-        if may_hold(data, term.words) and term.find(index_block(run.saved, data).text.decode()):
-            yield read_block(run.saved, data)
+        data = b"".join(section.content)
+        if may_hold(data, term.words) and term.find(index_block(section.saved, data).text.decode()):
+            yield read_block(section.saved, data)
     else:
-        yield from _likeliest_first(run.saved, iter(run.content), term)
+        yield from _likeliest_first(section.saved, iter(section.content), term)
 
 
 def _likeliest_first(state: bytes, pieces: Iterator[bytes], term: Term) -> Iterator[Rows]:

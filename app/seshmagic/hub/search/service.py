@@ -20,7 +20,7 @@ from seshmagic.hub.indexing.sealing import word_secret
 from seshmagic.hub.indexing.service import count_unindexed
 from seshmagic.hub.runs.jobs import refresh_run_list
 from seshmagic.hub.search import store
-from seshmagic.hub.search.checking import Quest, pursue
+from seshmagic.hub.search.checking import TermCheck, find_matches
 from seshmagic.hub.search.filters import SearchQuery, conditions_of
 from seshmagic.hub.search.hashing import Hasher
 from seshmagic.hub.search.terms import Term, parse_terms
@@ -161,21 +161,23 @@ class _Finder:
 
     async def _check(self, candidates: Sequence[Row[Any]]) -> list[list[Match] | None]:
         """The matches of each candidate, or None if its text lacks a term."""
-        quests = [
+        checks = [
             [
-                self._quest(version, term, clause)
+                self._check_of(version, term, clause)
                 for term, clause in zip(self._terms, self._clauses, strict=False)
             ]
             for version in candidates
         ]
-        await pursue(self._hub, self._tx, self._key, [quest for of_version in quests for quest in of_version])
-        found = ([quest.match for quest in of_version if quest.match] for of_version in quests)
+        await find_matches(
+            self._hub, self._tx, self._key, [check for of_version in checks for check in of_version]
+        )
+        found = ([check.match for check in of_version if check.match] for of_version in checks)
         return [matches if len(matches) == len(self._terms) else None for matches in found]
 
-    def _quest(self, version: Row[Any], term: Term, clause: str) -> Quest:
+    def _check_of(self, version: Row[Any], term: Term, clause: str) -> TermCheck:
         if clause in self._rare:
-            return Quest(version, term, clause, self._rare[clause][version.reading_id], is_complete=True)
-        return Quest(
+            return TermCheck(version, term, clause, self._rare[clause][version.reading_id], is_complete=True)
+        return TermCheck(
             version, term, clause, [version.first_blocks[self._common.index(clause)]], is_complete=False
         )
 

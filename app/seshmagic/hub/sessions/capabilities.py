@@ -9,8 +9,8 @@ from seshmagic.harnesses.capabilities import diagnose, format_capabilities
 from seshmagic.harnesses.views.replies import Hydration, SessionCapabilities
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
-from seshmagic.hub.indexing.books import open_book
 from seshmagic.hub.indexing.model import INDEX_VERSION
+from seshmagic.hub.indexing.reads import open_reading
 from seshmagic.hub.indexing.tables import readings
 from seshmagic.hub.sessions.queries import HydrateQuery
 from seshmagic.hub.sessions.relatives import direct_links
@@ -44,8 +44,8 @@ async def hydrate(hub: Hub, caller: Caller, session_id: str, query: HydrateQuery
 
 async def _assess(hub: Hub, subject: Subject) -> SessionCapabilities:
     source_format = subject.version.source_format
-    async with open_book(hub, subject.version) as book:
-        overview = book.overview
+    async with open_reading(hub, subject.version) as reading:
+        overview = reading.overview
     return SessionCapabilities(
         **asdict(format_capabilities(source_format)) | subject.fields(),
         evidence=overview.totals,

@@ -18,7 +18,7 @@ from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import is_any
 from seshmagic.hub.indexing import facts
-from seshmagic.hub.indexing.books import Book, open_book
+from seshmagic.hub.indexing.reads import Reading, open_reading
 from seshmagic.hub.indexing.tables import links, readings
 from seshmagic.hub.sessions.backlog import index_backlog, index_sessions
 from seshmagic.hub.sessions.subject import Subject
@@ -63,29 +63,31 @@ async def _gather(
     hub: Hub, caller: Caller, subject: Subject, kinds: Collection[str], max_depth: int, max_nodes: int
 ) -> Family:
     root = subject.session_id
-    async with open_book(hub, subject.version) as book:
-        speakers = _speakers(caller, subject, book)
-        said = await facts.relationships(book.tx, book.key, speakers, _names(links.c.child_key, book, [root]))
+    async with open_reading(hub, subject.version) as reading:
+        speakers = _speakers(caller, subject, reading)
+        said = await facts.relationships(
+            reading.tx, reading.key, speakers, _names(links.c.child_key, reading, [root])
+        )
         asked: set[str] = set()
         parents = {root}
         while parents:
             asked |= parents
             below = await facts.relationships(
-                book.tx, book.key, speakers, _names(links.c.parent_key, book, parents)
+                reading.tx, reading.key, speakers, _names(links.c.parent_key, reading, parents)
             )
             # Another transcript may have started a child that knows only its root.
             if children := {link.child_session_id for link in below if link.child_session_id}:
                 below += await facts.relationships(
-                    book.tx, book.key, speakers, _names(links.c.child_key, book, children)
+                    reading.tx, reading.key, speakers, _names(links.c.child_key, reading, children)
                 )
             said += below
             # A copy that has seen a call's result outweighs one that stops before it.
             settled = settle(sorted(said, key=lambda link: link.child_session_id is not None))
             parents = {node.session_id for node in grow(root, settled, (), kinds, max_depth, max_nodes).nodes}
             parents -= asked
-        held = _HELD.where(speakers, _names(readings.c.session_key, book, _named(settled) | {root}))
-        reading_ids = {row.session_id: row.id for row in await book.tx.execute(held)}
-        overviews = await facts.overviews(book.tx, book.key, reading_ids.values())
+        held = _HELD.where(speakers, _names(readings.c.session_key, reading, _named(settled) | {root}))
+        reading_ids = {row.session_id: row.id for row in await reading.tx.execute(held)}
+        overviews = await facts.overviews(reading.tx, reading.key, reading_ids.values())
     known = {session_id: overviews[reading_id] for session_id, reading_id in reading_ids.items()}
     with_events = {session_id for session_id, overview in known.items() if overview.totals.events}
     for link in settled:
@@ -95,7 +97,7 @@ async def _gather(
     return Family(grow(root, settled, with_events, kinds, max_depth, max_nodes), settled, reading_ids, [])
 
 
-def _speakers(caller: Caller, subject: Subject, book: Book) -> ColumnElement[bool]:
+def _speakers(caller: Caller, subject: Subject, reading: Reading) -> ColumnElement[bool]:
     version = subject.version
     relatives = [
         readings.c.is_latest,
@@ -105,11 +107,11 @@ def _speakers(caller: Caller, subject: Subject, book: Book) -> ColumnElement[boo
     ]
     if version.source is not None:
         relatives.append(or_(copies.c.source == version.source, copies.c.source.is_(None)))
-    return or_(readings.c.id == book.version.reading_id, and_(*relatives))
+    return or_(readings.c.id == reading.version.reading_id, and_(*relatives))
 
 
-def _names(column: ColumnElement[UUID], book: Book, session_ids: Iterable[str]) -> ColumnElement[bool]:
-    return is_any(column, (session_key(book.version.tenant_id, each) for each in session_ids))
+def _names(column: ColumnElement[UUID], reading: Reading, session_ids: Iterable[str]) -> ColumnElement[bool]:
+    return is_any(column, (session_key(reading.version.tenant_id, each) for each in session_ids))
 
 
 def _named(found: Iterable[Relationship]) -> set[str]:

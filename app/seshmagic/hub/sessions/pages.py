@@ -10,9 +10,9 @@ from seshmagic.harnesses.views.paging import PAGE_BYTES, encode_page
 from seshmagic.harnesses.views.replies import About
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
-from seshmagic.hub.indexing.books import Book, open_book, parse
 from seshmagic.hub.indexing.model import RowKind
 from seshmagic.hub.indexing.passages import Passage
+from seshmagic.hub.indexing.reads import Reading, open_reading, parse
 from seshmagic.hub.indexing.tables import blocks
 from seshmagic.hub.indexing.timeline import Timeline, read_timeline
 from seshmagic.hub.sessions.queries import EventsQuery, RowsQuery
@@ -42,13 +42,13 @@ async def read_page(hub: Hub, caller: Caller, session_id: str, kind: RowKind, qu
     if wanted is _EVENTS and (timeline := await read_timeline(hub, version, after, query.limit)):
         passed, passage, total, unchanged = after, timeline, timeline.total, True
     else:
-        async with open_book(hub, version) as book:
-            total = wanted.count(book.overview.totals)
+        async with open_reading(hub, version) as reading:
+            total = wanted.count(reading.overview.totals)
             if wanted is _ERRORS:
-                passed, passage = await _errors_after(book, after, query.limit)
+                passed, passage = await _errors_after(reading, after, query.limit)
             else:
-                passed, passage = after, await book.passage(wanted, after, query.limit)
-        unchanged = book.version.stored_hash == version.stored_hash
+                passed, passage = after, await reading.passage(wanted, after, query.limit)
+        unchanged = reading.version.stored_hash == version.stored_hash
     encode = partial(_encode, passage, subject.about(), kind, query, after, passed, total)
     page = await parse(hub, passage.size_bytes, encode)
     if unchanged and len(page) <= 2 * PAGE_BYTES:
@@ -56,21 +56,23 @@ async def read_page(hub: Hub, caller: Caller, session_id: str, kind: RowKind, qu
     return page
 
 
-async def _errors_after(book: Book, event_id: int, limit: int) -> tuple[int, Passage]:
+async def _errors_after(reading: Reading, event_id: int, limit: int) -> tuple[int, Passage]:
     """A passage with the next errors, and how many come before it. It may begin with some already seen."""
-    if event_id >= book.overview.totals.events:
-        passed = book.overview.totals.error_events
-        return passed, await book.passage(_ERRORS, passed, limit)
-    found = await book.tx.execute(
-        _BLOCK_OF_NEXT_EVENT, {"reading_id": book.version.reading_id, "id": event_id}
+    if event_id >= reading.overview.totals.events:
+        passed = reading.overview.totals.error_events
+        return passed, await reading.passage(_ERRORS, passed, limit)
+    found = await reading.tx.execute(
+        _BLOCK_OF_NEXT_EVENT, {"reading_id": reading.version.reading_id, "id": event_id}
     )
     before, through = found.one()
     passed, in_block = before[_ERRORS], through[_ERRORS] - before[_ERRORS]
-    passage = await book.passage(_ERRORS, passed, in_block + limit)
-    if passage.length == in_block and through[_ERRORS] < book.overview.totals.error_events:
+    passage = await reading.passage(_ERRORS, passed, in_block + limit)
+    if passage.length == in_block and through[_ERRORS] < reading.overview.totals.error_events:
         # One huge block filled the passage, and all of its errors may have been seen.
-        following = await book.passage(_ERRORS, through[_ERRORS], limit)
-        passage = passage._replace(runs=passage.runs + following.runs, length=in_block + following.length)
+        following = await reading.passage(_ERRORS, through[_ERRORS], limit)
+        passage = passage._replace(
+            sections=passage.sections + following.sections, length=in_block + following.length
+        )
     return passed, passage
 
 

@@ -11,7 +11,7 @@ from seshmagic.harnesses.views.replies import RequestRow, SessionUsage
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
 from seshmagic.hub.db.database import is_any
-from seshmagic.hub.indexing.books import open_book
+from seshmagic.hub.indexing.reads import open_reading
 from seshmagic.hub.indexing.tables import readings, requests
 from seshmagic.hub.sessions.family import read_family
 from seshmagic.hub.sessions.queries import PageQuery, UsageQuery
@@ -34,8 +34,8 @@ async def read_requests(hub: Hub, caller: Caller, session_id: str, query: PageQu
     """A `RequestPage` as JSON."""
     narrowing, after = query.position()
     subject = await find_subject(hub, caller, session_id, narrowing)
-    async with open_book(hub, subject.version) as book:
-        found, total = await book.requests(after, query.limit), book.version.request_count
+    async with open_reading(hub, subject.version) as reading:
+        found, total = await reading.requests(after, query.limit), reading.version.request_count
     rows = [
         RequestRow(
             **asdict(request), id=number, source=subject.version.harness, session_id=subject.session_id
@@ -53,17 +53,17 @@ async def session_usage(hub: Hub, caller: Caller, session_id: str, query: UsageQ
         family = await read_family(hub, caller, subject, {"delegated"}, lineage.MAX_DEPTH, lineage.MAX_NODES)
         delegates = [family.reading_ids.get(node.session_id) for node in family.tree.nodes[1:]]
         notes = {note.code for note in family.diagnostics + family.tree.diagnostics}
-    async with open_book(hub, subject.version) as book:
-        own_id = book.version.reading_id
+    async with open_reading(hub, subject.version) as reading:
+        own_id = reading.version.reading_id
         ids = [own_id, *filter(None, delegates)]
-        held = await holders(book.tx, is_any(readings.c.id, ids))
-        cells = await cells_of(book.tx, held, requests.c.model)
+        held = await holders(reading.tx, is_any(readings.c.id, ids))
+        cells = await cells_of(reading.tx, held, requests.c.model)
         first_ts_ms, last_ts_ms = (
-            await book.tx.execute(_TIMES.where(is_any(requests.c.reading_id, ids)))
+            await reading.tx.execute(_TIMES.where(is_any(requests.c.reading_id, ids)))
         ).one()
         total = total_of(cells, held)
         if total.usage is None and (
-            proxy := (await book.tx.execute(_LAST_PROXY, {"reading_id": own_id})).first()
+            proxy := (await reading.tx.execute(_LAST_PROXY, {"reading_id": own_id})).first()
         ):
             total.usage = Usage(PROXY, *proxy)
     recorded = [cell for cell in cells if cell.usage]

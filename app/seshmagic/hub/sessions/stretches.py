@@ -5,9 +5,9 @@ from functools import partial
 from seshmagic.harnesses.views.stretch import Stretch, Wanted, cut_stretch
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
-from seshmagic.hub.indexing.books import open_book, parse
 from seshmagic.hub.indexing.model import Overview
-from seshmagic.hub.indexing.passages import Run, size_of
+from seshmagic.hub.indexing.passages import Section, size_of
+from seshmagic.hub.indexing.reads import open_reading, parse
 from seshmagic.hub.sessions.subject import Subject, find_subject
 from seshmagic.hub.transcripts.lookup import Narrowing
 
@@ -16,8 +16,8 @@ async def read_overview(
     hub: Hub, caller: Caller, session_id: str, narrowing: Narrowing
 ) -> tuple[Subject, Overview]:
     subject = await _to_be_read(hub, caller, session_id, narrowing)
-    async with open_book(hub, subject.version) as book:
-        return subject, book.overview
+    async with open_reading(hub, subject.version) as reading:
+        return subject, reading.overview
 
 
 async def read_stretch(
@@ -25,10 +25,10 @@ async def read_stretch(
 ) -> tuple[Stretch, int]:
     """Also how many events the version has."""
     subject = await _to_be_read(hub, caller, session_id, narrowing)
-    async with open_book(hub, subject.version) as book:
-        runs = await book.stretch(wanted.after, wanted.limit)
-        total = book.overview.totals.events
-    return await parse(hub, size_of(runs), partial(_cut, runs, wanted)), total
+    async with open_reading(hub, subject.version) as reading:
+        sections = await reading.stretch(wanted.after, wanted.limit)
+        total = reading.overview.totals.events
+    return await parse(hub, size_of(sections), partial(_cut, sections, wanted)), total
 
 
 async def _to_be_read(hub: Hub, caller: Caller, session_id: str, narrowing: Narrowing) -> Subject:
@@ -37,6 +37,6 @@ async def _to_be_read(hub: Hub, caller: Caller, session_id: str, narrowing: Narr
     return subject
 
 
-def _cut(runs: list[Run], wanted: Wanted) -> Stretch:
-    requests = [request for run in runs for request in run.requests()]
-    return cut_stretch([run.rows() for run in runs], requests, wanted)
+def _cut(sections: list[Section], wanted: Wanted) -> Stretch:
+    requests = [request for section in sections for request in section.requests()]
+    return cut_stretch([section.rows() for section in sections], requests, wanted)

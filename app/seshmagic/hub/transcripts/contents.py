@@ -9,7 +9,7 @@ from sqlalchemy import Row
 from seshmagic.hub.access.keys import Key
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.transcripts import streams
-from seshmagic.hub.transcripts.blocks import compress, decompress
+from seshmagic.hub.transcripts.chunking import compress, decompress
 from seshmagic.hub.transcripts.excerpts import Content, Excerpt
 from seshmagic.hub.transcripts.sanitising import Sanitised
 from seshmagic.redaction import RULES_VERSION

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import sha256
 
-from seshmagic.hub.transcripts.blocks import decompress
+from seshmagic.hub.transcripts.chunking import decompress
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from hashlib import sha256
 
-from seshmagic.hub.transcripts.blocks import Body, cut
+from seshmagic.hub.transcripts.chunking import Body, cut
 from seshmagic.redaction import CustomRule, redact
 
 Prefix = tuple[int, bytes, dict[str, int]]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from seshmagic.hub.transcripts.blocks import Body, cut, decompress
+from seshmagic.hub.transcripts.chunking import Body, cut, decompress
 from seshmagic.protocol.envelope import EnvelopeHeader, Metadata, Origin
 from seshmagic.redaction import CustomRule, redact
 
@@ -77,7 +77,7 @@ def _redact_value(value: object, rules: tuple[CustomRule, ...]) -> tuple[Any, in
 
 
 def sanitise_again(earlier: Sanitised, rules: tuple[CustomRule, ...]) -> Sanitised:
-    body = b"".join([*(decompress(block.compressed) for block in earlier.body.blocks), earlier.body.tail])
+    body = b"".join([*(decompress(chunk.compressed) for chunk in earlier.body.chunks), earlier.body.tail])
     again = sanitise(msgspec.json.decode(earlier.header), body, rules)
     return again._replace(redactions=dict(Counter(earlier.redactions) + Counter(again.redactions)))
 

@@ -12,7 +12,7 @@ from seshmagic.hub.bucket.errors import LostObject
 from seshmagic.hub.bucket.objects import bucket_of, fetch_objects, move_to_bucket
 from seshmagic.hub.db.database import Tx
 from seshmagic.hub.db.inserts import insert_rows
-from seshmagic.hub.transcripts.blocks import BLOCK_BYTES, Body, compress, decompress
+from seshmagic.hub.transcripts.chunking import CHUNK_BYTES, Body, compress, decompress
 from seshmagic.hub.transcripts.excerpts import Excerpt
 from seshmagic.hub.transcripts.tables import chunks, streams, versions
 from seshmagic.protocol.errors import Corrupt
@@ -30,7 +30,7 @@ _RECENT = (
 _CHUNKS = (
     select(chunks)
     .where(chunks.c.stream_id == bindparam("stream_id"))
-    .where(chunks.c.start >= bindparam("block_start"), chunks.c.start < bindparam("high"))
+    .where(chunks.c.start >= bindparam("boundary"), chunks.c.start < bindparam("high"))
     .where(chunks.c.stop > bindparam("low"))
     .order_by(chunks.c.start)
 )
@@ -46,7 +46,7 @@ _ranges = (
 _in_range = (
     select(chunks)
     .where(chunks.c.stream_id == _ranges.c.stream_id, chunks.c.stop > _ranges.c.low)
-    .where(chunks.c.start > _ranges.c.low - BLOCK_BYTES, chunks.c.start < _ranges.c.high)
+    .where(chunks.c.start > _ranges.c.low - CHUNK_BYTES, chunks.c.start < _ranges.c.high)
     .order_by(chunks.c.start)
     .lateral()
 )
@@ -124,14 +124,14 @@ async def _truncate(tx: Tx, key: Key, copy_key: UUID, stream_id: UUID, length: i
 
 async def _agrees(tx: Tx, key: Key, stream_id: UUID, body: Body, shared: int) -> bool:
     """Compare the first `shared` bytes: by their mark up to the last boundary, then byte for byte."""
-    index, rest = divmod(shared, BLOCK_BYTES)
+    index, rest = divmod(shared, CHUNK_BYTES)
     boundary = shared - rest
     rows = await _fetch(tx, stream_id, max(boundary - 1, 0), shared)
     if index:
-        if not rows or rows[0].mark != body.blocks[index - 1].mark:
+        if not rows or rows[0].mark != body.chunks[index - 1].mark:
             return False
         rows = rows[1:]
-    return not rest or decompress(body.blocks[index].compressed)[:rest] == b"".join(
+    return not rest or decompress(body.chunks[index].compressed)[:rest] == b"".join(
         await _excerpt(tx, key, rows, boundary, shared)
     )
 
@@ -139,11 +139,11 @@ async def _agrees(tx: Tx, key: Key, stream_id: UUID, body: Body, shared: int) ->
 async def _append(tx: Tx, key: Key, copy_key: UUID, stream_id: UUID, body: Body, start: int) -> None:
     rows = []
     while start < body.length:
-        index, held = divmod(start, BLOCK_BYTES)
-        block = body.blocks[index]
-        stop = min((index + 1) * BLOCK_BYTES, body.length)
-        compressed = compress(decompress(block.compressed)[held:]) if held else block.compressed
-        rows.append(_chunk(key, stream_id, start, stop, block.mark, compressed))
+        index, held = divmod(start, CHUNK_BYTES)
+        whole = body.chunks[index]
+        stop = min((index + 1) * CHUNK_BYTES, body.length)
+        compressed = compress(decompress(whole.compressed)[held:]) if held else whole.compressed
+        rows.append(_chunk(key, stream_id, start, stop, whole.mark, compressed))
         start = stop
         if len(rows) == _CHUNKS_PER_WRITE or start == body.length:
             await _store(tx, copy_key, rows)
@@ -170,7 +170,7 @@ def _open(key: Key, row: Row[Any], objects: Mapping[UUID, bytes]) -> bytes:
 
 
 async def _fetch(tx: Tx, stream_id: UUID, low: int, high: int) -> Sequence[Row[Any]]:
-    bounds = {"block_start": low - low % BLOCK_BYTES, "low": low, "high": high}
+    bounds = {"boundary": low - low % CHUNK_BYTES, "low": low, "high": high}
     return (await tx.execute(_CHUNKS, {"stream_id": stream_id, **bounds})).all()
 
 

@@ -1,4 +1,4 @@
-"""Cuts a sanitised body into the compressed blocks that streams are made of. No I/O."""
+"""Cuts a sanitised body into the compressed chunks that streams are made of. No I/O."""
 
 import threading
 from hashlib import sha256
@@ -8,7 +8,7 @@ import zstandard
 
 from seshmagic.protocol.limits import KIB
 
-BLOCK_BYTES = 256 * KIB
+CHUNK_BYTES = 256 * KIB
 """Part of the stored format: no chunk crosses a multiple of it."""
 
 _LONGEST_TAIL_BYTES = KIB
@@ -16,7 +16,7 @@ _LEVEL = 4
 
 
 class _Codecs(threading.local):
-    """Setting one up costs more than a small block does, and one cannot serve two threads."""
+    """Setting one up costs more than a small chunk does, and one cannot serve two threads."""
 
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(_LEVEL)
@@ -26,20 +26,20 @@ class _Codecs(threading.local):
 _codecs = _Codecs()
 
 
-class Block(NamedTuple):
+class Chunk(NamedTuple):
     compressed: bytes
     mark: bytes | None
-    """SHA-256 of the body up to the end of this block, if it is full."""
+    """SHA-256 of the body up to the end of this chunk, if it is full."""
 
 
 class Body(NamedTuple):
-    """`length` bytes in blocks, then the tail.
+    """`length` bytes in chunks, then the tail.
 
     The tail is the end of an unfinished last line. It stays out of the stream because the finished line
     may be redacted differently, and the next version would then extend nothing.
     """
 
-    blocks: list[Block]
+    chunks: list[Chunk]
     length: int
     tail: bytes
     stored_hash: bytes
@@ -51,13 +51,13 @@ class Body(NamedTuple):
 
 def cut(body: bytes) -> Body:
     length = max(body.rfind(b"\n") + 1, len(body) - _LONGEST_TAIL_BYTES)
-    view, digest, blocks = memoryview(body)[:length], sha256(), []
-    for start in range(0, length, BLOCK_BYTES):
-        block = view[start : start + BLOCK_BYTES]
-        digest.update(block)
-        blocks.append(Block(compress(block), digest.digest() if len(block) == BLOCK_BYTES else None))
+    view, digest, chunks = memoryview(body)[:length], sha256(), []
+    for start in range(0, length, CHUNK_BYTES):
+        chunk = view[start : start + CHUNK_BYTES]
+        digest.update(chunk)
+        chunks.append(Chunk(compress(chunk), digest.digest() if len(chunk) == CHUNK_BYTES else None))
     digest.update(tail := body[length:])
-    return Body(blocks, length, tail, digest.digest())
+    return Body(chunks, length, tail, digest.digest())
 
 
 def compress(plain: bytes | memoryview) -> bytes:

@@ -1,8 +1,8 @@
 """Reads one version through its index, at a cost that does not grow with the version.
 
     version = await locate(tx, caller, session_id, narrowing)    # then let go of `tx`
-    async with open_book(hub, version) as book:                  # indexes it first, if need be
-        passage = await book.passage(RowKind.EVENTS, after=0, limit=200)
+    async with open_reading(hub, version) as reading:                  # indexes it first, if need be
+        passage = await reading.passage(RowKind.EVENTS, after=0, limit=200)
     events = passage.rows()
 
 Rows of each kind, and requests, are numbered from 1. Except for errors, a row's `id` is its number.
@@ -24,7 +24,7 @@ from seshmagic.hub.db.database import Tx, is_any
 from seshmagic.hub.indexing.derivation import request_digest
 from seshmagic.hub.indexing.drafts import request_scope
 from seshmagic.hub.indexing.model import INDEX_VERSION, Overview, RowKind
-from seshmagic.hub.indexing.passages import Passage, Run, size_of
+from seshmagic.hub.indexing.passages import Passage, Section, size_of
 from seshmagic.hub.indexing.sealing import unseal, unseal_as
 from seshmagic.hub.indexing.service import index_version
 from seshmagic.hub.indexing.tables import blocks, readings, requests
@@ -78,7 +78,7 @@ _SPANNING = _BLOCKS.where(
 )
 
 
-class Book:
+class Reading:
     """`version` is a row of `VERSIONS`, with `reading_id` and `request_count`. `tx` is a snapshot."""
 
     def __init__(self, hub: Hub, tx: Tx, key: Key, version: Row[Any]) -> None:
@@ -100,11 +100,11 @@ class Book:
             size_bytes += self._size_bytes(block)
         if not taken:
             return Passage(kind, [], 0, 0)
-        runs = await self._runs(taken, answered=kind in (RowKind.TOOL_CALLS, RowKind.FILE_EDITS))
+        sections = await self._sections(taken, answered=kind in (RowKind.TOOL_CALLS, RowKind.FILE_EDITS))
         length = min(limit, taken[-1].through[kind] - after)
-        return Passage(kind, runs, after - taken[0].before[kind], length)
+        return Passage(kind, sections, after - taken[0].before[kind], length)
 
-    async def stretch(self, after: int, limit: int) -> list[Run]:
+    async def stretch(self, after: int, limit: int) -> list[Section]:
         """The blocks of events `after + 1` on, with rows of every kind."""
         # Only the first stretch takes the blocks that come before its first event.
         found = await self.tx.execute(_SPANNING, self._between(after and after + 1, limit))
@@ -115,15 +115,15 @@ class Book:
                 break
             taken.append(block)
             size_bytes += self._size_bytes(block)
-        return await self._runs(taken, answered=True) if taken else []
+        return await self._sections(taken, answered=True) if taken else []
 
     async def requests(self, after: int, limit: int) -> list[Request]:
         """Requests `after + 1` on, each joined from its pieces."""
         pieces = (await self.tx.execute(_PIECES, self._between(after, limit))).all()
         holding = _BLOCKS.where(is_any(blocks.c.number, {piece.block for piece in pieces}))
         found = (await self.tx.execute(holding, {"reading_id": self.version.reading_id})).all()
-        runs = await self._runs(found)
-        merged = await parse(self._hub, size_of(runs), partial(_merged_requests, runs))
+        sections = await self._sections(found)
+        merged = await parse(self._hub, size_of(sections), partial(_merged_requests, sections))
         scope = request_scope(self.version)
         by_key = {request_digest(scope, request): request for request in merged}
         return [by_key[key] for key in dict.fromkeys(piece.key for piece in pieces)]
@@ -135,10 +135,10 @@ class Book:
     def _size_bytes(self, block: Row[Any]) -> int:
         return int(block.stop - block.start) if self._incremental else len(block.sealed)
 
-    async def _runs(self, found: Sequence[Row[Any]], *, answered: bool = False) -> list[Run]:
+    async def _sections(self, found: Sequence[Row[Any]], *, answered: bool = False) -> list[Section]:
         if not self._incremental:
-            shelves = map(self._saved, found)
-            return [Run(shelf, None, [], len(shelf)) for shelf in shelves]
+            saved = map(self._saved, found)
+            return [Section(kept, None, [], len(kept)) for kept in saved]
         joined: list[tuple[Row[Any], int]] = []
         for block in found:
             first = joined.pop()[0] if joined and joined[-1][1] == block.start else block
@@ -157,7 +157,7 @@ class Book:
         fetched = await read_ranges(self.tx, self.key, [(self.version, low, high) for low, high in ranges])
         contents = dict(zip(ranges, fetched, strict=True))
         return [
-            Run(
+            Section(
                 self._saved(first),
                 contents[first.start, stop],
                 [contents[bounds] for bounds in later[stop]],
@@ -171,7 +171,7 @@ class Book:
 
 
 @asynccontextmanager
-async def open_book(hub: Hub, version: Row[Any]) -> AsyncIterator[Book]:
+async def open_reading(hub: Hub, version: Row[Any]) -> AsyncIterator[Reading]:
     """`version` is a row of `VERSIONS` that the caller may read. Hold no connection while entering."""
     for _ in range(_ATTEMPTS):
         async with hub.db.snapshot() as tx:
@@ -179,7 +179,7 @@ async def open_book(hub: Hub, version: Row[Any]) -> AsyncIterator[Book]:
             if opened is None:
                 raise NotFound("the hub holds no such transcript")
             if opened.reading_id is not None:
-                yield Book(hub, tx, await hub.keyring.of(tx, version.tenant_id), opened)
+                yield Reading(hub, tx, await hub.keyring.of(tx, version.tenant_id), opened)
                 return
         await index_version(hub, version)
     raise Unavailable("the session is changing too fast to be read; try again")
@@ -190,5 +190,5 @@ async def parse(hub: Hub, size_bytes: int, work: Callable[[], T]) -> T:
     return work() if size_bytes <= _INLINE_BYTES else await hub.offload(size_bytes, work)
 
 
-def _merged_requests(runs: list[Run]) -> list[Request]:
-    return merge_requests(piece for run in runs for piece in run.requests())
+def _merged_requests(sections: list[Section]) -> list[Request]:
+    return merge_requests(piece for section in sections for piece in section.requests())
