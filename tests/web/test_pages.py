@@ -217,7 +217,7 @@ def test_a_policy_that_would_delete_at_once_asks_first(hub):
     [(KeyError("private"), 500, "log has the details"), (ConnectionResetError("private"), 503, "try again")],
 )
 def test_a_failure_is_a_page_that_quotes_nothing(hub, monkeypatch, error, status, said):
-    monkeypatch.setattr("seshmagic.servers.dashboard.list_runs", Mock(side_effect=error))
+    monkeypatch.setattr("seshmagic.web.hub.reads.list_runs", Mock(side_effect=error))
 
     reply = signed_in(hub).get("/runs", headers=BROWSER)
 

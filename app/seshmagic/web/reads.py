@@ -154,6 +154,9 @@ class Reads(Protocol):
 
     async def runs(self, wanted: RunsWanted) -> Page[RunRow]: ...
 
+    async def head_id(self, run: Run) -> str | None:
+        """None for a run with no revision yet."""
+
     async def run(self, run: Run, revision_id: str | None) -> RunRecord: ...
 
     async def difference(self, run: Run, from_id: str | None, to_id: str | None) -> Difference: ...

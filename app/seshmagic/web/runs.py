@@ -66,9 +66,10 @@ async def list_runs(visit: Visit, query: RunsWanted) -> Answer:
 
 @pages.get("/run", "metadata")
 async def show_run(visit: Visit, query: RunQuery) -> Answer:
-    record = await visit.reads.run(Run(query.source, query.execution), query.revision)
-    if record.revision and not query.revision:
-        return visit.redirect(visit.amended(revision=record.revision.revision_id))
+    run = Run(query.source, query.execution)
+    if not query.revision and (head_id := await visit.reads.head_id(run)):
+        return visit.redirect(visit.amended(revision=head_id))
+    record = await visit.reads.run(run, query.revision)
     return await asyncio.to_thread(_render_run, visit, query, record)
 
 

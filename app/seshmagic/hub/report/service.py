@@ -49,6 +49,14 @@ async def fleet_report(hub: Hub, caller: Caller, query: ReportQuery) -> FleetRep
     )
 
 
+async def headlines(hub: Hub, caller: Caller) -> list[tuple[Tally, Finding]]:
+    """Each kind that needs attention, with its newest finding."""
+    async with _looking(hub, caller, ReportQuery(limit=1)) as (tx, scope):
+        kinds = [kind for kind, meaning in MEANINGS.items() if meaning.severity != "info"]
+        tallies = [await _tally(tx, scope, _CHECKS[kind]) for kind in kinds]
+        return [(each, (await _page(tx, scope, [each.kind])).items[0]) for each in tallies if each.count]
+
+
 async def list_findings(hub: Hub, caller: Caller, query: ReportQuery) -> Page[Finding]:
     async with _looking(hub, caller, query) as (tx, scope):
         return await _page(tx, scope, query.kinds())

@@ -14,10 +14,10 @@ AWAITED_SESSIONS = 200
 
 async def index_backlog(hub: Hub, caller: Caller) -> int:
     """How many of the caller's sessions are still unindexed, after a short backlog has been cleared."""
-    unindexed = await _count(hub, caller)
+    unindexed = await unindexed_count(hub, caller)
     if 0 < unindexed <= AWAITED_SESSIONS:
         await catch_up(hub, caller.tenant_id, INDEX)
-        return await _count(hub, caller)
+        return await unindexed_count(hub, caller)
     return unindexed
 
 
@@ -25,6 +25,6 @@ async def index_sessions(hub: Hub, tenant_id: int, session_ids: Iterable[str]) -
     await freshen(hub, tenant_id, [session_key(tenant_id, session_id) for session_id in session_ids])
 
 
-async def _count(hub: Hub, caller: Caller) -> int:
+async def unindexed_count(hub: Hub, caller: Caller) -> int:
     async with hub.db.read() as tx:
         return (await tx.execute(count_unindexed(caller))).scalar_one()

@@ -16,7 +16,7 @@ from seshmagic.hub.indexing.tables import readings, requests
 from seshmagic.hub.sessions.family import read_family
 from seshmagic.hub.sessions.queries import PageQuery, UsageQuery
 from seshmagic.hub.sessions.subject import find_subject
-from seshmagic.hub.usage.ledger import PROXY, USAGE_COLUMNS, cells_of, holders, total_of
+from seshmagic.hub.usage.charges import PROXY, USAGE_COLUMNS, cells_of, holders, total_of
 
 _LAST_PROXY = (
     select(*USAGE_COLUMNS)

@@ -9,7 +9,7 @@ from seshmagic.hub.indexing.facts import overviews
 from seshmagic.hub.indexing.tables import readings
 from seshmagic.hub.transcripts.keys import session_key
 from seshmagic.hub.transcripts.lookup import visible_to
-from seshmagic.hub.usage.ledger import holders
+from seshmagic.hub.usage.charges import holders
 
 Copy = tuple[str | None, str, str]
 """A source, a harness and a session id."""

@@ -15,6 +15,7 @@ from seshmagic.hub.runs.jobs import refresh_run_list
 from seshmagic.hub.runs.store import header_of
 from seshmagic.hub.runs.tables import revisions, runs
 from seshmagic.hub.sources.tables import NO_SOURCE, refusals, sources
+from seshmagic.hub.transcripts.lookup import visible_to
 from seshmagic.hub.transcripts.tables import copies
 from seshmagic.protocol.replies import ExpiringToken, RefusalInfo, SourceHealth, WaitingRevision
 
@@ -25,7 +26,7 @@ _SHOWN_WAITING = 20
 async def source_names(hub: Hub, caller: Caller) -> list[str]:
     await hub.activity.flush()
     async with hub.db.read() as tx:
-        return [source.name for source in await tx.execute(_known_to(caller)) if source.name]
+        return [source.name for source in await tx.execute(known_to(caller)) if source.name]
 
 
 async def list_sources(hub: Hub, caller: Caller) -> list[SourceHealth]:
@@ -33,10 +34,10 @@ async def list_sources(hub: Hub, caller: Caller) -> list[SourceHealth]:
     await refresh_run_list(hub, caller.tenant_id)
     tenant_id = caller.tenant_id
     async with hub.db.snapshot() as tx:
-        known = await tx.execute(_known_to(caller))
+        known = await tx.execute(known_to(caller))
         run_counts = await _count(tx, tenant_id, runs, runs.c.source_instance_id)
         session_counts = await _count(
-            tx, tenant_id, copies, copies.c.source, copies.c.latest_version.is_not(None)
+            tx, tenant_id, copies, copies.c.source, copies.c.latest_version.is_not(None), visible_to(caller)
         )
         waiting = await _waiting(tx, tenant_id)
         refused = await _refusals(tx, tenant_id)
@@ -58,7 +59,7 @@ async def list_sources(hub: Hub, caller: Caller) -> list[SourceHealth]:
     ]
 
 
-def _known_to(caller: Caller) -> Select[Any]:
+def known_to(caller: Caller) -> Select[Any]:
     visible = true() if caller.sources is None else is_any(sources.c.name, caller.sources)
     return select(sources).where(sources.c.tenant_id == caller.tenant_id, visible).order_by("name")
 

@@ -1,15 +1,15 @@
 """A tenant's totals."""
 
-from sqlalchemy import ColumnElement, Select, func, select, true
+from sqlalchemy import ColumnElement, Select, func, select
 
 from seshmagic.hub.access.caller import Caller
 from seshmagic.hub.context import Hub
-from seshmagic.hub.db.database import is_any
 from seshmagic.hub.db.keys import key_range
 from seshmagic.hub.indexing.service import count_unindexed
 from seshmagic.hub.jobs.queue import jobs
 from seshmagic.hub.runs.jobs import refresh_run_list
 from seshmagic.hub.runs.listing import RunFilter, run_conditions
+from seshmagic.hub.sources.health import known_to
 from seshmagic.hub.sources.tables import NO_SOURCE, sources
 from seshmagic.hub.transcripts.lookup import visible_to
 from seshmagic.hub.transcripts.tables import copies, versions
@@ -22,10 +22,10 @@ async def hub_status(hub: Hub, caller: Caller) -> HubStatus:
     await hub.activity.flush()
     await refresh_run_list(hub, caller.tenant_id)
     live = visible_to(caller), copies.c.latest_version.is_not(None)
-    visible = true() if caller.sources is None else is_any(sources.c.name, caller.sources)
+    named = known_to(caller).where(sources.c.name != NO_SOURCE).subquery()
     newest = func.max(copies.c.last_activity_at)
     counts = {
-        "sources": _count(sources.c.tenant_id == caller.tenant_id, sources.c.name != NO_SOURCE, visible),
+        "sources": select(func.count()).select_from(named),
         "runs": _count(*run_conditions(caller, RunFilter())),
         "sessions": select(func.count()).select_from(
             select(copies.c.session_key, copies.c.harness).where(*live).distinct().subquery()

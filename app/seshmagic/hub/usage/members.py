@@ -10,7 +10,7 @@ from seshmagic.hub.indexing.tables import readings
 from seshmagic.hub.transcripts.keys import session_key
 from seshmagic.hub.transcripts.lookup import visible_to
 from seshmagic.hub.transcripts.tables import copies
-from seshmagic.hub.usage.ledger import Holder, holders
+from seshmagic.hub.usage.charges import Holder, holders
 from seshmagic.protocol.runs import Body
 
 Native = tuple[str, str]

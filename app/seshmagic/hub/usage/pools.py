@@ -11,7 +11,7 @@ from seshmagic.hub.db.database import Tx, is_any
 from seshmagic.hub.indexing.tables import readings
 from seshmagic.hub.runs.tables import runs
 from seshmagic.hub.transcripts.tables import copies
-from seshmagic.hub.usage.ledger import COPIED_READINGS, Cell, bounded_sum, cell_of
+from seshmagic.hub.usage.charges import COPIED_READINGS, Cell, bounded_sum, cell_of
 from seshmagic.hub.usage.selection import NAMES_READING, RUN_SESSIONS, GroupKey, UsageFilter, in_ms
 from seshmagic.hub.usage.subtotals import IS_CURRENT, QUARTER_MS, overlapping
 from seshmagic.hub.usage.tables import subtotalled, subtotals

@@ -16,7 +16,7 @@ from seshmagic.hub.runs import service
 from seshmagic.hub.runs.jobs import refresh_run_list
 from seshmagic.hub.sessions.backlog import index_backlog, index_sessions
 from seshmagic.hub.transcripts.lookup import visible_to
-from seshmagic.hub.usage.ledger import Cell, Holder, cells_of, holders, total_of
+from seshmagic.hub.usage.charges import Cell, Holder, cells_of, holders, total_of
 from seshmagic.hub.usage.members import Native, members_of
 from seshmagic.hub.usage.stints import stints_of
 from seshmagic.hub.usage.subtotals import overlapping

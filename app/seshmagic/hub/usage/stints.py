@@ -7,18 +7,20 @@ the next run's begins there.
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, and_, select
+from sqlalchemy import ARRAY, BigInteger, ColumnElement, String, and_, cast, func, literal, select
+from sqlalchemy.dialects.postgresql import JSONB
 
 from seshmagic.hub.db.database import Tx, is_any
-from seshmagic.hub.indexing.tables import requests
+from seshmagic.hub.indexing.tables import readings, requests
 from seshmagic.hub.runs.revisions import facts_of, find
 from seshmagic.hub.runs.tables import run_sessions, runs
 from seshmagic.hub.transcripts.lookup import VERSIONS
 from seshmagic.hub.transcripts.tables import copies, versions
-from seshmagic.hub.usage.ledger import Holder
+from seshmagic.hub.usage.charges import COPIED_READINGS, Holder
+from seshmagic.hub.usage.selection import NAMES_READING, RUN_SESSIONS
 from seshmagic.protocol.hashes import format_hash
 from seshmagic.protocol.inventory import Capture, Run
 
@@ -63,7 +65,37 @@ async def stints_of(tx: Tx, tenant_id: int, run: Run, members: Collection[Holder
     return Stints(kept, undivided)
 
 
-async def handovers(tx: Tx, tenant_id: int, orders: Mapping[Holder, list[Run]]) -> dict[int, list[int]]:
+async def runs_of(tx: Tx, held: list[Holder]) -> dict[int, list[Run]]:
+    """The runs that name each reading, oldest first."""
+    named = (
+        select(readings.c.id, *runs.c["source_instance_id", "execution_id"])
+        .select_from(COPIED_READINGS.join(RUN_SESSIONS, NAMES_READING))
+        .where(is_any(readings.c.id, (holder.reading_id for holder in held)))
+        .order_by(runs.c.first_published_at, runs.c.key)
+    )
+    orders = defaultdict(list)
+    for reading_id, *run in await tx.execute(named):
+        orders[reading_id].append(Run(*run))
+    return dict(orders)
+
+
+async def stint_label(
+    tx: Tx, tenant_id: int, held: list[Holder], orders: dict[int, list[Run]]
+) -> ColumnElement[Any] | None:
+    """Which of its reading's runs made a request, counted from 0. Null where the reading is not divided."""
+    shared = {each: order for each in held if len(order := orders.get(each.reading_id, [])) > 1}
+    if not (divided := await _handovers(tx, tenant_id, shared)):
+        return None
+    as_arrays = {
+        str(reading_id): "{" + ",".join(map(str, ends)) + "}" for reading_id, ends in divided.items()
+    }
+    ends = literal(as_arrays, JSONB)[cast(requests.c.reading_id, String)].astext
+    # A request at the very end of a stint is still that stint's.
+    stint = func.width_bucket(func.coalesce(requests.c.first_ts_ms, 0) - 1, cast(ends, ARRAY(BigInteger)))
+    return cast(stint, String)
+
+
+async def _handovers(tx: Tx, tenant_id: int, orders: Mapping[Holder, list[Run]]) -> dict[int, list[int]]:
     """For each reading that can be divided, when each of its runs but the last ended its stint."""
     sessions: dict[Run, list[_Session]] = defaultdict(list)
     for holder in sorted(orders, key=lambda holder: holder.last_activity_at, reverse=True):

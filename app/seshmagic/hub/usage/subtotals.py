@@ -17,7 +17,7 @@ from seshmagic.hub.indexing.tables import readings, requests
 from seshmagic.hub.jobs.queue import Kind
 from seshmagic.hub.jobs.runner import Job
 from seshmagic.hub.transcripts.tables import copies
-from seshmagic.hub.usage.ledger import FULLEST_FIRST, HAS_USAGE, MOMENT_MS, figures_of
+from seshmagic.hub.usage.charges import FULLEST_FIRST, HAS_USAGE, MOMENT_MS, figures_of
 from seshmagic.hub.usage.tables import subtotalled, subtotals
 
 QUARTER_MS = 15 * 60 * 1000

@@ -1,1 +1,1 @@
-"""The pages that only a hub has."""
+"""The pages that only a hub has, and what the others read from it."""

@@ -5,11 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from seshmagic.hub.report.scope import ReportQuery
-from seshmagic.hub.report.service import fleet_report, list_findings
+from seshmagic.hub.report.service import headlines
 from seshmagic.hub.runs.daily import coverage_by_day
+from seshmagic.hub.sessions.backlog import unindexed_count
 from seshmagic.hub.sources.health import list_sources
-from seshmagic.hub.sources.status import hub_status
 from seshmagic.inventory.wording import COVERAGE_MEANING
 from seshmagic.web.charts import daily_chart
 from seshmagic.web.hub.visit import HubVisit
@@ -34,12 +33,6 @@ class Recent(Struct, kw_only=True):
 async def show_fleet(visit: HubVisit, query: Recent) -> Answer:
     hub, caller = visit.hub, visit.caller
     first, last = query.bounds()
-    report = await fleet_report(hub, caller, ReportQuery(limit=1))
-    attention = [
-        (tally, (await list_findings(hub, caller, ReportQuery(kind=tally.kind, limit=1))).items)
-        for tally in report.tallies
-        if tally.count and tally.severity != "info"
-    ]
     chart = daily_chart(
         await coverage_by_day(hub, caller, Period(since=first).start),
         list(COVERAGE_MEANING),
@@ -50,9 +43,9 @@ async def show_fleet(visit: HubVisit, query: Recent) -> Answer:
     return visit.render(
         "fleet.html",
         query=query,
-        attention=attention,
+        attention=await headlines(hub, caller),
         chart=chart,
         latest=(await visit.reads.runs(RunsWanted())).items[:_LATEST_RUNS],
-        totals=await hub_status(hub, caller),
+        unindexed=await unindexed_count(hub, caller),
         sources=await list_sources(hub, caller),
     )

@@ -1,7 +1,7 @@
 """A visit to the hub, under the rights of the token that signed in."""
 
 import hmac
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -13,7 +13,7 @@ from seshmagic.hub.access.sign_outs import has_ended
 from seshmagic.hub.context import Hub
 from seshmagic.protocol.errors import Forbidden, Refusal, Unauthenticated
 from seshmagic.web.hub.cookies import Cookies
-from seshmagic.web.reads import Reads
+from seshmagic.web.hub.reads import HubReads
 from seshmagic.web.visit import Answer, Section, Visit
 
 
@@ -31,12 +31,10 @@ class HubVisit(Visit):
     )
     caller: Caller
 
-    def __init__(
-        self, cookies: Cookies, reads_of: Callable[[Hub, Token], Reads], scope: Scope, path: str
-    ) -> None:
+    def __init__(self, cookies: Cookies, scope: Scope, path: str) -> None:
         self.hub: Hub = scope["app"].state.hub
         super().__init__(scope, path, self.hub.settings.path_prefix)
-        self.cookies, self._reads_of = cookies, reads_of
+        self.cookies = cookies
         self.token: Token | None = None
         request: Request[Any, Any, Any] = Request(scope)
         self._cookie, self._is_form = request.cookies.get(cookies.name, ""), request.method == "POST"
@@ -48,7 +46,7 @@ class HubVisit(Visit):
         token.acting_as(("metadata",))
         if epoch != token.epoch or await has_ended(self.hub, self.sign_in_id):
             raise Unauthenticated("that sign-in has ended")
-        self.token, self.reads = token, self._reads_of(self.hub, token)
+        self.token, self.reads = token, HubReads(self.hub, token)
         offered = self.form.get("proof", "").encode()
         if self._is_form and not hmac.compare_digest(offered, self.proof.encode()):
             raise Forbidden("the form belongs to another sign-in; reload its page and send it again")

@@ -1,0 +1,242 @@
+"""What the run and transcript pages read, from the hub's services."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import msgspec
+
+from seshmagic.harnesses.views.paging import MIN_CHARACTERS
+from seshmagic.harnesses.views.replies import EventPage
+from seshmagic.harnesses.views.stretch import Stretch, Wanted
+from seshmagic.hub.access.caller import Caller, Token
+from seshmagic.hub.context import Hub
+from seshmagic.hub.http.queries import Paged
+from seshmagic.hub.indexing.model import RowKind
+from seshmagic.hub.runs import service as runs
+from seshmagic.hub.runs.listing import RunFilter, list_runs
+from seshmagic.hub.sessions.pages import read_page
+from seshmagic.hub.sessions.queries import EventsQuery, UsageQuery
+from seshmagic.hub.sessions.relatives import direct_links
+from seshmagic.hub.sessions.requests import session_usage
+from seshmagic.hub.sessions.stretches import read_overview, read_stretch
+from seshmagic.hub.sessions.titles import Copy, titles_of
+from seshmagic.hub.sources.health import source_names
+from seshmagic.hub.transcripts.lookup import Narrowing
+from seshmagic.hub.transcripts.reads import VersionsQuery, list_versions, read_transcript
+from seshmagic.hub.usage.failures import failures_of
+from seshmagic.hub.usage.runs import usage_of
+from seshmagic.inventory.spending import LastError, RunUsage
+from seshmagic.inventory.wording import COVERAGE_MEANING
+from seshmagic.protocol.decoding import convert
+from seshmagic.protocol.errors import Unauthenticated
+from seshmagic.protocol.hashes import format_hash
+from seshmagic.protocol.inventory import NodeKind, Ref, Run
+from seshmagic.protocol.replies import Page
+from seshmagic.protocol.runs import Body, Placement, RunListItem, RunShape, RunSummary
+from seshmagic.protocol.units import count
+from seshmagic.web import reads
+
+_TITLED_BODIES = 300
+_NOUNS: dict[NodeKind, str] = {
+    "platform": "platform session",
+    "transcript": "transcript",
+    "invocation": "invocation",
+}
+
+
+class HubReads:
+    def __init__(self, hub: Hub, token: Token) -> None:
+        self._hub, self._token = hub, token
+        self._observer = token.acting_as(("metadata",))
+
+    @property
+    def _reader(self) -> Caller:
+        return self._token.acting_as(("read",))
+
+    async def sources(self) -> list[str]:
+        return await source_names(self._hub, self._observer)
+
+    async def runs(self, wanted: reads.RunsWanted) -> Page[reads.RunRow]:
+        kept = RunFilter(
+            source_instance_id=wanted.source,
+            execution_prefix=wanted.prefix,
+            coverage=wanted.coverage,
+            gap=wanted.gap,
+            failed=wanted.failed,
+            since=wanted.start,
+            until=wanted.end,
+            cursor=wanted.cursor,
+            limit=reads.PAGE_ROWS,
+        )
+        page = await list_runs(self._hub, self._observer, kept)
+        return Page(list(map(_run_row, page.items)), page.next_cursor)
+
+    async def head_id(self, run: Run) -> str:
+        return (await self._revisions(run, limit=1))[0].revision_id
+
+    async def run(self, run: Run, revision_id: str | None) -> reads.RunRecord:
+        hub, caller = self._hub, self._observer
+        summary = await runs.summary(hub, caller, run, revision_id)
+        reader = self._reader_of(run)
+        titles = await _titles(hub, reader, summary) if reader else {}
+        shape = await runs.tree(hub, caller, run, summary.revision_id)
+        return reads.RunRecord(
+            row=_run_row(summary),
+            revision=_revision_row(summary),
+            revisions=await self._revisions(run),
+            coverage_text=f"{summary.coverage}: {COVERAGE_MEANING[summary.coverage]}",
+            counts_text=_counts_text(shape),
+            caveat=_caveat(summary),
+            shape=shape,
+            bodies={
+                Ref("transcript", run.source_instance_id, body.native_session_id, body.harness): _held(
+                    run, body, titles
+                )
+                for body in summary.bodies
+            },
+            spending=_spending(await usage_of(hub, caller, summary, shape)),
+            last_errors=await _last_errors(hub, reader, summary) if reader and summary.failed_agents else {},
+        )
+
+    async def difference(self, run: Run, from_id: str | None, to_id: str | None) -> reads.Difference:
+        found = await runs.diff(self._hub, self._observer, run, from_id, to_id)
+        before = found.from_revision
+        ends = [revision.revision_id for revision in (before, found.to_revision) if revision]
+        return reads.Difference(
+            (await self._revisions(run, before.revision_id, 1))[0] if before else None,
+            (await self._revisions(run, found.to_revision.revision_id, 1))[0],
+            await self._revisions(run),
+            [fact.payload for fact in found.added],
+            [fact.payload for fact in found.removed],
+            [
+                node.ref
+                for end in ends
+                for node in (await runs.tree(self._hub, self._observer, run, end)).nodes
+            ],
+        )
+
+    async def session(self, address: reads.Address) -> reads.SessionHead:
+        hub, caller = self._hub, self._reader
+        subject, overview = await read_overview(hub, caller, address.id, _narrowing(address))
+        version, name = subject.version, subject.session_id
+        pinned = reads.Address(
+            id=name,
+            harness=version.harness,
+            source=version.source,
+            execution=address.execution,
+            version=format_hash(version.content_hash),
+        )
+        fields = msgspec.structs.asdict(_narrowing(pinned))
+        versions = await list_versions(hub, caller, name, VersionsQuery(**fields, limit=reads.PAGE_ROWS))
+        named_by = await list_runs(hub, caller, RunFilter(session_id=name, harness=version.harness, limit=10))
+        errors = EventsQuery(**fields, errors=True, limit=reads.SHOWN_ERRORS, max_characters=MIN_CHARACTERS)
+        return reads.SessionHead(
+            address=pinned,
+            header=overview.header,
+            counts=overview.totals,
+            size_bytes=version.size_bytes,
+            usage=(await session_usage(hub, caller, name, UsageQuery(**fields))).usage,
+            versions=[
+                reads.VersionRow(
+                    v.content_hash, v.size_bytes, v.received_at, v.latest, sum(v.redactions.values())
+                )
+                for v in versions.items
+                if v.source_instance_id == version.source
+            ],
+            errors=msgspec.json.decode(
+                await read_page(hub, caller, name, RowKind.EVENTS, errors), type=EventPage
+            ).events,
+            relationships=(await direct_links(hub, caller, subject))[0],
+            runs=[
+                Run(run.source_instance_id, run.execution_id)
+                for run in named_by.items
+                if version.source in (None, run.source_instance_id)
+            ],
+        )
+
+    async def stretch(self, address: reads.Address, wanted: Wanted) -> tuple[Stretch, int]:
+        return await read_stretch(self._hub, self._reader, address.id, _narrowing(address), wanted)
+
+    async def raw(self, address: reads.Address) -> Iterable[bytes]:
+        return (await read_transcript(self._hub, self._reader, address.id, _narrowing(address))).content
+
+    async def _revisions(
+        self, run: Run, up_to: str | None = None, limit: int = reads.SHOWN_REVISIONS
+    ) -> list[reads.RevisionRow]:
+        history = await runs.history(self._hub, self._observer, run, up_to, Paged(limit=limit))
+        return list(map(_revision_row, history.items))
+
+    def _reader_of(self, run: Run) -> Caller | None:
+        """Titles and errors are transcript text, which a token may lack the right to, here or everywhere."""
+        try:
+            return self._reader if self._reader.may(run.source_instance_id) else None
+        except Unauthenticated:
+            return None
+
+
+async def _last_errors(hub: Hub, reader: Caller, summary: RunSummary) -> dict[str, LastError]:
+    failures = await failures_of(hub, reader, summary)
+    return {agent.node_key: agent.last_error for agent in failures.items if agent.last_error}
+
+
+async def _titles(hub: Hub, reader: Caller, summary: RunSummary) -> dict[Copy, str]:
+    held = [body for body in summary.bodies if body.held_as]
+    return await titles_of(hub, reader, {_copy(summary.revision.run, body) for body in held[:_TITLED_BODIES]})
+
+
+def _copy(run: Run, body: Body) -> Copy:
+    return run.source_instance_id if body.held_as == "source" else None, body.harness, body.native_session_id
+
+
+def _spending(spent: RunUsage) -> reads.Spending:
+    return reads.Spending(
+        usage=spent.usage,
+        partial=bool(spent.sessions_not_held or spent.sessions_without_usage),
+        phases={Placement(each.phase_id, each.attempt_id): each.usage for each in spent.phases},
+        models={each.key: each.usage for each in spent.models},
+        sessions={(each.harness, each.session_id): each.usage for each in spent.sessions},
+    )
+
+
+def _counts_text(shape: RunShape) -> str:
+    kinds = Counter(node.ref.kind for node in shape.nodes)
+    counted = [count(kinds[kind], noun) for kind, noun in _NOUNS.items() if kinds[kind]]
+    return ", ".join([*counted, count(len(shape.gaps), "gap")])
+
+
+def _caveat(summary: RunSummary) -> str | None:
+    if summary.coverage == "reconciled" and (absent := summary.body_counts.not_received):
+        return f"The source calls this run complete, but the hub lacks {count(absent, 'transcript')}."
+    return None
+
+
+def _narrowing(address: reads.Address) -> Narrowing:
+    fields = {
+        "harness": address.harness,
+        "source_instance_id": address.source,
+        "content_hash": address.version,
+    }
+    return convert(fields, Narrowing)
+
+
+def _run_row(item: RunListItem) -> reads.RunRow:
+    row = msgspec.convert(item, reads.RunRow, from_attributes=True)
+    row.timed = item.times_from == "activity"
+    return row
+
+
+def _revision_row(revision: object) -> reads.RevisionRow:
+    return msgspec.convert(revision, reads.RevisionRow, from_attributes=True)
+
+
+def _held(run: Run, body: Body, titles: dict[Copy, str]) -> reads.HeldBody:
+    held = reads.HeldBody(body.state, body.size_bytes, started_at=body.started_at)
+    if body.held_as:
+        source, harness, session_id = copy = _copy(run, body)
+        held.address = reads.Address(id=session_id, harness=harness, source=source, version=body.content_hash)
+        held.title = titles.get(copy)
+        held.remarks += [] if source else ["batch upload"]
+        held.remarks += (
+            [f"{count(body.deleted_versions, 'version')} deleted"] if body.deleted_versions else []
+        )
+    return held

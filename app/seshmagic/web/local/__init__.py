@@ -1,0 +1,1 @@
+"""What the pages need to show a source's own inventory and archive."""

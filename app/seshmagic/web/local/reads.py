@@ -1,0 +1,241 @@
+"""What the run and transcript pages read, from a source's own inventory and archive."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from functools import lru_cache, partial
+from itertools import islice
+
+from msgspec.structs import replace
+
+from seshmagic.harnesses.model import Request
+from seshmagic.harnesses.usage import roll_up
+from seshmagic.harnesses.views.skim import Skim
+from seshmagic.harnesses.views.stretch import Stretch, Wanted
+from seshmagic.inventory.diff import diff_payloads
+from seshmagic.inventory.snapshot import PAYLOAD_TYPES
+from seshmagic.inventory.view import RunView, run_shape
+from seshmagic.protocol.errors import Forbidden, Malformed, NotFound, Tombstoned
+from seshmagic.protocol.inventory import Capture, Gap, Payload, Ref, Run
+from seshmagic.protocol.replies import Page
+from seshmagic.source import Source
+from seshmagic.source.archive.model import Transcript as Archived
+from seshmagic.source.journal import RunRow
+from seshmagic.source.reads import transcripts as archived
+from seshmagic.source.reads.model import Execution
+from seshmagic.source.reads.summary import summarise
+from seshmagic.source.revisions import Published
+from seshmagic.web import reads
+from seshmagic.web.local.spending import Accountant
+
+
+class LocalReads:
+    """SQLite and the archive block, so each read takes a thread."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self._inventory = source, source.inventory
+        # Scrolling must not read the file again for each stretch.
+        self._skimmed = lru_cache(2)(self._skim)
+        self._accountant = Accountant(self._requests_of)
+
+    async def sources(self) -> list[str]:
+        return [self.source.source_id]
+
+    async def runs(self, wanted: reads.RunsWanted) -> Page[reads.RunRow]:
+        found = await asyncio.to_thread(list, islice(self._matching(wanted), reads.PAGE_ROWS + 1))
+        page = found[: reads.PAGE_ROWS]
+        return Page([row for row, _ in page], page[-1][1] if len(found) > len(page) else None)
+
+    async def head_id(self, run: Run) -> str | None:
+        return await asyncio.to_thread(self._head_id, run.execution_id)
+
+    async def run(self, run: Run, revision_id: str | None) -> reads.RunRecord:
+        record = await asyncio.to_thread(self._run, run.execution_id, revision_id)
+        if record.revision:
+            record.spending = await asyncio.to_thread(self._accountant.spending, record)
+        return record
+
+    async def difference(self, run: Run, from_id: str | None, to_id: str | None) -> reads.Difference:
+        return await asyncio.to_thread(self._difference, run.execution_id, from_id, to_id)
+
+    async def session(self, address: reads.Address) -> reads.SessionHead:
+        return await asyncio.to_thread(self._session, address)
+
+    async def stretch(self, address: reads.Address, wanted: Wanted) -> tuple[Stretch, int]:
+        _, _, transcript = await asyncio.to_thread(self._open, address)
+        return await asyncio.to_thread(transcript.stretch, wanted), transcript.counts.events
+
+    async def raw(self, address: reads.Address) -> Iterable[bytes]:
+        key, _ = await asyncio.to_thread(self._locate, address)
+        return [(await asyncio.to_thread(self._body, *key)).content or b""]
+
+    def _matching(self, wanted: reads.RunsWanted) -> Iterator[tuple[reads.RunRow, str | None]]:
+        """Each with the cursor that follows it."""
+        cursor = wanted.cursor
+        while wanted.source in (None, self.source.source_id):
+            page = self._inventory.executions(limit=1, cursor=cursor)
+            for execution in page.items:
+                if _keeps(wanted, row := self._row(execution)):
+                    yield row, page.next_cursor
+            if not (cursor := page.next_cursor):
+                return
+
+    def _head_id(self, execution_id: str) -> str | None:
+        head = self.source.revisions.head(self.source.journal.find(execution_id))
+        return head.snapshot.snapshot_id if head else None
+
+    def _row(self, execution: Execution) -> reads.RunRow:
+        revision_id = self._head_id(execution.execution_id)
+        gaps = RunView(self._inventory.items(execution.execution_id, Gap, revision_id))
+        return reads.RunRow(
+            source_instance_id=execution.source_instance_id,
+            execution_id=execution.execution_id,
+            revision_id=revision_id,
+            coverage=execution.summary.coverage_state,
+            started_at=execution.started_at,
+            ended_at=execution.ended_at or execution.updated_at,
+            session_count=execution.summary.distinct_sessions,
+            failed_count=len(gaps.failed_agents()) if revision_id else None,
+            gap_reasons=gaps.gap_reasons(),
+        )
+
+    def _run(self, execution_id: str, revision_id: str | None) -> reads.RunRecord:
+        with self.source.database.read():
+            execution, run = self._inventory.execution(execution_id), self.source.journal.find(execution_id)
+            revision = self._revision(run, revision_id)
+            payloads = self._payloads(run, revision)
+            status, summary = execution.reconstruction_status, execution.summary
+            if revision and revision.sequence != run.head_sequence:
+                summary = summarise(run.execution_id, revision.snapshot, status, replicated=False)
+            shape = run_shape(payloads)
+            captures = [payload for payload in payloads if isinstance(payload, Capture)]
+            bodies = {node.ref: reads.HeldBody("not_captured") for node in shape.nodes if node.ref.harness}
+            return reads.RunRecord(
+                row=replace(self._row(execution), coverage=summary.coverage_state),
+                revision=revision and _revision_row(revision),
+                revisions=self._revisions(run),
+                coverage_text=summary.coverage_display,
+                counts_text=summary.counts_display,
+                caveat=None
+                if status == "current"
+                else f"Reconstruction is not current: {status.replace('_', ' ')}.",
+                shape=shape,
+                bodies=bodies | self._bodies(run.execution_id, captures),
+            )
+
+    def _bodies(self, execution_id: str, captures: list[Capture]) -> dict[Ref, reads.HeldBody]:
+        """What the newest receipts recorded, and what has become of the body since."""
+        overrides = {each.archive_sha256: each.status for each in self.source.archive.overrides(captures)}
+        newest = {(each.node, each.destination): each for each in sorted(captures, key=_receipt_order)}
+        bodies = {}
+        for (ref, destination), capture in newest.items():
+            if destination == "local":
+                digest, remote = capture.archived_byte_hash, newest.get((ref, "remote"))
+                body = bodies[ref] = reads.HeldBody(overrides.get(digest or "", capture.availability))
+                body.remarks += [f"recorded {capture.availability}"] if digest in overrides else []
+                body.remarks += [f"replica {remote.availability}"] if remote else []
+                if body.state == "present" and digest:
+                    body.started_at = self.source.archive.started_at(ref.harness or "", ref.local_id, digest)
+                    body.address = reads.Address(
+                        id=ref.local_id, harness=ref.harness, execution=execution_id, version=digest
+                    )
+        return bodies
+
+    def _difference(self, execution_id: str, from_id: str | None, to_id: str | None) -> reads.Difference:
+        with self.source.database.read():
+            run = self.source.journal.find(execution_id)
+            if (after := self._revision(run, to_id)) is None:
+                raise NotFound("the run has no published revision")
+            from_id = from_id or after.parent_snapshot_id
+            before = self._revision(run, from_id) if from_id else None
+            old, new = self._payloads(run, before), self._payloads(run, after)
+            rows = before and _revision_row(before), _revision_row(after), self._revisions(run)
+        return reads.Difference(*rows, *diff_payloads(old, new), RunView([*old, *new]).nodes)
+
+    def _revision(self, run: RunRow, revision_id: str | None) -> Published | None:
+        if revision_id is None:
+            return self.source.revisions.head(run)
+        if revision := self.source.revisions.get(run, revision_id):
+            return revision
+        raise NotFound("this run has no such revision, or no longer keeps it")
+
+    def _revisions(self, run: RunRow) -> list[reads.RevisionRow]:
+        newest = self.source.revisions.after(run, run.head_sequence - reads.SHOWN_REVISIONS)
+        return [_revision_row(revision) for revision in reversed(newest)]
+
+    def _payloads(self, run: RunRow, revision: Published | None) -> list[Payload]:
+        if revision is None:
+            return []
+        section = partial(self._inventory.items, run.execution_id, snapshot_id=revision.snapshot.snapshot_id)
+        return [payload for shape in PAYLOAD_TYPES.values() for payload in section(shape)]
+
+    def _session(self, address: reads.Address) -> reads.SessionHead:
+        pinned, versions, transcript = self._open(address)
+        return reads.SessionHead(
+            address=pinned,
+            header=transcript.header,
+            counts=transcript.counts,
+            size_bytes=transcript.size_bytes,
+            usage=roll_up(transcript.requests).usage,
+            versions=[reads.VersionRow(digest, None, None, digest == versions[0]) for digest in versions],
+            relationships=transcript.relationships,
+            errors=list(islice(transcript.errors(), reads.SHOWN_ERRORS)),
+            runs=[self.source.run(address.execution or "")],
+        )
+
+    def _open(self, address: reads.Address) -> tuple[reads.Address, list[str], Skim]:
+        key, versions = self._locate(address)
+        return replace(address, version=key[-1]), versions, self._skimmed(*key)
+
+    def _requests_of(self, held: reads.Address) -> list[Request]:
+        return self._skimmed(held.execution, held.harness, held.id, held.version).requests
+
+    def _locate(self, address: reads.Address) -> tuple[tuple[str, str, str, str], list[str]]:
+        """The arguments of an archive read, and the session's versions, newest first."""
+        if not (address.execution and address.harness):
+            raise Malformed("a local transcript is named by `execution`, `harness` and `id`")
+        ref = self.source.ref("transcript", address.id, address.harness)
+        receipts = sorted(self._inventory.items(address.execution, Capture), key=_receipt_order, reverse=True)
+        own = [each for each in receipts if each.node == ref and each.destination == "local"]
+        versions = list(dict.fromkeys(filter(None, (each.archived_byte_hash for each in own))))
+        if (digest := address.version or next(iter(versions), None)) is None:
+            raise NotFound("the run has captured no such transcript")
+        # The parsed text may be at hand from before it was deleted or withheld.
+        receipt = Capture(ref, "present", 0, self.source.proof("read"), "local", None, digest)
+        for override in self.source.archive.overrides([receipt]):
+            raise (Forbidden if override.status == "withheld" else Tombstoned)(
+                f"the body is {override.status}"
+            )
+        return (address.execution, address.harness, address.id, digest), versions
+
+    def _body(self, execution_id: str, harness: str, native_id: str, digest: str) -> Archived:
+        body = archived.read_transcript(self.source, execution_id, harness, native_id, digest)
+        if body.content is None:
+            raise NotFound(f"the body is {body.status.replace('_', ' ')}")
+        return body
+
+    def _skim(self, execution_id: str, harness: str, native_id: str, digest: str) -> Skim:
+        body = self._body(execution_id, harness, native_id, digest)
+        source_format, raw = archived.native_text(body.content or b"", body.content_format, harness)
+        return Skim(source_format, raw, native_id)
+
+
+def _keeps(wanted: reads.RunsWanted, row: reads.RunRow) -> bool:
+    return (
+        row.execution_id.startswith(wanted.prefix or "")
+        and wanted.coverage in (None, row.coverage)
+        and wanted.gap in (None, *row.gap_reasons)
+        and wanted.failed in (None, bool(row.failed_count))
+        and (wanted.start is None or row.ended_at >= wanted.start)
+        and (wanted.end is None or row.started_at < wanted.end)
+    )
+
+
+def _receipt_order(capture: Capture) -> int:
+    return capture.receipt_sequence
+
+
+def _revision_row(revision: Published) -> reads.RevisionRow:
+    published_at = datetime.fromtimestamp(revision.published_at, UTC)
+    snapshot = revision.snapshot
+    return reads.RevisionRow(snapshot.snapshot_id, revision.sequence, published_at, snapshot.coverage.state)
