@@ -3,8 +3,8 @@ from msgspec.structs import replace
 
 from seshmagic.inventory.evidence import Contract, Evidence
 from seshmagic.inventory.resolver import InvalidEvidence, resolve
-from seshmagic.inventory.resolver.lifecycle import LAUNCH_FAILURE_CAUSES
 from seshmagic.inventory.resolver.section import Section
+from seshmagic.inventory.wording import LAUNCH_FAILURE_CAUSES
 from seshmagic.protocol.hashes import node_key
 from tests.inventory.resolving import Resolved
 from tests.support.evidence import Story, base_run, delegating_run, proof, ref

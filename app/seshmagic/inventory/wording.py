@@ -14,7 +14,7 @@ COVERAGE_MEANING: dict[Coverage, str] = {
 }
 
 _LAUNCH_FAILED = "invocation_launch_failed_"
-_LAUNCH_CAUSES = {
+LAUNCH_FAILURE_CAUSES = {
     "process_start_failed": "its program could not be run",
     "codex_sandbox_unavailable": "the Codex sandbox was unavailable",
     "native_tool_failed": "the parent's tool call failed",
@@ -64,7 +64,7 @@ def gap_meaning(reason: str) -> str:
     """Producers may invent reasons, and those are shown as they are written."""
     if reason.startswith(_LAUNCH_FAILED):
         cause = reason.removeprefix(_LAUNCH_FAILED)
-        return f"Never started: {_LAUNCH_CAUSES.get(cause, cause.replace('_', ' '))}"
+        return f"Never started: {LAUNCH_FAILURE_CAUSES.get(cause, cause.replace('_', ' '))}"
     return _GAPS.get(reason.partition(":")[0]) or reason.replace("_", " ")
 
 

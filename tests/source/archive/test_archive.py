@@ -9,6 +9,7 @@ import zstandard
 from seshmagic.protocol.errors import Forbidden, Malformed, NotFound, Unavailable
 from seshmagic.protocol.inventory import Capture, Edge, Gap
 from seshmagic.source.archive.retention import expire
+from seshmagic.source.reads.transcripts import transcript_reply
 from tests.source.archive.transcripts import record, transcript
 
 
@@ -102,7 +103,9 @@ def test_an_unreadable_line_is_a_gap_until_a_later_capture_reads_cleanly(source)
     assert facts(source, Gap) == []
 
 
-def test_an_envelope_is_kept_as_it_came_if_it_names_the_session(source):
+@pytest.mark.parametrize("as_records", [False, True])
+def test_an_envelope_is_kept_as_it_came_if_it_names_the_session(source, as_records):
+    text = transcript("s", 2).decode()
     envelope = {
         "scs_version": "1.0",
         "origin": {"host": "h", "environment": "local"},
@@ -111,7 +114,7 @@ def test_an_envelope_is_kept_as_it_came_if_it_names_the_session(source):
         "session_id": "s",
         "started_at": "2026-03-01T10:00:00Z",
         "last_activity_at": "2026-03-01T10:00:00Z",
-        "raw": transcript("s", 1).decode(),
+        "raw": list(map(json.loads, text.splitlines())) if as_records else text,
     }
     data = json.dumps(envelope).encode()
 
@@ -119,6 +122,7 @@ def test_an_envelope_is_kept_as_it_came_if_it_names_the_session(source):
 
     read = source.archive.read("run", "claude", "s", digest)
     assert (read.content_format, read.content) == ("envelope", data)
+    assert [message.line for message in transcript_reply(read, "claude").conversation.messages] == [1, 2]
     with pytest.raises(Malformed, match="session_id"):
         source.archive.capture("run", "claude", "t", data, content_format="envelope")
 

@@ -6,7 +6,7 @@ import pytest
 
 from seshmagic.source.capture import lookout
 from seshmagic.source.capture.inside.signs import sign_of_agent
-from seshmagic.source.capture.plain import is_plain
+from seshmagic.source.capture.ordinary import is_ordinary
 from seshmagic.source.capture.strays import dismiss, strays_of
 from tests.source.capture.machine import SHEBANG, claude, codex, script, sh
 
@@ -27,6 +27,7 @@ def looking(monkeypatch, no_look_at_processes):
     ("command", "sign"),
     [
         ("/opt/tools/gemini -p hi", "local/gemini"),
+        ("/opt/claude --bare -p hi", "local/claude"),
         ("node --no-warnings /w/node_modules/.bin/opencode run hi", "local/opencode"),
         ("node /usr/lib/node_modules/@google/gemini-cli/dist/index.js", "local/gemini"),
         ("/w/.venv/bin/python3.12 -m aider --yes", "local/aider"),
@@ -86,7 +87,7 @@ def test_a_command_line_that_only_mentions_an_agent_is_none(command):
 
 
 @pytest.mark.parametrize(
-    ("text", "plain"),
+    ("text", "ordinary"),
     [
         ('set -e; cd "$(dirname "$0")" # it\'s here\nwait', True),
         (
@@ -103,7 +104,7 @@ def test_a_command_line_that_only_mentions_an_agent_is_none(command):
         (". ./more.sh", False),
     ],
 )
-def test_a_script_is_plain_only_if_every_program_in_it_is(tmp_path, text, plain):
+def test_a_script_is_ordinary_only_if_every_program_in_it_is(tmp_path, text, ordinary):
     file = tmp_path / "job.sh"
     file.write_text(f"#!/usr/bin/env bash\n{text}\n")
 
@@ -113,7 +114,7 @@ def test_a_script_is_plain_only_if_every_program_in_it_is(tmp_path, text, plain)
         (["job.sh"], str(file)),
     )
 
-    assert [is_plain(*command) for command in commands] == [plain] * 3
+    assert [is_ordinary(*command) for command in commands] == [ordinary] * 3
 
 
 @pytest.mark.parametrize("command", [script("my-agent hi"), script("docker run reviewer"), ["sh"]])

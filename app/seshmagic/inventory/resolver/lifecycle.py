@@ -5,25 +5,12 @@ from typing import Literal
 
 from seshmagic.inventory.evidence import Evidence, LifecycleClaim, LifecycleStatus
 from seshmagic.inventory.resolver.support import Gaps
+from seshmagic.inventory.wording import LAUNCH_FAILURE_CAUSES
 from seshmagic.protocol.inventory import Ref
 
 Outcome = LifecycleStatus | Literal["conflicting"]
 
 UNFINISHED = frozenset({"pending", "launched"})
-LAUNCH_FAILURE_CAUSES = frozenset(
-    {
-        "capture_hook_failed",
-        "capture_hook_unreachable",
-        "claude_nested_auth_unavailable",
-        "codex_sandbox_unavailable",
-        "hook_watchdog",
-        "native_tool_failed",
-        "native_tool_interrupted",
-        "nested_journal_unavailable",
-        "parent_permissions_unavailable",
-        "process_start_failed",
-    }
-)
 
 
 def resolve_outcomes(claims: Evidence, gaps: Gaps) -> dict[Ref, Outcome]:
@@ -75,7 +62,7 @@ def _gap_reason(outcome: Outcome, history: list[LifecycleClaim], *, announced: b
         case "launched":
             return "invocation_running"
         case "launch_failed":
-            causes = {step.reason for step in history} & LAUNCH_FAILURE_CAUSES
+            causes = {step.reason for step in history} & LAUNCH_FAILURE_CAUSES.keys()
             if len(causes) == 1:
                 return f"invocation_launch_failed_{causes.pop()}"
         case "failed" if not announced and all(step.status != "launched" for step in history):

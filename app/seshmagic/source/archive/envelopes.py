@@ -49,11 +49,16 @@ def describe(
 def read_facts(data: bytes, context: str, native_id: str) -> Reading:
     if context:
         return read_native_facts(Format(*json.loads(context)["format"]).name, data, native_id)
+    return read_native_facts(*text_of_envelope(data), native_id)
+
+
+def text_of_envelope(data: bytes) -> tuple[str, bytes]:
+    """Its format and its text, as a reader takes them."""
     envelope = decode(data, Envelope)
     if isinstance(envelope.raw, str):
-        return read_native_facts(envelope.source_format, envelope.raw.encode(), native_id)
-    values = envelope.raw if isinstance(envelope.raw, list) else [envelope.raw]
-    return read_native_facts(envelope.source_format, msgspec.json.Encoder().encode_lines(values), native_id)
+        return envelope.source_format, envelope.raw.encode()
+    records = envelope.raw if isinstance(envelope.raw, list) else [envelope.raw]
+    return envelope.source_format, msgspec.json.Encoder().encode_lines(records)
 
 
 def envelope_of(version: Version, data: bytes, tags: list[str]) -> bytes:

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from seshmagic.client.private_files import write_private
 from seshmagic.source.capture.launches import Launch, Launches
-from seshmagic.source.capture.shelf import Shelf, Transcript, is_since
+from seshmagic.source.capture.native_files import NativeFile, NativeFiles, is_since
 from seshmagic.source.capture.spool import Spool
 
 _EARLIER = "earlier-sessions"
@@ -24,10 +24,10 @@ Choice = TypeVar("Choice")
 
 def note_earlier_sessions(spool: Spool, homes: Mapping[str, str]) -> None:
     """Remember which sessions exist before the command starts, as checksums of their ids."""
-    write_private(spool.path / _EARLIER, array("I", map(_checksum, Shelf().sessions(homes))).tobytes())
+    write_private(spool.path / _EARLIER, array("I", map(_checksum, NativeFiles().sessions(homes))).tobytes())
 
 
-def _checksum(transcript: Transcript) -> int:
+def _checksum(transcript: NativeFile) -> int:
     return zlib.crc32(transcript.key.encode(errors="replace"))
 
 
@@ -42,13 +42,13 @@ class Fit(NamedTuple):
 
 
 class Matching(NamedTuple):
-    decided: dict[Launch, Transcript]
-    doubtful: dict[Launch, dict[Transcript, Fit]]
+    decided: dict[Launch, NativeFile]
+    doubtful: dict[Launch, dict[NativeFile, Fit]]
 
 
-def match(choices: Mapping[Launch, Mapping[Transcript, Fit]]) -> Matching:
+def match(choices: Mapping[Launch, Mapping[NativeFile, Fit]]) -> Matching:
     """Each launch that is decided may leave another a single best choice."""
-    decided: dict[Launch, Transcript] = {}
+    decided: dict[Launch, NativeFile] = {}
     while True:
         taken = set(decided.values())
         doubtful = {
@@ -56,7 +56,7 @@ def match(choices: Mapping[Launch, Mapping[Transcript, Fit]]) -> Matching:
             for launch, fits in choices.items()
             if launch not in decided
         }
-        suitors: dict[Transcript, dict[Launch, Fit]] = {}
+        suitors: dict[NativeFile, dict[Launch, Fit]] = {}
         for launch, fits in doubtful.items():
             if best := _sole_best(fits):
                 suitors.setdefault(best, {})[launch] = fits[best]
@@ -78,35 +78,35 @@ def _sole_best(fits: Mapping[Choice, Fit]) -> Choice | None:
 
 
 class Attribution:
-    def __init__(self, spool: Spool, launches: Launches, root: Launch, shelf: Shelf) -> None:
+    def __init__(self, spool: Spool, launches: Launches, root: Launch, files: NativeFiles) -> None:
         self._spool = spool
         self._launches = launches
         self._root = root
-        self._shelf = shelf
+        self._files = files
 
-    def written_by(self, launch: Launch) -> Transcript | None:
+    def written_by(self, launch: Launch) -> NativeFile | None:
         """The transcript that the launch announced or was told to use, if it has written to it."""
         path = launch.announcement.path if launch.announcement else None
         resumed = launch.intent.origin if launch.relation == "resume" else None
         if launch.harness is None or not (session := launch.session or resumed):
             return None
-        found = self._shelf.find(launch.harness, session, launch.intent.homes, path)
+        found = self._files.find(launch.harness, session, launch.intent.homes, path)
         return found if found and (not launch.relation or found.written_since(launch.intent.at)) else None
 
-    def inferred(self, launch: Launch) -> Transcript | None:
+    def inferred(self, launch: Launch) -> NativeFile | None:
         return self._matching.decided.get(launch) if self._is_silent(launch) else None
 
     def is_in_doubt(self, launch: Launch) -> bool:
         """Whether a silent launch fits several transcripts, or one that fits others as well."""
         return self._is_silent(launch) and bool(self._matching.doubtful.get(launch))
 
-    def strays(self) -> Iterator[Transcript]:
+    def strays(self) -> Iterator[NativeFile]:
         """New sessions from the command's directories that belong to no launch of any run."""
         directories = {launch.intent.directory for launch in self._launches.by_id.values()} - {""}
-        for each in self._shelf.sessions(self._root.intent.homes):
+        for each in self._files.sessions(self._root.intent.homes):
             if not (each.written_since(self._root.intent.at) and self._is_new(each)):
                 continue
-            head = self._shelf.head(each)
+            head = self._files.head(each)
             if (
                 head
                 and head.cwd
@@ -124,7 +124,7 @@ class Attribution:
         keeps_transcript = intent.harness is not None and intent.observable and not intent.ephemeral
         return is_unbound and keeps_transcript and not self.written_by(launch)
 
-    def _fit(self, launch: Launch, transcript: Transcript) -> Fit | None:
+    def _fit(self, launch: Launch, transcript: NativeFile) -> Fit | None:
         """None if the launch cannot have written it."""
         intent, resumes = launch.intent, launch.relation == "resume"
         if not transcript.written_since(intent.at) or not (resumes or self._is_new(transcript)):
@@ -132,7 +132,7 @@ class Attribution:
         owners = self._claims.get(transcript.native_id, ())
         if any(not resumes or owner.ended_at is None or owner.ended_at > intent.at for owner in owners):
             return None
-        head = self._shelf.head(transcript)
+        head = self._files.head(transcript)
         if head is None or head.spawned_by:
             return None
         # A new file that dates itself before the run holds a copy of older text, and so tells us nothing.
@@ -151,14 +151,14 @@ class Attribution:
             succeeded=launch.exit_code == 0,
         )
 
-    def _is_new(self, transcript: Transcript) -> bool:
+    def _is_new(self, transcript: NativeFile) -> bool:
         return _checksum(transcript) not in self._earlier
 
     @cached_property
     def _matching(self) -> Matching:
         choices = {}
         for launch in filter(self._is_silent, self._everyone):
-            listing = self._shelf.listing(launch.harness or "", launch.intent.homes)
+            listing = self._files.listing(launch.harness or "", launch.intent.homes)
             choices[launch] = {each: fit for each in listing.values() if (fit := self._fit(launch, each))}
         return match(choices)
 
@@ -170,7 +170,7 @@ class Attribution:
     def _everyone(self) -> list[Launch]:
         """Our launches, and those of every other command of this source that ran at the same time."""
         # Files before journals: a launch is written down before it starts, so no file will lack its launch.
-        self._shelf.sessions(self._root.intent.homes)
+        self._files.sessions(self._root.intent.homes)
         everyone = list(self._launches.by_id.values())
         for other in Spool.all_in(self._spool.path.parents[1]):
             was_active = is_since(other.active_at(), self._root.intent.at)

@@ -18,7 +18,7 @@ from seshmagic.protocol.errors import Problem
 from seshmagic.protocol.inventory import Ref
 from seshmagic.source.capture.claims import Claims
 from seshmagic.source.capture.inside.launch import homes_of
-from seshmagic.source.capture.shelf import Shelf, Transcript, is_id
+from seshmagic.source.capture.native_files import NativeFile, NativeFiles, is_id
 from seshmagic.source.capture.sweep import archive
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def adopt(
 class _Backfill:
     def __init__(self, source: "Source", execution_id: str, environment: Mapping[str, str]) -> None:
         self._source, self._environment, self._homes = source, environment, homes_of(environment)
-        self._claims, self._shelf = Claims(source, execution_id), Shelf()
+        self._claims, self._files = Claims(source, execution_id), NativeFiles()
         self._run = source.journal.open(execution_id)
         self._known = known = standing_claims(source.run(execution_id), source.journal.read(self._run))
         self._nodes, self._places = named_nodes(known), _places(known)
@@ -73,18 +73,18 @@ class _Backfill:
             for claim in known.captures
             if claim.destination == "local" and claim.archived_byte_hash
         }
-        self._found: dict[Ref, Transcript] = {}
+        self._found: dict[Ref, NativeFile] = {}
 
     def find_named(self) -> None:
         for node in self._nodes:
             if node.harness is None or node in self._captured:
                 continue
-            if transcript := _find(self._shelf, node.harness, node.local_id, self._environment):
+            if transcript := _find(self._files, node.harness, node.local_id, self._environment):
                 self._take(node, transcript, self._places.get(node, set()))
             elif self._known.coverage_contract is None:  # With one, the resolver reports the lack itself.
                 self._claims.gap("legacy_transcript_unavailable", node)
 
-    def adopt(self, transcript: Transcript, phase_id: str | None) -> None:
+    def adopt(self, transcript: NativeFile, phase_id: str | None) -> None:
         node = self._claims.transcript(transcript.harness, transcript.native_id)
         if node not in self._nodes:
             self._claims.membership(node, "candidate", phase_id, None)
@@ -98,11 +98,11 @@ class _Backfill:
         watermark = self._source.journal.find(execution_id).watermark
         return Backfilled(receipts, watermark - self._run.watermark, watermark)
 
-    def _take(self, node: Ref, root: Transcript, places: set[Place]) -> None:
+    def _take(self, node: Ref, root: NativeFile, places: set[Place]) -> None:
         claims, harness = self._claims, root.harness
         self._found.setdefault(node, root)
-        subagents = self._shelf.subagents(root, self._homes, 0) if harness in self._homes else []
-        parents = self._shelf.family(root, subagents).parents if subagents else {}
+        subagents = self._files.subagents(root, self._homes, 0) if harness in self._homes else []
+        parents = self._files.family(root, subagents).parents if subagents else {}
         for subagent in subagents:
             child = claims.transcript(harness, subagent.native_id)
             claims.edge(claims.transcript(harness, parents[subagent.native_id]), child, "spawn")
@@ -112,28 +112,30 @@ class _Backfill:
                 claims.membership(child, "candidate", *place)
 
 
-def _transcripts_at(path: Path) -> Iterator[Transcript]:
+def _transcripts_at(path: Path) -> Iterator[NativeFile]:
     def refuse(unreadable: str, error: OSError) -> None:
         raise Problem(f"cannot read {unreadable}: {error.strerror or error}")
 
     is_empty = True
     for each in walk.at_paths([path], refuse):
         for found in stores.sessions_in(each) if each.kind == "store" else [each]:
-            native = Transcript("", "", found).read(ends_only=True)
+            native = NativeFile("", "", found).read(ends_only=True)
             if native and is_id(native.session_id):
                 is_empty = False
-                yield Transcript(native.format.harness, native.session_id, found)
+                yield NativeFile(native.format.harness, native.session_id, found)
             elif found.format and found.size_bytes:
                 raise Problem(f"cannot read {found.key} as a transcript")
     if is_empty:
         raise Problem(f"{path} holds no transcript of a known harness")
 
 
-def _find(shelf: Shelf, harness: str, native_id: str, environment: Mapping[str, str]) -> Transcript | None:
+def _find(
+    files: NativeFiles, harness: str, native_id: str, environment: Mapping[str, str]
+) -> NativeFile | None:
     if harness in (homes := homes_of(environment)):
-        return shelf.find(harness, native_id, homes)
+        return files.find(harness, native_id, homes)
     copies = find_session(harness, native_id, environment)
-    return Transcript(harness, native_id, copies[0]) if copies else None
+    return NativeFile(harness, native_id, copies[0]) if copies else None
 
 
 def _places(known: Evidence) -> dict[Ref, set[Place]]:

@@ -40,8 +40,11 @@ def _watch_processes(spool: Spool, ended: Event) -> None:
 def _signs_below_us() -> Iterator[tuple[int, str, Mapping[str, str]]]:
     import psutil  # A short command need not pay for it.
 
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
+    descendants = []
+    with suppress(psutil.Error, OSError):  # A sandbox may hide the process table.
+        descendants = psutil.Process().children(recursive=True)
+    for process in descendants:
+        with suppress(psutil.Error, OSError):
             command = process.cmdline()
             is_shim = any(f"/{SHIMS}/" in word for word in command[:3])
             if not is_shim and (sign := sign_of_agent(command)):

@@ -25,7 +25,7 @@ from seshmagic.source.capture.inside.launch import homes_of, intend, launch, not
 from seshmagic.source.capture.inside.process import Child, executables
 from seshmagic.source.capture.inside.signs import sign_of_agent
 from seshmagic.source.capture.launches import Launches
-from seshmagic.source.capture.plain import is_plain
+from seshmagic.source.capture.ordinary import is_ordinary
 from seshmagic.source.capture.spool import Manifest, Spool
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Recording:
             inner = spool.environment(self._outer)
             path = next(iter(executables(program, inner)), None)
             agent = plan(name, arguments, str(spool.path), launch_id)
-            planned = agent or Plan(arguments, ordinary=is_plain([*command], path))
+            planned = agent or Plan(arguments, ordinary=is_ordinary([*command], path))
             self._register(spool, name if agent else None, planned.facts)
             if not agent and path and (sign := sign_of_agent([*command])):
                 note_sign(str(spool.path), sign, inner)

@@ -9,14 +9,14 @@ from seshmagic.protocol.inventory import Confidence, Ref
 from seshmagic.source.capture.attribution import Attribution
 from seshmagic.source.capture.claims import UNATTRIBUTED, UNOBSERVED_AGENT, UNSUPPORTED, Claims
 from seshmagic.source.capture.launches import Launch, Launches
-from seshmagic.source.capture.shelf import Shelf, Transcript, is_id
+from seshmagic.source.capture.native_files import NativeFile, NativeFiles, is_id
 from seshmagic.source.capture.spool import Archived, Progress, Spool
 
 if TYPE_CHECKING:
     from seshmagic.source import Source
 
 
-def archive(source: "Source", execution_id: str, transcript: Transcript) -> bool:
+def archive(source: "Source", execution_id: str, transcript: NativeFile) -> bool:
     """Keep its bytes, or else record that they could not be read."""
     harness, native_id, found = transcript
     if native := transcript.read():
@@ -47,10 +47,10 @@ class Sweep:
         self._root = root
         self._attended = attended
         self._claims = Claims(source, self._manifest.execution_id)
-        self._shelf = Shelf()
-        self._attribution = Attribution(spool, launches, root, self._shelf)
-        self._growing: dict[str, Transcript] = {}
-        self._final: dict[str, Transcript] = {}
+        self._files = NativeFiles()
+        self._attribution = Attribution(spool, launches, root, self._files)
+        self._growing: dict[str, NativeFile] = {}
+        self._final: dict[str, NativeFile] = {}
         self._absent: set[tuple[str, str]] = set()
 
     def run(self, resweep_seconds: float) -> None:
@@ -147,21 +147,21 @@ class Sweep:
         self._claims.binding(launch, self._claims.transcript(harness, native_id), confidence)
         self._progress.sessions.setdefault(launch.launch_id, native_id)
 
-    def _keep(self, launch: Launch, transcript: Transcript) -> None:
+    def _keep(self, launch: Launch, transcript: NativeFile) -> None:
         (self._final if launch.is_over else self._growing)[transcript.key] = transcript
 
-    def _look_at_family(self, launch: Launch, root: Transcript) -> None:
+    def _look_at_family(self, launch: Launch, root: NativeFile) -> None:
         claims, manifest, harness = self._claims, self._manifest, root.harness
         # A resumed session's earlier subagents are not this launch's work.
         since = launch.intent.at if launch.relation or harness == "codex" else 0
-        subagents = self._shelf.subagents(root, launch.intent.homes, since)
+        subagents = self._files.subagents(root, launch.intent.homes, since)
         for transcript in subagents:
             self._keep(launch, transcript)
         members = {transcript.native_id for transcript in subagents}
         # Until the end, the result that names a subagent's parent may not have been written.
         is_news = not (self._progress.closed and all(map(self._is_archived, (root, *subagents))))
         if launch.is_over or (is_news and not self._attended):
-            parents, issues = self._shelf.family(root, subagents)
+            parents, issues = self._files.family(root, subagents)
             if launch.is_over and not launch.relation:
                 self._note_issues(launch, issues)
             expected = launch.subagents | (set() if launch.relation else parents.keys())
@@ -177,7 +177,7 @@ class Sweep:
             node = claims.transcript(harness, member)
             claims.membership(node, "corroborated", manifest.phase_id, manifest.attempt_id)
 
-    def _note_issues(self, launch: Launch, issues: list[tuple[Transcript, str]]) -> None:
+    def _note_issues(self, launch: Launch, issues: list[tuple[NativeFile, str]]) -> None:
         """A line that we cannot read, or a call whose child has no name, may hide an agent."""
         for (harness, native_id, _), issue in issues:
             reason, _, subject = issue.partition(":")
@@ -187,14 +187,14 @@ class Sweep:
             elif reason == "unresolved_spawn" and subject not in launch.spawn_calls:
                 self._claims.gap(issue if is_id(issue) else reason, node)
 
-    def _link_to_origin(self, launch: Launch, transcript: Transcript) -> None:
+    def _link_to_origin(self, launch: Launch, transcript: NativeFile) -> None:
         claims, harness, origin = self._claims, transcript.harness, launch.intent.origin
         node = claims.transcript(harness, transcript.native_id)
         if launch.relation == "resume" and origin in (None, transcript.native_id):
             claims.edge(node, claims.invocation(launch), "resume")
             return
         if launch.relation == "fork" and origin is None and (launch.is_over or not self._attended):
-            origin = self._shelf.fork_origin(transcript, launch.intent.homes)
+            origin = self._files.fork_origin(transcript, launch.intent.homes)
         if launch.relation and origin and origin != transcript.native_id:
             self._keep_relative(launch, harness, origin)
             claims.edge(claims.transcript(harness, origin), node, launch.relation)
@@ -202,12 +202,12 @@ class Sweep:
     def _keep_relative(self, launch: Launch, harness: str, native_id: str) -> None:
         """An edge puts its other end in the inventory, which is incomplete without that body."""
         if not self._is_kept(harness, native_id):
-            if relative := self._shelf.find(harness, native_id, launch.intent.homes):
+            if relative := self._files.find(harness, native_id, launch.intent.homes):
                 self._keep(launch, relative)
             elif launch.is_over:
                 self._absent.add((harness, native_id))
 
-    def _is_archived(self, transcript: Transcript) -> bool:
+    def _is_archived(self, transcript: NativeFile) -> bool:
         last = self._progress.archived.get(transcript.key)
         return last is not None and last.stamp == transcript.found.stamp
 

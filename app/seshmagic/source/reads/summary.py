@@ -67,4 +67,5 @@ def summarise(
 
 
 def _counted(amount: int, noun: str) -> str:
+    """Without the thousands separator of `units.count`, since commas separate the counts."""
     return f"{amount} {noun}{'' if amount == 1 else 's'}"

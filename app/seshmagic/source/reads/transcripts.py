@@ -7,10 +7,10 @@ import msgspec
 
 from seshmagic.harnesses.discovery.native import native_from_bytes
 from seshmagic.harnesses.transcript import Conversation, conversation
-from seshmagic.protocol.decoding import convert, decode
-from seshmagic.protocol.envelope import Envelope
+from seshmagic.protocol.decoding import convert
 from seshmagic.protocol.errors import Malformed
 from seshmagic.protocol.ids import HexDigest
+from seshmagic.source.archive.envelopes import text_of_envelope
 from seshmagic.source.archive.model import ContentFormat, Transcript
 
 if TYPE_CHECKING:
@@ -57,6 +57,4 @@ def native_text(content: bytes, content_format: ContentFormat | None, harness: s
     if content_format == "native":
         native = native_from_bytes(harness, "", content, datetime.now(UTC))
         return native.format.name, content
-    envelope = decode(content, Envelope)
-    raw = envelope.raw.encode() if isinstance(envelope.raw, str) else msgspec.json.encode(envelope.raw)
-    return envelope.source_format, raw
+    return text_of_envelope(content)

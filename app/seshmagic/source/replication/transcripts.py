@@ -36,9 +36,8 @@ class TranscriptSender:
 
     def upload(self, version_id: int) -> None:
         """Send a version, and journal the hub's receipt in every run that captured it."""
-        from seshmagic.source.archive.envelopes import (
-            envelope_of,
-        )  # An idle pass needs no transcript readers.
+        # An idle pass needs no transcript readers.
+        from seshmagic.source.archive.envelopes import envelope_of
 
         client, version = self._link.client(self._login), self._version(version_id)
         try:

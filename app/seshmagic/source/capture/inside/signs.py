@@ -51,8 +51,10 @@ def sign_of_agent(command: list[str]) -> str | None:
     if " " in program and not program.startswith("/"):
         return None  # A title that the process gave itself.
     agent = _agent(program, arguments)
-    # Claude Code reports through its hooks however it was started. Codex does only if a shim added ours.
-    if agent == name == "codex" and subcommand_of(name, arguments) == "exec":
+    if agent == "claude":
+        # It reports through its hooks however it was started, unless they are off. Then only a shim names it.
+        return "local/claude" if "--bare" in arguments and "--session-id" not in arguments else None
+    if agent == name == "codex" and subcommand_of(name, arguments) in ("exec", "e"):
         is_hooked = any(argument.startswith(CODEX_HOOKS_OPTION) for argument in arguments)
         return None if is_hooked else "local/codex"
     return f"local/{agent}" if agent in UNOBSERVED else None

@@ -18,7 +18,7 @@ _PLAIN = {*_TOOLS, *OBSERVED, *UNOBSERVED}
 _LONGEST_SCRIPT_BYTES = 64 * KIB
 
 
-def is_plain(command: list[str], path: str | None) -> bool:
+def is_ordinary(command: list[str], path: str | None) -> bool:
     """Whether it is a plain tool, or a shell script of such tools and of agents that a shim will see."""
     if Path(command[0]).name in _PLAIN:
         return True

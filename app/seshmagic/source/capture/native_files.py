@@ -35,7 +35,7 @@ def is_since(stamp: float, moment: float) -> bool:
     return stamp >= moment - (1 if float(stamp).is_integer() else _CLOCK_LAG_SECONDS)
 
 
-class Transcript(NamedTuple):
+class NativeFile(NamedTuple):
     harness: str
     native_id: str
     found: Found
@@ -68,17 +68,17 @@ class Family(NamedTuple):
     """`parents` maps child to parent, also for a child that a call's result names but that left no file."""
 
     parents: dict[str, str]
-    issues: list[tuple[Transcript, str]]
+    issues: list[tuple[NativeFile, str]]
 
 
-class Shelf:
+class NativeFiles:
     """Lists each harness's home at most once. `homes` maps a harness to its configuration directory."""
 
     def __init__(self) -> None:
-        self._listings: dict[tuple[str, str], dict[str, Transcript]] = {}
+        self._listings: dict[tuple[str, str], dict[str, NativeFile]] = {}
         self._heads: dict[str, Head | None] = {}
 
-    def listing(self, harness: str, homes: Mapping[str, str]) -> dict[str, Transcript]:
+    def listing(self, harness: str, homes: Mapping[str, str]) -> dict[str, NativeFile]:
         """By native id; the newest file if several have it."""
         if (home := homes.get(harness)) is None:
             return {}
@@ -88,29 +88,29 @@ class Shelf:
             for found in sorted(files, key=lambda found: found.modified):
                 native_id = _ROLLOUT_PREFIX.sub("", layouts.stem(found.path.rpartition("/")[2]))
                 if found.size_bytes and is_id(native_id):
-                    listing[native_id] = Transcript(harness, native_id, found)
+                    listing[native_id] = NativeFile(harness, native_id, found)
         return self._listings[harness, home]
 
-    def sessions(self, homes: Mapping[str, str]) -> list[Transcript]:
+    def sessions(self, homes: Mapping[str, str]) -> list[NativeFile]:
         return [each for harness in OBSERVED for each in self.listing(harness, homes).values()]
 
     def find(
         self, harness: str, native_id: str, homes: Mapping[str, str], path: str | None = None
-    ) -> Transcript | None:
+    ) -> NativeFile | None:
         """`path` is where the harness said it would write; a session may have moved since."""
         for found in walk.at_paths([Path(path)] if path else [], lambda *_: None):
             if found.kind == "file" and found.size_bytes:
-                return Transcript(harness, native_id, found)
+                return NativeFile(harness, native_id, found)
         return self.listing(harness, homes).get(native_id)
 
-    def head(self, transcript: Transcript) -> Head | None:
+    def head(self, transcript: NativeFile) -> Head | None:
         path = transcript.found.path
         if path not in self._heads:
             native = transcript.read(ends_only=True)
             self._heads[path] = native and _head_of(native, transcript.found.modified)
         return self._heads[path]
 
-    def subagents(self, root: Transcript, homes: Mapping[str, str], since: float) -> list[Transcript]:
+    def subagents(self, root: NativeFile, homes: Mapping[str, str], since: float) -> list[NativeFile]:
         """The native descendants of a session that have written since then."""
         if root.harness == "claude":
             return list(self._claude_subagents(root, since))
@@ -123,11 +123,11 @@ class Shelf:
             family += children.pop(member.native_id, ())
         return [member for member in family if member.native_id != root.native_id]
 
-    def _claude_subagents(self, root: Transcript, since: float) -> Iterator[Transcript]:
+    def _claude_subagents(self, root: NativeFile, since: float) -> Iterator[NativeFile]:
         project = Path(root.found.path).parent
         own = project / root.native_id / "subagents"
         for found in walk.at_paths([own, *project.glob("agent-*.jsonl")], lambda *_: None):
-            each = Transcript("claude", layouts.stem(Path(found.path).name), found)
+            each = NativeFile("claude", layouts.stem(Path(found.path).name), found)
             is_subagent = each.native_id.startswith("agent-") and is_id(each.native_id)
             if not (is_subagent and found.size_bytes and each.written_since(since)):
                 continue
@@ -136,7 +136,7 @@ class Shelf:
             if is_own or ((head := self.head(each)) and head.spawned_by == root.native_id):
                 yield each
 
-    def family(self, root: Transcript, subagents: list[Transcript]) -> Family:
+    def family(self, root: NativeFile, subagents: list[NativeFile]) -> Family:
         """Reads them all in full."""
         family = Family({}, [])
         for member in (root, *subagents):
@@ -157,7 +157,7 @@ class Shelf:
             family.parents[each.native_id] = recorded or family.parents.get(each.native_id, root.native_id)
         return family
 
-    def fork_origin(self, fork: Transcript, homes: Mapping[str, str]) -> str | None:
+    def fork_origin(self, fork: NativeFile, homes: Mapping[str, str]) -> str | None:
         if (head := self.head(fork)) and head.forked_from:
             return head.forked_from
         if fork.harness != "claude":
@@ -188,12 +188,12 @@ def _head_of(native: Native, modified: float) -> Head:
     return Head(native.cwd, started_at, parents.get("delegated"), parents.get("fork"), prompts)
 
 
-def _message_ids(transcript: Transcript, *, ends_only: bool = False) -> list[bytes]:
+def _message_ids(transcript: NativeFile, *, ends_only: bool = False) -> list[bytes]:
     native = transcript.read(ends_only=ends_only)
     return _MESSAGE_ID.findall(native.raw) if native else []
 
 
-def _claude_sidecar_parent(subagent: Transcript) -> str | None:
+def _claude_sidecar_parent(subagent: NativeFile) -> str | None:
     sidecar = Path(subagent.found.path).with_name(f"{subagent.native_id}.meta.json")
     with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         match msgspec.json.decode(sidecar.read_bytes()):
