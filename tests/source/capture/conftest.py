@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from seshmagic.source.capture import lookout
+from seshmagic.source.capture import lookout, recording
 from tests.source.capture.machine import Machine
 
 
@@ -16,3 +16,9 @@ def machine(tmp_path):
 def no_look_at_processes(monkeypatch):
     """Stand-ins live for a moment, so whether a look caught one would be chance."""
     monkeypatch.setattr(lookout, "PROCESS_POLL_SECONDS", 3600)
+
+
+@pytest.fixture
+def no_early_pass(monkeypatch):
+    """For a test that removes a file, which a pass during the command might archive first."""
+    monkeypatch.setattr(recording, "_FIRST_PASS_SECONDS", 3600)

@@ -208,7 +208,7 @@ def test_backfill_finds_named_transcripts_and_their_subagents_but_proves_nothing
     assert (member.confidence, member.phase_id) == ("candidate", "plan")
 
 
-def test_backfill_completes_a_run_whose_transcript_turns_up_later(machine):
+def test_backfill_completes_a_run_whose_transcript_turns_up_later(machine, no_early_pass):
     machine.record(
         claude(["touch", "a"], ["agent", []], ["sh", "mv ~/.claude/projects/*/*/subagents ~/aside"])
     )

@@ -147,7 +147,7 @@ def test_an_unrecorded_turn_does_not_pass_for_the_transcript_that_it_resumed(mac
 
 
 @with_and_without_hooks
-def test_a_subagent_whose_file_is_gone_is_a_gap(machine, hooks):
+def test_a_subagent_whose_file_is_gone_is_a_gap(machine, hooks, no_early_pass):
     steps = ["agent", [["touch", "b"]]], ["sh", "rm ~/.claude/projects/*/*/subagents/*"]
 
     run = machine.record(claude(*steps), STANDIN_HOOKS=hooks)

@@ -129,7 +129,7 @@ def test_subagents_and_delegates_of_both_harnesses_form_one_lineage(real):
         c=[bash(f"{OPEN_CODEX} --json task:d < /dev/null")],
         d=[spawn("e"), shell("until [ -e done ]; do sleep 0.1; done; sleep 2")],
         e=[shell(f"{CLAUDE} task:f < /dev/null; touch done")],
-        f=[bash(f"{CLAUDE} task:g < /dev/null")],
+        f=[bash(f"{CLAUDE} task:g < /dev/null; sleep 2")],
     )
 
     assert (run.coverage, run.gaps) == ("reconciled", [])

@@ -173,6 +173,20 @@ def test_an_agent_that_gets_past_the_shims_is_seen_among_the_processes(machine, 
     assert (run.coverage, strays_of(machine.source, "run")) == ("unsupported", [sign])
 
 
+def test_an_unknown_agent_that_names_itself_to_its_commands_is_a_gap(machine, looking):
+    machine.install("homemade", f"#!/bin/sh\nexport AI_AGENT=homemade\n{UNTIL_NOTED}\n")
+
+    run = machine.record(script(claude(), "homemade"))
+
+    assert (run.coverage, strays_of(machine.source, "run")) == ("unsupported", ["local/AI_AGENT"])
+
+
+def test_the_marks_of_a_recorded_agent_and_of_one_around_the_run_are_no_sign(machine, looking):
+    command = claude(["sh", "AI_AGENT=claude-code_2_agent sleep 0.3"])
+
+    assert machine.record(command, AI_AGENT="homemade", GEMINI_CLI="1").coverage == "reconciled"
+
+
 def test_an_agent_whose_own_program_is_a_container_that_shares_its_home_is_complete(machine):
     real = (machine.bin / "claude").rename(machine.home / "claude")
     machine.install("claude", '#!/bin/sh\nexec docker run img claude "$@"\n')

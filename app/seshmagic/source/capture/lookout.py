@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from threading import Event, Thread
 
+from seshmagic.source.capture.inside.arguments import OBSERVED
 from seshmagic.source.capture.inside.events import SHIMS
 from seshmagic.source.capture.inside.launch import note_sign
 from seshmagic.source.capture.inside.signs import sign_of_agent
@@ -13,40 +14,48 @@ from seshmagic.source.capture.spool import Spool
 INSTALL_POLL_SECONDS = 0.05
 PROCESS_POLL_SECONDS = 1.0
 """An agent waits for a model, and so lives longer than this."""
+_MARKERS = ("AI_AGENT", "CURSOR_AGENT", "GEMINI_CLI")
+"""Variables that agents set for the commands that they run. The first is a convention that any may follow."""
 
 
-def start(spool: Spool, environment: Mapping[str, str], ended: Event) -> None:
-    Thread(
-        target=_await_installs, args=(spool, environment, ended), name="seshmagic-shims", daemon=True
-    ).start()
-    Thread(target=_watch_processes, args=(spool, ended), name="seshmagic-processes", daemon=True).start()
+def start(spool: Spool, outer: Mapping[str, str], ended: Event) -> None:
+    for watch in (_watch_installs, _watch_processes):
+        Thread(target=watch, args=(spool, outer, ended), name="seshmagic-lookout", daemon=True).start()
 
 
-def _await_installs(spool: Spool, environment: Mapping[str, str], ended: Event) -> None:
+def _watch_installs(spool: Spool, outer: Mapping[str, str], ended: Event) -> None:
     """The command may install an agent and then start it."""
-    while not (cover_installed_agents(spool.path, environment) or ended.wait(INSTALL_POLL_SECONDS)):
+    while not (cover_installed_agents(spool.path, outer) or ended.wait(INSTALL_POLL_SECONDS)):
         pass
 
 
-def _watch_processes(spool: Spool, ended: Event) -> None:
+def _watch_processes(spool: Spool, outer: Mapping[str, str], ended: Event) -> None:
     noted = set()
     while not ended.wait(PROCESS_POLL_SECONDS):
-        for pid, sign, environment in _signs_below_us():
-            if (pid, sign) not in noted:
+        for pid, command, environment in _descendants():
+            is_shim = any(f"/{SHIMS}/" in word for word in command[:3])
+            sign = None if is_shim else sign_of_agent(command) or _marker(environment, outer)
+            if sign and (pid, sign) not in noted:
                 noted.add((pid, sign))
                 note_sign(str(spool.path), sign, environment)
 
 
-def _signs_below_us() -> Iterator[tuple[int, str, Mapping[str, str]]]:
+def _marker(environment: Mapping[str, str], outer: Mapping[str, str]) -> str | None:
+    for name in _MARKERS:
+        value = environment.get(name)
+        if value and value != outer.get(name) and not value.lower().startswith(OBSERVED):
+            return f"local/{name}"
+    return None
+
+
+def _descendants() -> Iterator[tuple[int, list[str], dict[str, str]]]:
+    """Each one's id, command line and environment. That of another user, as under sudo, is empty."""
     import psutil  # A short command need not pay for it.
 
-    descendants = []
+    processes = []
     with suppress(psutil.Error, OSError):  # A sandbox may hide the process table.
-        descendants = psutil.Process().children(recursive=True)
-    for process in descendants:
+        processes = psutil.Process().children(recursive=True)
+    for process in processes:
         with suppress(psutil.Error, OSError):
-            command = process.cmdline()
-            is_shim = any(f"/{SHIMS}/" in word for word in command[:3])
-            if not is_shim and (sign := sign_of_agent(command)):
-                # That of another user's process, as under sudo, cannot be read.
-                yield process.pid, sign, process.as_dict(["environ"])["environ"] or {}
+            seen = process.as_dict(["cmdline", "environ"])
+            yield process.pid, seen["cmdline"] or [], seen["environ"] or {}
