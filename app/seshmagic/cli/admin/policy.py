@@ -14,6 +14,15 @@ from seshmagic.protocol.administration import Policy
 group = options.Group(help="The tenant's policy: how long the hub keeps transcripts.")
 
 
+def _parse_days(retention: str) -> int:
+    if retention == "off":
+        return 0
+    days, rest = divmod(parse_duration(retention), timedelta(days=1))
+    if rest or not days:
+        raise click.BadParameter("expected off, or whole days such as 90d or 1y")
+    return days
+
+
 @group.command()
 @options.as_json
 @hub_options
@@ -26,6 +35,8 @@ def show(as_json: bool) -> None:
 @group.command("set")
 @click.option(
     "--retention",
+    "days",
+    type=_parse_days,
     required=True,
     metavar="AGE|off",
     help="Expire a version this long after it arrived, such as 90d.",
@@ -33,9 +44,9 @@ def show(as_json: bool) -> None:
 @options.yes
 @options.as_json
 @hub_options
-def set_policy(retention: str, yes: bool, as_json: bool) -> None:
+def set_policy(days: int, yes: bool, as_json: bool) -> None:
     """Change the policy. Needs an admin token."""
-    policy = Policy(_days(retention))
+    policy = Policy(days or None)
     with connect(reading=False) as hub:
         if policy.retention_days:
             due = hub.admin.preview_policy(policy)
@@ -44,15 +55,6 @@ def set_policy(retention: str, yes: bool, as_json: bool) -> None:
             if not yes:
                 confirm(f"Erase each version {count(policy.retention_days, 'day')} after it arrived?")
         _print_policy(hub.admin.set_policy(policy), as_json=as_json)
-
-
-def _days(retention: str) -> int | None:
-    if retention == "off":
-        return None
-    days, rest = divmod(parse_duration(retention), timedelta(days=1))
-    if rest or not days:
-        raise click.BadParameter("expected off, or whole days such as 90d or 1y", param_hint="--retention")
-    return days
 
 
 def _print_policy(policy: Policy, *, as_json: bool) -> None:

@@ -24,7 +24,7 @@ from seshmagic.source.push.state import PushState
 @click.option("--dry-run", is_flag=True, help="List what would be sent.")
 @options.yes
 @options.since
-@click.option("--harness", multiple=True, metavar="NAME", help=f"Only: {', '.join(options.HARNESSES)}.")
+@click.option("--harness", multiple=True, type=click.Choice(options.HARNESSES), help="Only these.")
 @click.option(
     "--exclude", multiple=True, metavar="PATTERN", help="Never send this directory, name or glob. Saved."
 )
@@ -51,8 +51,6 @@ def push(
     """Send agent transcripts to the hub: those under each PATH, or else all in the harnesses' usual homes."""
     if watch and dry_run:
         raise click.UsageError("--watch and --dry-run do not go together")
-    if not {*harness} <= {*options.HARNESSES}:
-        raise click.BadParameter(f"expected one of {', '.join(options.HARNESSES)}", param_hint="--harness")
     home = open_home()
     exclusions = Exclusions.load(home)
     if exclude or unexclude:
