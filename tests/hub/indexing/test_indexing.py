@@ -135,7 +135,7 @@ def test_a_page_of_a_large_document_does_not_read_all_of_it(hub):
     passage = with_reading(hub, body, lambda reading: reading.passage(RowKind.EVENTS, 1500, 1))
 
     assert passage.rows()[0].text.startswith("note 1500 ")
-    assert sum(len(run.saved) for run in passage.runs) < len(raw) / 10
+    assert sum(len(section.saved) for section in passage.sections) < len(raw) / 10
     assert paged(hub, body, limit=300) == whole(body)
 
 

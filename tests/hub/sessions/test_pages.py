@@ -127,7 +127,8 @@ def test_a_page_of_a_long_session_parses_no_more_than_one_of_a_short_session(hub
     for session_id, after in (("short", 50), ("long", 50), ("long", 1900)):
         assert len(client.contents.tools(session_id, limit=20, after=Cursor(id=after)).tool_calls) == 20
 
-    assert len(parsed) == 3 and max(parsed) < 300_000
+    # Of 5 MB: its own block, and the next if that has the result of its last call.
+    assert len(parsed) == 3 and max(parsed) < 540_000
 
 
 def test_errors_far_apart_are_paged_by_their_event_ids(hub, client):

@@ -102,10 +102,10 @@ async def index_version(hub: Hub, version: Row[Any]) -> None:
 
 def count_unindexed(caller: Caller) -> Select[int]:
     """How many of the caller's sessions have changed since they were last indexed."""
-    pending = select(func.count(jobs.c.subject.distinct())).where(
-        jobs.c.tenant_id == caller.tenant_id, _is_index_job
-    )
-    return pending.where(exists().where(copies.c.session_key == jobs.c.subject, visible_to(caller)))
+    pending = select(jobs.c.subject).distinct().where(jobs.c.tenant_id == caller.tenant_id, _is_index_job)
+    if not any(grant.source_instance_id is None and grant.harness is None for grant in caller.grants):
+        pending = pending.where(exists().where(copies.c.session_key == jobs.c.subject, visible_to(caller)))
+    return select(func.count()).select_from(pending.subquery())
 
 
 async def schedule_rebuilds(hub: Hub) -> None:

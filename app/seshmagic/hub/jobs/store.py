@@ -25,8 +25,9 @@ _DUE_QUEUES = text("""
     )
     SELECT tenant_id, kind FROM queues WHERE due_at <= now()
 """)
+# A bare `max(id)` would walk the primary key backwards, through the backlog of every other kind.
 _LAST_UNFAILED = text(
-    "SELECT max(id) FROM jobs WHERE tenant_id = :tenant_id AND kind = ANY (:kinds) AND attempts = 0"
+    "SELECT max(id + 0) FROM jobs WHERE tenant_id = :tenant_id AND kind = ANY (:kinds) AND attempts = 0"
 )
 _FINISH = text("DELETE FROM jobs WHERE id = ANY (:ids)")
 
