@@ -9,6 +9,7 @@ from itertools import cycle
 import msgspec
 
 from tests.support import wire
+from tests.support.installation import wait_for
 
 SOURCES = [f"source-{number}" for number in range(4)]
 _RECORDS_PER_SESSION = 100
@@ -69,7 +70,9 @@ class Fleet:
         for source, folders in self.folders.items():
             paths = [str(corpus / folder) for folder in sorted(folders)]
             hub.installation.output("push", *paths, **as_source(hub, source))
-        hub.settle()
+        wait_for(
+            lambda: b'"unindexed":0' in hub.request("GET", "/v1/sessions/search?q=unheardof"), seconds=3600
+        )
         return time.perf_counter() - started
 
     def publish(self, hub):
@@ -109,7 +112,8 @@ def batch_of(operations):
 
 
 def _folder(session):
-    return session["path"].rpartition("/")[0]
+    """A Codex session's children may lie under another day, so its days are not divided."""
+    return ".codex/sessions" if session["source"] == "codex" else session["path"].rpartition("/")[0]
 
 
 def _family(session):
