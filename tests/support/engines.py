@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,8 +14,13 @@ import redis
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from seshmagic.hub.embedded.conda import find_or_install
+from seshmagic.hub.embedded.conda import install
 from tests.support.installation import wait_for
+
+
+def find_or_install(program, package):
+    """The machine's `program`, else the one in conda-forge's `package`."""
+    return shutil.which(program) or install(package) / program
 
 
 def free_ports(count):

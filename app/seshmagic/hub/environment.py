@@ -10,10 +10,10 @@ from typing import Any
 
 import platformdirs
 
+from seshmagic.client.file_locks import opened, try_lock
 from seshmagic.hub import master_key, variables
 from seshmagic.hub.embedded.account import is_root
 from seshmagic.hub.embedded.cluster import Cluster, cluster_exists, embedded_cluster
-from seshmagic.hub.embedded.locks import opened, try_lock
 from seshmagic.hub.log import configure_logging
 from seshmagic.hub.settings import HubSettings
 from seshmagic.protocol.errors import Problem

@@ -1,3 +1,5 @@
+"""What one hub process is started with. `environment` and `variables` fill it in."""
+
 from dataclasses import dataclass, field
 from pathlib import Path
 

@@ -3,14 +3,13 @@
 The schema is the numbered files of `schema/`, applied in order; they only ever append.
 """
 
-import fcntl
-import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from seshmagic.client.file_locks import locked
 from seshmagic.protocol.errors import Problem
 
 BUSY_TIMEOUT_SECONDS = 120
@@ -81,7 +80,7 @@ class Database:
         if self.path.exists() and self._version(len(scripts)) == len(scripts):
             return
         # Switching to WAL ignores the busy timeout, so first users queue on a lock of their own.
-        with exclusive(self.path.with_suffix(".lock")):
+        with locked(self.path.with_suffix(".lock")):
             if not self.path.exists():
                 self.path.touch(0o600)
             applied = self._version(len(scripts))
@@ -96,14 +95,3 @@ class Database:
         if version > newest_known:
             raise Problem(f"{self.path} was written by a newer SeshMagic: upgrade this one")
         return version
-
-
-@contextmanager
-def exclusive(path: Path) -> Iterator[None]:
-    """Wait for a lock that the kernel releases if its holder dies."""
-    descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

@@ -8,12 +8,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+from seshmagic.client.file_locks import locked
 from seshmagic.inventory.evidence import Evidence
 from seshmagic.inventory.resolver import RESOLVER_VERSION, InvalidEvidence, resolve
 from seshmagic.inventory.snapshot import Snapshot
 from seshmagic.protocol.errors import Ambiguous, NotFound, Problem, Refusal
 from seshmagic.protocol.inventory import Run
-from seshmagic.source.database import Database, exclusive
+from seshmagic.source.database import Database
 from seshmagic.source.journal import Journal, RunRow
 from seshmagic.source.revisions import Revisions
 from seshmagic.source.settings import PREFIX, Settings
@@ -111,7 +112,7 @@ class Jobs:
         """Keep other processes from resolving or pruning this run. Take it before any transaction."""
         directory = self._database.path.with_name("locks")
         directory.mkdir(mode=0o700, exist_ok=True)
-        with exclusive(directory / f"resolve-{run.run_id % _LOCK_STRIPES}"):
+        with locked(directory / f"resolve-{run.run_id % _LOCK_STRIPES}"):
             yield
 
     def over_quota(self, run: RunRow) -> bool:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from seshmagic.client.file_locks import is_locked, locked
 from seshmagic.hub.embedded import account
-from seshmagic.hub.embedded.locks import is_locked, locked
 from seshmagic.hub.embedded.server import Server
 from seshmagic.protocol.errors import Problem
 

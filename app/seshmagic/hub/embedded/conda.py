@@ -9,8 +9,8 @@ from pathlib import Path
 
 import platformdirs
 
+from seshmagic.client.file_locks import locked
 from seshmagic.hub.embedded.account import is_root
-from seshmagic.hub.embedded.locks import locked
 from seshmagic.protocol.errors import Problem
 
 
@@ -18,12 +18,6 @@ def programs_directory() -> Path:
     # Root's servers run as another user, who cannot enter root's home.
     cache = platformdirs.site_cache_path if is_root() else platformdirs.user_cache_path
     return cache("seshmagic") / "programs"
-
-
-def find_or_install(program: str, package: str) -> Path:
-    """The machine's `program`, else the one in conda-forge's `package`."""
-    found = shutil.which(program)
-    return Path(found) if found else install(package) / program
 
 
 def install(package: str, version: str | None = None) -> Path:

@@ -11,9 +11,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from seshmagic.client.file_locks import is_locked, locked
 from seshmagic.hub.embedded import account, tuning
 from seshmagic.hub.embedded.binaries import postgres_binaries
-from seshmagic.hub.embedded.locks import is_locked, locked
 from seshmagic.protocol.errors import Problem
 
 _USER = "seshmagic"

@@ -9,11 +9,12 @@ from typing import Literal, NamedTuple
 
 import zstandard
 
+from seshmagic.client.file_locks import locked
 from seshmagic.client.private_files import make_private_directory, sync_directory, write_private
 from seshmagic.protocol.errors import Unavailable
 from seshmagic.protocol.limits import KIB
 from seshmagic.source.archive.model import OWNER_REASONS, ContentFormat, Reason
-from seshmagic.source.database import Database, exclusive
+from seshmagic.source.database import Database
 
 # Growth is compressed against the end of what precedes it, so small appends shrink as well as a whole file.
 _CONTEXT_BYTES = 256 * KIB
@@ -52,8 +53,8 @@ class Bodies:
         self._directory = directory
         self._compress = compress
 
-    def lock(self) -> AbstractContextManager[None]:
-        return exclusive(self._database.path.with_name("archive.lock"))
+    def lock(self) -> AbstractContextManager[object]:
+        return locked(self._database.path.with_name("archive.lock"))
 
     def select(self, condition: str, *parameters: object) -> list[Body]:
         return [

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from seshmagic.client.file_locks import locked
 from seshmagic.source.capture.claims import Claims
 from seshmagic.source.capture.launches import Launches
 from seshmagic.source.capture.spool import Spool
 from seshmagic.source.capture.sweep import Sweep
-from seshmagic.source.database import exclusive
 
 if TYPE_CHECKING:
     from seshmagic.source import Source
@@ -35,7 +35,7 @@ def collect_spool(source: "Source", spool: Spool, resweep_seconds: float | None 
         progress = spool.progress()
         if progress.settled and progress.journal_bytes == spool.journal_bytes():
             return True
-        with exclusive(spool.path / "collect.lock"):
+        with locked(spool.path / "collect.lock"):
             return _sweep(source, spool, resweep_seconds)
     except FileNotFoundError:
         if spool.exists():
