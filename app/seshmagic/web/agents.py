@@ -1,26 +1,22 @@
-"""A run's nodes as agents: a launch and the transcript that it wrote are one piece of work."""
+"""A run's agents as its page shows them: with their bodies, tokens and errors, by phase and by gap."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from seshmagic.harnesses.model import Usage
+from seshmagic.inventory import agents as inventory_agents
+from seshmagic.inventory.agents import agents_by_node, as_tree
 from seshmagic.inventory.spending import LastError
 from seshmagic.inventory.view import is_failure
 from seshmagic.protocol.inventory import Ref
-from seshmagic.protocol.runs import Link, Placement, TreeNode
+from seshmagic.protocol.runs import Placement
 from seshmagic.web.reads import HeldBody, RunRecord
 
 _UNDATED = datetime.max.replace(tzinfo=UTC)
 
 
 @dataclass(eq=False)
-class Agent:
-    """`ref` is its transcript, if it has one. `parents` has the strongest link to each parent first."""
-
-    ref: Ref
-    nodes: list[TreeNode] = field(default_factory=list)
-    parents: dict["Agent", Link] = field(default_factory=dict)
-    depth: int = 0
+class Agent(inventory_agents.Agent):
     body: HeldBody | None = None
     usage: Usage | None = None
     last_error: LastError | None = None
@@ -28,14 +24,6 @@ class Agent:
     @property
     def others(self) -> list[Ref]:
         return [node.ref for node in self.nodes if node.ref != self.ref]
-
-    @property
-    def gap_reasons(self) -> list[str]:
-        return list(dict.fromkeys(reason for node in self.nodes for reason in node.gap_reasons))
-
-    @property
-    def placements(self) -> list[Placement]:
-        return list(dict.fromkeys(placement for node in self.nodes for placement in node.placements))
 
     @property
     def failed(self) -> bool:
@@ -61,46 +49,22 @@ class GapGroup:
 
 
 def agents_of(record: RunRecord) -> dict[Ref, Agent]:
-    """The agent of every node, in the order of the tree."""
-    nodes = record.shape.nodes
-    standing_for: dict[Ref, Ref] = {}
-    for node in nodes:
-        for owner in node.represents:
-            standing_for.setdefault(owner, node.ref)
+    """The agent of every node, in the order of the nodes."""
     spent = record.spending.sessions if record.spending else {}
-    agents: dict[Ref, Agent] = {}
-    for node in nodes:
-        ref = standing_for.get(node.ref, node.ref)
-        if ref not in agents:
-            agents[ref] = Agent(ref, body=record.bodies.get(ref))
-            agents[ref].usage = spent.get((ref.harness or "", ref.local_id))
-        agent = agents[node.ref] = agents[ref]
-        agent.nodes.append(node)
-        agent.last_error = agent.last_error or record.last_errors.get(node.node_key)
-    for node in nodes:
+
+    def new_agent(ref: Ref) -> Agent:
+        return Agent(ref, body=record.bodies.get(ref), usage=spent.get((ref.harness or "", ref.local_id)))
+
+    agents = agents_by_node(record.shape.nodes, new_agent)
+    for node in record.shape.nodes:
         agent = agents[node.ref]
-        for link in node.parents:
-            if (parent := agents[link.parent]) is not agent:
-                agent.parents.setdefault(parent, link)
+        agent.last_error = agent.last_error or record.last_errors.get(node.node_key)
     return agents
 
 
 def in_tree_order(agents: list[Agent]) -> list[Agent]:
-    """Each under its first parent, oldest first, setting `depth`. A cycle is opened where it is first met."""
-    agents = sorted(agents, key=lambda agent: (agent.body and agent.body.started_at) or _UNDATED)
-    members = set(agents)
-    below: dict[Agent | None, list[Agent]] = {}
-    for agent in agents:
-        parent = next(iter(agent.parents), None)
-        below.setdefault(parent if parent in members else None, []).append(agent)
-    ordered: dict[Agent, None] = {}
-    stack = [(agent, 0) for agent in reversed([*below.get(None, ()), *agents])]
-    while stack:
-        agent, depth = stack.pop()
-        if agent not in ordered:
-            ordered[agent], agent.depth = None, depth
-            stack += [(child, depth + 1) for child in reversed(below.get(agent, ()))]
-    return list(ordered)
+    """Among siblings, the oldest first."""
+    return as_tree(sorted(agents, key=lambda agent: (agent.body and agent.body.started_at) or _UNDATED))
 
 
 def grouped(agents: list[Agent], phase_id: str | None, attempt_id: str | None) -> list[Group]:

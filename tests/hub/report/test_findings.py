@@ -108,6 +108,8 @@ def test_a_refusal_gives_its_cause_and_leads_to_its_run_or_session(hub):
     header = wire.Installation().publish(hub.admin, "run", 0).header
     wire.send(hub.admin, "stage", header | {"coverage": "open"})
     wire.upload(hub.admin, wire.envelope("s1", raw=7))
+    wire.delete(hub.admin, wire.envelope("deleted"))
+    assert wire.upload(hub.admin, wire.envelope("deleted")).status_code == 410
     assert hub.client("read", source="lab").get("/v1/workflow-runs/ci/run").status_code == 403
 
     refused = {each["causes"][0]: each for each in findings(hub.admin, "refused_replication")}

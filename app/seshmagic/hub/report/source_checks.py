@@ -10,6 +10,7 @@ from seshmagic.hub.report.scope import Check, Column, Rows, Scope, heading, list
 from seshmagic.hub.runs.tables import heads, revisions
 from seshmagic.hub.sources.health import describe_waiting
 from seshmagic.hub.sources.tables import NO_SOURCE, refusals, sources
+from seshmagic.protocol.errors import Tombstoned
 from seshmagic.protocol.units import count, span
 
 _WAITS = {
@@ -65,6 +66,8 @@ def _find_refused(scope: Scope) -> Rows:
     ).where(
         refusals.c.tenant_id == scope.tenant_id,
         refusals.c.route.regexp_match(_REPLICATING),
+        # A source that offers a deleted version has nothing to put right.
+        refusals.c.error != Tombstoned.code,
         _in_service(scope, refusals.c.source),
         scope.during(refusals.c.first_at, refusals.c.last_at),
     )

@@ -93,9 +93,8 @@ def _grouped(spending: Spending, grouping: Grouping) -> tuple[dict[GroupKey, _Gr
         if holder.reading_id in spending.active:
             whole.members.append(holder)
             if by_session or not (holder.has_usage or holder.session in charged):
-                groups[_key(grouping, holder, None, spending.runs.get(holder.reading_id))].members.append(
-                    holder
-                )
+                key = _key(grouping, holder, None, spending.runs.get(holder.reading_id))
+                groups[key].members.append(holder)
     for pool in whole.pools:
         if pool.cell or by_session or not pool.has_usage:
             groups[pool.key].pools.append(pool)
