@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -74,7 +75,10 @@ def one_line(done):
 
 def test_the_first_start_shows_a_token_and_the_next_command_and_logs_the_cli_in(first_start):
     assert first_start.output.count(first_start.admin_token) == 1
-    assert "seshmagic push\n" in first_start.output
+    *program, command = shlex.split(re.search(r"^  (.+ push)$", first_start.output, re.M)[1])
+    assert subprocess.check_output([*program, command, "--help"], text=True).startswith(
+        "Usage: seshmagic push"
+    )
     assert first_start.sources.returncode == 0, first_start.sources.stderr
 
 
@@ -171,7 +175,7 @@ def test_with_an_outside_database_and_key_only_the_ledger_is_kept_on_disk_and_an
         assert whoami(serving, serving.admin_token).json()["grants"] == [{"scope": "admin"}]
         assert [path.name for path in node.data.iterdir()] == ["ledger"]
         assert login_file.read_text() == earlier
-        assert f"seshmagic login {serving.url}\n" in serving.output
+        assert f" login {serving.url}\n" in serving.output
 
 
 def test_the_printed_syntropic_settings_work_against_the_hub(machine, first_start):
