@@ -2,11 +2,13 @@ import asyncio
 import os
 import time
 
+import psutil
 import pytest
 
 from seshmagic.hub.limits import current_tenant
 from seshmagic.hub.offload import INLINE_BYTES, Offloader
 from seshmagic.protocol.errors import Unavailable
+from tests.support.installation import wait_for
 
 # The processes belong to a loop, and end with the task that runs it.
 pytestmark = pytest.mark.asyncio(loop_scope="function")
@@ -52,3 +54,13 @@ async def test_a_process_imports_nothing_from_the_working_directory(tmp_path, mo
     monkeypatch.chdir(tmp_path)
 
     assert await Offloader()(INLINE_BYTES + 1, abs, -1) == 1
+
+
+async def test_an_idle_process_ends_and_later_work_gets_a_new_one():
+    offload = Offloader()
+    first = await offload(INLINE_BYTES + 1, os.getpid)
+    retiring = asyncio.create_task(offload.retire_idle_forever(idle_seconds=0.02))
+    await asyncio.to_thread(wait_for, lambda: not psutil.pid_exists(first))
+    retiring.cancel()
+
+    assert await offload(INLINE_BYTES + 1, os.getpid) != first

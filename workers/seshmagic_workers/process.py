@@ -87,7 +87,8 @@ async def _work_while_redis_lasts(hub: Hub, redis: ArqRedis, most_jobs: int, sto
         handle_signals=False,
         health_check_interval=10,
     )
-    loops = [asyncio.create_task(each) for each in (worker.main(), schedule.run_forever(), stopping.wait())]
+    lasting = worker.main(), schedule.run_forever(), hub.offload.retire_idle_forever(), stopping.wait()
+    loops = [asyncio.create_task(each) for each in lasting]
     try:
         done, _ = await asyncio.wait(loops, return_when=asyncio.FIRST_COMPLETED)
     finally:

@@ -49,6 +49,7 @@ def create_litestar(settings: HubSettings) -> Litestar:
             gc.freeze()  # What exists by now lasts, and scanning it again would only stall requests.
             loops = [asyncio.create_task(hub.activity.flush_forever())]
             loops.append(asyncio.create_task(recovery.watch_forever(hub, consulted=consulted)))
+            loops.append(asyncio.create_task(hub.offload.retire_idle_forever()))
             if settings.run_jobs:
                 loops.append(asyncio.create_task(Runner(hub, JOBS).run_forever()))
                 loops += [asyncio.create_task(repeat_forever(hub, periodic)) for periodic in PERIODIC]
