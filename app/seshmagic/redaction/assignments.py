@@ -5,7 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from seshmagic.redaction import values, verdicts
 from seshmagic.redaction.escapes import BLANK, DOUBLE_QUOTE, NEWLINE, QUOTE
-from seshmagic.redaction.names import KEYWORD, QUALIFIER, SPOKEN_OWNER, TELLING_KEYWORD, Holds, classify
+from seshmagic.redaction.names import (
+    KEYWORD,
+    QUALIFIER,
+    SPOKEN_OWNER,
+    TELLING_KEYWORD,
+    Holds,
+    classify,
+    looks_up,
+)
 from seshmagic.redaction.spans import MARK, Rule, Span
 from seshmagic.redaction.values import Value
 
@@ -25,7 +33,7 @@ _ASSIGNMENT = re.compile(
       | (?P<operator> %(blanks)b(?:=>|[:?]=|:\*\*|=(?!=)|:(?!:))
                       (?:%(space)b(?=%(double)b)(?<![n\n])|%(blanks)b) )
       | (?P<tag> >(?=[^<\s]{1,256}</) )
-      | (?P<listed> (?:,|\(|\ \|\||\ \?\?)%(space)b(?=%(quote)b) )
+      | (?P<listed> (?:,|(?P<call>\()|\ \|\||\ \?\?)%(space)b(?=%(quote)b) )
       | (?P<spaced> \ {1,8}(?:is:?\ )? )
     )"""
     % {
@@ -120,7 +128,12 @@ def _is_secret(
     form, operator, head = assignment.lastgroup, assignment["operator"], value.head
     flag = name.startswith(b"-" if form == "spaced" else b"--")
     # After an attribute, as in `<label for="password">`, an element's text is mostly a caption.
-    if (form in ("spaced", "listed") and not flag) or (form == "tag" and assignment["close"]):
+    caption = form == "tag" and assignment["close"]
+    if assignment["call"] and looks_up(name):
+        return False
+    if (assignment["call"] or caption) and holds is not Holds.PASSWORD and verdicts.names_a_resource(head):
+        return False
+    if (form in ("spaced", "listed") and not flag) or caption:
         return _is_secret_in_passing(value, holds, name, spaced=form == "spaced")
     shell = flag or (operator == b"=" and (name.isupper() or in_query))
     if shell and name.endswith((b"TOKEN", b"-token")):

@@ -13,7 +13,8 @@ _ASSIGNED = rb"%b?\]? ?[:=] ?%b?" % (QUOTE, QUOTE)
 _BEFORE_ITEM = rb"(?>%b|%b){0,80}+%b?" % (BLANK, NEWLINE, QUOTE)
 # A name that ends so is about a secret, and holds none.
 _ABOUT = b"""ID IDS ADDR ADDRESS URL URI HASH SHA256 DIGEST NAME ARN FILE PATH DIR MINT PROGRAM CONTRACT
-    ACCOUNT VERSION TYPE CHARS CHARSET ALPHABET PREFIX PUB PUBLIC FINGERPRINT""".split()
+    ACCOUNT VERSION TYPE CHARS CHARSET ALPHABET PREFIX PUB PUBLIC FINGERPRINT MODEL COMMIT SHA REVISION
+    CHECKSUM HEADER ENDPOINT TABLE BUCKET ISSUER AUDIENCE""".split()
 _REST_OF_NAME = rb"[A-Z0-9_]{0,40}+" + b"".join(rb"(?<!_%b)" % word for word in _ABOUT)
 
 # Trigger, then what stands between it and the value.
@@ -54,4 +55,4 @@ def _is_random(text: bytes, at: int) -> bool:
         return False
     if head.startswith(b"0x") or (b"/" in head and head.islower()):
         return False  # a contract's address, or a path
-    return verdicts.is_secret(head, Holds.MAYBE, verbatim=False)
+    return verdicts.is_secret(head, Holds.HINTED, verbatim=False)

@@ -33,6 +33,16 @@ _ECHOED = re.compile(
     rb"""(?:echo(?: -n)?|printf) %b?(?![,:\]}])([^\s"'`\\]{4,256})%b? ?\Z""" % (QUOTE, QUOTE)
 )
 _ECHO_BYTES = 300
+# An image may come before the options, after `--entrypoint htpasswd`.
+_HTPASSWD = rb"htpasswd (?:(?:httpd|[\w./-]+:[\w.-]+) )?-"
+_EARLIER_OPTIONS = rb"(?:\w{1,8} (?:[0-9]{1,9} )?-){0,8}"
+_HAS_N = rb"%b\w{0,6}n" % _EARLIER_OPTIONS
+# The password is an argument only with `-b`.
+_BATCH_OPTIONS = rb"(?=%b\w{0,6}b)(?>%b\w{1,8} (?:(?<=[Cr] )[0-9]{1,9} )?)" % (
+    _EARLIER_OPTIONS,
+    _EARLIER_OPTIONS,
+)
+_OPERAND = rb"(?:%b?[\w./~@${}+-]{0,80}+%b? (?![<>|&]))" % (QUOTE, QUOTE)
 # Trigger, then what stands between it and the password.
 _COMMANDS = (
     (
@@ -51,12 +61,17 @@ _COMMANDS = (
     (rb"ssh-keygen ", _ARGUMENTS + rb"(?<= )-[NP] "),
     (rb"ldap(?:search|add|modify|whoami) ", _ARGUMENTS + rb"(?<= )-w "),
     (rb"zip -[a-z]?P ", rb""),
-    (rb"htpasswd -[A-Za-z]{0,4}b", rb"[A-Za-z]{0,4} (?:[\w./~-]{1,80} ){1,2}+(?![<>|&])"),
-    (rb"masterauth ", rb"(?![a-z]+ )"),
+    # With `-n` there is no file before the user.
+    (_HTPASSWD, rb"(?=%b)%b%b" % (_HAS_N, _BATCH_OPTIONS, _OPERAND)),
+    (_HTPASSWD, rb"(?!%b)%b%b{2}" % (_HAS_N, _BATCH_OPTIONS, _OPERAND)),
+    (rb"masterauth ", rb"(?![a-z]+(?: |[.,:;)](?!\w)))"),
     (rb"ConvertTo-SecureString ", rb"(?:-String )?(?=%b)" % QUOTE),
     # A line of `.pgpass`
-    (rb":5432:", rb"(?:[A-Za-z*][\w-]{0,62}:){2}"),
-    (rb"(?:auth ?= ?|BasicAuth|\.login|jwt\.(?:sign|verify|encode|decode))\(", _SECOND_ARGUMENT),
+    (rb":5432:", rb"(?!arn:)(?:[A-Za-z*][\w-]{0,62}:){2}"),
+    (
+        rb"(?:auth ?= ?|BasicAuth|\.login|jwt\.(?:sign|verify|encode|decode))\(",
+        _SECOND_ARGUMENT + rb"(?!%b[EHPR]S[0-9]{3}\b)" % QUOTE,
+    ),
     (rb" -pass(?:in|out|word)? pass:", rb""),
     (rb"(?i:identified (?:with \w{1,40} )?by )", rb"(?!`)(?=%b)" % QUOTE),
     (rb"(?i:(?:with|encrypted|login) password )", rb"(?=')"),

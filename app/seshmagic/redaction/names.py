@@ -12,6 +12,8 @@ class Holds(Enum):
     """A credential, whether or not it looks random."""
     MAYBE = auto()
     """A credential only if it looks random: `token` also names a lexer's tokens."""
+    HINTED = auto()
+    """As `MAYBE`, but often the name of something else: `aws_key` may be an object's path."""
     AUTHORIZATION = auto()
     COOKIE = auto()
 
@@ -39,7 +41,9 @@ _PASSWORD_OWNERS = _words(
 _GLUED_PASSWORDS = frozenset(f"{owner}pass" for owner in (*_PASSWORD_OWNERS, "store", "key"))
 _SECRET_KEYS = _words(
     "api secret private access encryption encrypt signing master account auth app application client license "
-    "licence subscription service role shared hmac jwt aes crypto consumer deploy admin webhook preshared "
+    "licence subscription service role shared hmac jwt aes crypto consumer deploy admin webhook preshared"
+)
+_SERVICES = _words(
     "functions openai anthropic claude gemini google maps groq mistral cohere stripe sendgrid mailgun "
     "azure aws"
 )
@@ -51,6 +55,12 @@ _PUBLIC = _words(
     "lock gpg host"
 )
 _NOT_A_VALUE = _words("is has no use show hide require requires required allow enable need needs ask forgot")
+_LOOKUPS = _words("get fetch read load find lookup retrieve resolve describe delete remove has require")
+
+
+def looks_up(function: bytes) -> bool:
+    """Whether its first argument says which secret is meant, as with `get_secret`."""
+    return any(word.lower() in _LOOKUPS for word in _WORD.findall(function.decode()))
 
 
 @lru_cache(maxsize=4096)
@@ -72,7 +82,9 @@ def classify(name: bytes) -> Holds | None:
         return Holds.COOKIE
     if last.endswith("secret"):
         return Holds.MAYBE if owner in _NOT_A_VALUE else Holds.SECRET
-    if last in ("cred", "creds", "credential", "credentials", "auth", "oauth"):
+    if last in ("cred", "creds"):
+        return Holds.HINTED
+    if last in ("credential", "credentials", "auth", "oauth"):
         return Holds.MAYBE
     if last.endswith("token"):
         owner = last.removesuffix("token") or owner
@@ -83,6 +95,8 @@ def classify(name: bytes) -> Holds | None:
         owner = last.removesuffix("key") or owner
         if owner in _SECRET_KEYS:
             return Holds.SECRET
+        if owner in _SERVICES:
+            return Holds.HINTED
         if last == "key" and owner and owner not in _PUBLIC and name.isupper():
             return Holds.MAYBE
     return None

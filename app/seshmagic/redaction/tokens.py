@@ -147,7 +147,11 @@ _SHAPES = (
     # Base64, as Kubernetes keeps secrets: a JWT, Docker's logins, a database's URL, a PEM private key.
     ("jwt", "ZXlKaGJHY2lP", f"{_BASE64}{{60,}}"),
     ("docker", "eyJhdXRocyI6", f"{_BASE64}{{40,}}"),
-    ("url_password", "(?:cG9zdGdyZX[MN]|bXlzcWw6Ly|bW9uZ29kY[ij]|cmVkaXM6Ly)", f"{_BASE64}{{24,}}"),
+    (
+        "url_password",
+        "(?:cG9zdGdyZX(?:M6|NxbDov|NxbCt)|bXlzcWw6Ly|bW9uZ29kY(?:jov|itz)|cmVkaXM6Ly)",
+        f"{_BASE64}{{24,}}",
+    ),
     (
         "private_key",
         "LS0tLS1CRUdJTiB",

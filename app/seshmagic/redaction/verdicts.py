@@ -66,6 +66,14 @@ _NAMES_A_SECRET = re.compile(
     rb"[A-Za-z_.(]*(?:64|256)?\Z"
 )
 _TOKEN = re.compile(rb"(?=[^A-Za-z]*+[A-Za-z])[\w+/=.~:|%$!@#*^&-]+")
+# Words, numbers and short codes, as in `claude-3-5-sonnet-20241022`; or a file's name.
+_PART = (
+    rb"(?:[A-Za-z0-9]{1,4}|[0-9]{5,12}"
+    rb"|(?>[A-Z]?[a-z]{2,19}+|[A-Z]{2,19}+(?![a-z])|[A-Z][a-z](?=[A-Z][a-z]{2}))++[0-9]{0,4})"
+)
+_RESOURCE = re.compile(
+    rb"(?![0-9a-f-]+\Z)(?=.*[a-z]{3})(?>%b[_./:-])++%b|[\w./=-]+\.[a-z]{2,7}[0-9]?" % (_PART, _PART)
+)
 _LABEL = re.compile(rb"[A-Z][^0-9]*")
 
 
@@ -74,7 +82,7 @@ def is_secret(head: bytes, holds: Holds, *, verbatim: bool) -> bool:
     if len(head) < 4 or _KEYWORDS.fullmatch(head):
         return False
     if holds not in (Holds.PASSWORD, Holds.SECRET):
-        fits = looks_random(head, 12)
+        fits = looks_random(head, 12) and not (holds is Holds.HINTED and names_a_resource(head))
     elif b" " in head:
         # A passphrase, unless it reads like a label or a message.
         label = _SPEAKS_OF_SECRETS.search(head) or not head.isascii() or _LABEL.fullmatch(head)
@@ -127,6 +135,10 @@ def is_identifier(head: bytes) -> bool:
     if head.isalpha() and head.isupper():
         return True
     return head.replace(b"_", b"").isalnum() and 2 * sum(map(len, _LONG_WORD.findall(head))) > len(head)
+
+
+def names_a_resource(head: bytes) -> bool:
+    return _RESOURCE.fullmatch(head) is not None
 
 
 def is_call(head: bytes) -> bool:
