@@ -2,6 +2,7 @@
 
 import pytest
 
+from seshmagic.source import Settings, Source
 from tests.source.local_api.test_serving import serving
 from tests.support.scripted_server import in_turn, scripted_server
 from tests.support.source import native, two_phases
@@ -77,3 +78,25 @@ def test_the_password_is_not_sent_to_another_machine_in_the_clear(user, monkeypa
         user.export(SYN_API_URL=server.url, SYN_API_PASSWORD="secret")
 
         assert ("plain HTTP" in user.run("execution", "list").err, server.requests) == (True, [])
+
+
+def test_an_exact_id_on_the_server_beats_a_prefix_on_this_machine(user, local_source):
+    two_phases(local_source, "release-4")
+    two_phases(local_source, "nightly-1")
+    user.export(SYN_API_PASSWORD="password")
+
+    def judged(name):
+        return user.run("execution", "show", name, "--json").json["execution_id"]
+
+    with serving(user) as (url, _):
+        user.export(SYN_API_URL=url, SESHMAGIC_HOME=user.home / "elsewhere")
+        with Source(user.home / "elsewhere", Settings(source_instance_id=local_source.source_id)) as here:
+            for name in ("release-42", "nightly-2", "hotfix-1"):
+                two_phases(here, name)
+            assert [*map(judged, ("release-4", "nightly", "hot"))] == ["release-4", "nightly-2", "hotfix-1"]
+            two_phases(here, "release-43")
+            assert judged("release-4") == "release-4"
+
+    unsure = user.run("execution", "sessions", "hot", "--require-complete")
+    assert (unsure.status, "cannot reach" in unsure.err, "full id" in unsure.err) == (1, True, True)
+    assert judged("hotfix-1") == "hotfix-1"

@@ -3,13 +3,13 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from seshmagic.cli.output import remark
-from seshmagic.protocol.errors import NotFound, Problem
+from seshmagic.protocol.errors import Ambiguous, NotFound, Problem
 from seshmagic.source import Source
 from seshmagic.source.archive.model import Transcript
 from seshmagic.source.reads.model import Execution, Executions
@@ -23,32 +23,45 @@ if TYPE_CHECKING:
 def open_runs(prefix: str | None, *, remote: bool) -> Iterator["LocalRuns | ServedRuns"]:
     """Whichever holds the run, or without `prefix` any run.
 
-    This machine comes first. The variable may be set for another installation, or name our own server
-    while that is stopped, and neither may hide what `seshmagic run` has just recorded.
+    An exact id beats a prefix, and otherwise this machine comes first. The variable may be set for another
+    installation, or name our own server while that is stopped, and neither may hide a run that is named here.
     """
     url = os.environ.get("SYN_API_URL")
     if not remote:
         with Source() as source:
-            if not url or _holds(source, prefix):
+            if not url or _is_local(source, prefix, url):
                 yield LocalRuns(source)
                 return
     if not url:
         raise Problem("--remote needs SYN_API_URL, and SYN_API_PASSWORD")
-
-    from seshmagic.source.local_api.client import ServedRuns
-
-    user, password = os.environ.get("SYN_API_USER") or "admin", os.environ.get("SYN_API_PASSWORD", "")
-    with closing(ServedRuns(url, user, password)) as served:
+    with closing(_served(url)) as served:
         if not remote:
             remark(f"This machine has no {'runs' if prefix is None else 'such run'}; asking {served.url}.")
         yield served
 
 
-def _holds(source: Source, prefix: str | None) -> bool:
+def _served(url: str) -> "ServedRuns":
+    from seshmagic.source.local_api.client import ServedRuns
+
+    return ServedRuns(url, os.environ.get("SYN_API_USER") or "admin", os.environ.get("SYN_API_PASSWORD", ""))
+
+
+def _is_local(source: Source, prefix: str | None, url: str) -> bool:
+    if prefix is None:
+        return bool(source.journal.runs(limit=1))
     try:
-        return bool(source.journal.runs(limit=1) if prefix is None else source.journal.find(prefix))
+        with suppress(Ambiguous):
+            if source.journal.find(prefix).execution_id == prefix:
+                return True
     except NotFound:
         return False
+    try:
+        with closing(_served(url)) as served:
+            return not served.has_exactly(prefix)
+    except Problem as problem:
+        raise Problem(
+            f"{prefix!r} may be a run of the server: {problem}; for a run of this machine, give its full id"
+        ) from None
 
 
 def caught_up(source: Source, prefix: str) -> str:

@@ -48,6 +48,10 @@ class _Failure(Struct):
     detail: Any
 
 
+class _NotServed(Problem):
+    """The server has no such thing, or several that start so."""
+
+
 class ServedRuns:
     """Execution ids may be given as a unique prefix. No redirect is followed."""
 
@@ -76,6 +80,12 @@ class ServedRuns:
 
     def execution(self, execution_id: str) -> Execution:
         return self._ask(_path(execution_id), Execution)
+
+    def has_exactly(self, execution_id: str) -> bool:
+        try:
+            return self.status(execution_id).run.execution_id == execution_id
+        except _NotServed:
+            return False
 
     def traverse(self, execution_id: str, request: Request, refresh: bool, key: str | None) -> Traversal:
         job = self._refresh(execution_id, key) if refresh else None
@@ -130,7 +140,8 @@ class ServedRuns:
         if reply.status == 401:
             raise Problem(f"{self.url} refused the login; check SYN_API_USER and SYN_API_PASSWORD")
         if not 200 <= reply.status < 300:
-            raise Problem(f"{self.url}: {_reason(reply.data)} (HTTP {reply.status})")
+            problem = _NotServed if reply.status in (404, 409) else Problem
+            raise problem(f"{self.url}: {_reason(reply.data)} (HTTP {reply.status})")
         try:
             return msgspec.json.decode(reply.data, type=shape)
         except DECODE_ERRORS as error:
