@@ -1,12 +1,15 @@
 """A run is not called complete when an agent ran that it could not record; nor doubted without cause."""
 
 import shlex
+import subprocess
+from contextlib import chdir
 
 import pytest
 
 from seshmagic.source.capture import lookout
 from seshmagic.source.capture.inside.signs import sign_of_agent
 from seshmagic.source.capture.ordinary import is_ordinary
+from seshmagic.source.capture.recording import Phase, Recording
 from seshmagic.source.capture.strays import dismiss, strays_of
 from tests.source.capture.machine import SHEBANG, claude, codex, script, sh
 
@@ -95,6 +98,28 @@ def test_a_command_line_that_only_mentions_an_agent_is_none(command):
             True,
         ),
         ('for each in a b; do X=1 echo "$each; python" \\\n  more > out; done', True),
+        (
+            "make test && just lint; npm test; cargo test; go test ./...; .venv/bin/pytest; ./gradlew check",
+            True,
+        ),
+        ("trap 'rm -f a' EXIT; find . -name '*.py' -exec wc {} + | awk '{print $1}'; /bin/echo done", True),
+        ("timeout 5m uv run pytest; python3 -m pytest; ls | xargs -n1 rm; sh -c 'npx jest'", True),
+        ("tidy() { rm -f a; }\ntrap tidy EXIT\ncase $1 in\n  a|b) tidy;;\n  *) exit 1;;\nesac", True),
+        ("cat > a <<'END'\nsome words\nEND\ncommand -v my-agent; echo $((1 + 2))", True),
+        ("docker build . && docker run -e OPENAI_API_KEY img pytest", True),
+        ("timeout 5m my-agent", False),
+        ("uv run my-agent", False),
+        ("npm exec my-agent", False),
+        ("cargo run", False),
+        ("python3 agent.py -m pytest", False),
+        ("ls | xargs -n1 my-agent", False),
+        ("find . -exec my-agent {} +", False),
+        ("trap 'my-agent' EXIT", False),
+        ("tidy() { my-agent; }; tidy", False),
+        ("case $1 in a) my-agent;; esac", False),
+        ("cat <<END\n$(my-agent)\nEND", False),
+        ("sh <<END\nmy-agent\nEND", False),
+        ("./test", False),
         ("./my-agent", False),
         ("echo # first\nmy-agent", False),
         ("true && /opt/codex exec hi", False),
@@ -214,3 +239,102 @@ def test_a_wrapper_that_calls_the_next_program_of_its_name_reaches_the_real_one(
     machine.record(script(command), PATH=f"{first}:{machine.environment['PATH']}")
 
     assert (machine.work / "reached").read_text() == "1\n"
+
+
+@pytest.mark.parametrize("command", [["make", "test"], ["just"], ["python3", "-m", "pytest"]])
+def test_a_test_phase_is_complete_with_or_without_an_agents_phase(machine, command):
+    machine.install(command[0], "#!/bin/sh\n")
+
+    assert machine.record(command, end=False).gaps == []
+    assert machine.record(claude(), phase_id="fix").coverage == "reconciled"
+    assert machine.record(command, "alone").coverage == "reconciled"
+
+
+def test_an_agent_out_of_sight_under_a_build_tool_is_still_a_gap(machine, looking):
+    machine.install("make", f"#!/bin/sh\n{machine.bin}/gemini hi\ntrue\n")
+    machine.install("gemini", f"#!/bin/sh\n{UNTIL_NOTED}\n")
+
+    assert (machine.record(["make"]).coverage, strays_of(machine.source, "run")) == (
+        "unsupported",
+        ["local/gemini"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "doubt"),
+    [
+        ("my-tests", "local/unknown-program"),
+        ("docker run img pytest", "local/unknown-program"),
+        ("docker run -e OPENAI_API_KEY img pytest", "docker/OPENAI_API_KEY"),
+        ("ssh box claude", "ssh/claude"),
+        ("goose fix", "local/goose"),
+    ],
+)
+def test_every_doubt_is_cleared_by_the_dismissal_that_run_prints(machine, command, doubt):
+    machine.install(command.split()[0], "#!/bin/sh\n")
+
+    said = machine.cli("run", "--execution", "run", "--end", "--", *command.split()).stderr
+
+    assert (machine.view().coverage, f"execution dismiss run {doubt}\n" in said) == ("unsupported", True)
+    assert machine.cli("execution", "dismiss", "run", doubt).returncode == 0
+    assert (machine.view().coverage, strays_of(machine.source, "run")) == ("reconciled", [])
+
+
+def test_a_dismissal_does_not_vouch_for_a_later_phase(machine):
+    machine.install("my-tests", "#!/bin/sh\n")
+    machine.record(["my-tests"], end=False)
+    dismiss(machine.source, "run", ["local/unknown-program"])
+
+    machine.record(["my-tests"], phase_id="again", end=False)
+    run = machine.record(["my-tests"], phase_id="once more")
+
+    assert (run.coverage, strays_of(machine.source, "run")) == ("unsupported", ["local/unknown-program"])
+
+
+@pytest.mark.parametrize("command", [["docker", "info"], claude()])
+def test_a_shim_works_with_no_environment_and_with_no_stderr(machine, command):
+    machine.install(command[0], "#!/bin/sh\necho ran\n")
+    line = f'"$(command -v {command[0]})" {shlex.join(command[1:])}'
+
+    machine.record(script(f"env -i {line} > out; echo $? >> out; {line} >> out 2>&-; echo $? >> out"))
+
+    assert (machine.work / "out").read_text().split() == ["ran", "0", "ran", "0"]
+
+
+def test_a_container_launcher_takes_the_shims_place_and_so_gets_each_signal_once(machine):
+    machine.install("docker", "echo $$; kill -PIPE $$\n")
+
+    machine.record(script("docker ps > own & echo $! > started; wait $!; echo $? > status"))
+
+    own, started, status = ((machine.work / name).read_text() for name in ("own", "started", "status"))
+    assert (own, status) == (started, "141\n")
+
+
+def test_an_orchestrators_other_children_do_not_count_against_a_recording(machine, looking):
+    for name in ("gemini", "aider"):
+        machine.install(name, "#!/bin/sh\nread line\n")
+    machine.install("opencode", f"#!/bin/sh\n{UNTIL_NOTED}\nsleep 0.2\n")
+    ours, other = (
+        Recording(machine.source, Phase(execution_id=name), environment=machine.environment)
+        for name in ("run", "other")
+    )
+
+    with (
+        chdir(machine.work),
+        other.observing() as elsewhere,
+        subprocess.Popen([machine.bin / "gemini"], env=machine.environment, stdin=subprocess.PIPE),
+        subprocess.Popen(script(f"env -i {machine.bin}/aider; true"), env=elsewhere, stdin=subprocess.PIPE),
+        ours.observing() as environment,
+    ):
+        subprocess.run([machine.bin / "opencode"], env=environment, check=True)
+
+    assert "local/aider" in strays_of(machine.source, "other")
+    assert strays_of(machine.source, "run") == ["local/opencode", "local/unknown-program"]
+
+
+def test_a_command_that_clears_its_own_environment_is_still_watched(machine, looking):
+    machine.install("gemini", f"#!/bin/sh\n{UNTIL_NOTED}\n")
+
+    machine.record(["sh", "-c", 'unset SESHMAGIC_INVOCATION_ID; exec "$0"', str(machine.bin / "gemini")])
+
+    assert "local/gemini" in strays_of(machine.source, "run")

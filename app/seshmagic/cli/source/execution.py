@@ -226,10 +226,10 @@ def backfill(execution_id: str, paths: tuple[Path, ...], phase: str | None, as_j
 
 @group.command()
 @_execution_id
-@click.argument("sessions", nargs=-1, required=True, metavar="HARNESS/ID...", help="As the gap names them.")
+@click.argument("sessions", nargs=-1, required=True, metavar="NAME...", help="As `run` printed them.")
 @options.as_json
 def dismiss(execution_id: str, sessions: tuple[str, ...], as_json: bool) -> None:
-    """Say that unattributed sessions, such as your own in the same directory, are no part of a run."""
+    """Say that sessions or programs in doubt, such as your own session beside a run, are no agents of it."""
     from seshmagic.source.capture import strays
 
     with Source() as source:

@@ -94,9 +94,7 @@ def _report(source: Source, execution_id: str) -> None:
         _say("no Claude Code or Codex session was seen; other agents and containers are not recorded")
     if strays := strays_of(source, execution_id):
         remedy = shlex.join(["seshmagic", "execution", "dismiss", execution_id, *strays])
-        _say(
-            f"these sessions or agents were seen but not recorded; if they are no part of this run: {remedy}"
-        )
+        _say(f"these may be agents, and were not recorded; if they are no agents of this run: {remedy}")
     _say(f"details: {summary.follow_up_command}")
 
 

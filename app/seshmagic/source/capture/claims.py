@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 UNATTRIBUTED = "unattributed_transcript"
 UNOBSERVED_AGENT = "unobserved_agent"
 UNSUPPORTED = "unsupported_harness_evidence"
+NO_AGENT_SEEN = "agents:unseen"
 
 
 class Claims:
@@ -81,9 +82,9 @@ class Claims:
             proof = self._proof("pending", launch.launch_id)
             self._add(proof, invocation_lifecycle=(LifecycleClaim(node, 1, "pending", proof),))
 
-    def owes_no_body(self, launch: Launch) -> None:
-        proof = self._proof("command", launch.launch_id)
-        self._add(proof, commands=(CommandClaim(self.invocation(launch), proof),))
+    def owes_no_body(self, invocation: Ref) -> None:
+        proof = self._proof("command", invocation.local_id)
+        self._add(proof, commands=(CommandClaim(invocation, proof),))
 
     def left_no_body(self, launch: Launch) -> None:
         proof = self._proof("uncaptured", launch.launch_id)
@@ -118,12 +119,15 @@ class Claims:
         claim = StatusClaim(f"children:{manifest.invocation_id}", 1, True, "child_journal_unreadable", proof)
         self._add(proof, acquisition_statuses=(claim,))
 
-    def agents(self, *, seen: bool) -> None:
-        """A program that started no agent may be one that we do not know. Seeing any agent outranks that."""
-        proof = self._proof("agents", "seen" if seen else "unseen")
-        self._add(
-            proof, acquisition_statuses=(StatusClaim("agents", 1 + seen, not seen, UNSUPPORTED, proof),)
-        )
+    def no_agent_seen(self, launch: Launch) -> None:
+        """A program that started no agent may be one that we do not know."""
+        proof = self._proof(NO_AGENT_SEEN, launch.launch_id)
+        self._add(proof, acquisition_statuses=(StatusClaim("agents", 1, True, UNSUPPORTED, proof),))
+
+    def agent_seen(self) -> None:
+        """Outranks `no_agent_seen`, in every phase."""
+        proof = self._proof("agents", "seen")
+        self._add(proof, acquisition_statuses=(StatusClaim("agents", 2, False, UNSUPPORTED, proof),))
 
     def _proof(self, kind: str, subject: str) -> Proof:
         return self._source.proof(f"{kind}:{subject}")

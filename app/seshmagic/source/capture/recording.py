@@ -98,11 +98,13 @@ class Recording:
             inner = spool.environment(self._outer)
             path = next(iter(executables(program, inner)), None)
             agent = plan(name, arguments, str(spool.path), launch_id)
-            planned = agent or Plan(arguments, ordinary=is_ordinary([*command], path))
-            self._register(spool, name if agent else None, planned.facts)
-            if not agent and path and (sign := sign_of_agent([*command])):
-                note_sign(str(spool.path), sign, inner)
+            sign = sign_of_agent([*command]) if path and not agent else None
+            # A sign stands for the doubt about this command, so that one dismissal clears it.
+            planned = agent or Plan(arguments, ordinary=bool(sign) or is_ordinary([*command], path))
             child = Child(on_stop=self._hurry)
+            self._register(spool, name if agent else None, planned.facts, child)
+            if sign:
+                note_sign(str(spool.path), sign, inner)
             self.exit_code = launch(str(spool.path), launch_id, program, path, planned, inner, child)
             if self._was_stopped:
                 _linger(spool)
@@ -143,13 +145,15 @@ class Recording:
             if self._watcher:
                 self._watcher.join(_LINGER_SECONDS)  # No longer: it may be waiting for a silent hub.
 
-    def _register(self, spool: Spool, harness: str | None, facts: Mapping[str, object]) -> None:
+    def _register(
+        self, spool: Spool, harness: str | None, facts: Mapping[str, object], child: Child | None = None
+    ) -> None:
         intend(str(spool.path), self._manifest.invocation_id, harness, facts, self._outer)
         spool.publish()
         collect_spool(self._source, spool)
         self._watcher = Thread(target=self._watch, args=(spool,), name="seshmagic-capture", daemon=True)
         self._watcher.start()
-        lookout.start(spool, self._outer, self._ended)
+        lookout.start(spool, self._outer, self._ended, child)
 
     def _hurry(self) -> None:
         """SIGKILL may follow before the command has wound down, so save what there is now."""

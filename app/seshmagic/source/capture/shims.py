@@ -70,13 +70,14 @@ trap '[[ $ZSH_EVAL_CONTEXT == file* ]] || {{ trap - DEBUG; _seshmagic_after_prof
 
 def install(spool: Path, environment: Mapping[str, str]) -> None:
     shims, standby, hook = spool / events.SHIMS, spool / _STANDBY, spool / events.HOOK
+    search_path = environment.get("PATH", os.defpath)
     shims.mkdir()
     standby.mkdir()
     for name in OBSERVED:
-        _write_program(standby / name, "shim", str(spool), name)
+        _write_program(standby / name, "shim", str(spool), name, search_path)
     for name in (*UNOBSERVED, *CONTAINER_LAUNCHERS):
         if executables(name, environment):
-            _write_program(shims / name, "shim", str(spool), name)
+            _write_program(shims / name, "shim", str(spool), name, search_path)
     cover_installed_agents(spool, environment)
     _write_program(hook, "hook", str(spool))
     if not os.access(hook, os.X_OK):

@@ -1,40 +1,55 @@
-"""Sessions and signs of agents that no launch explains. Only a person can tell whether they count."""
+"""Sessions, programs and signs of agents that may be no part of a run. Only a person can tell."""
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from seshmagic.protocol.errors import NotFound
-from seshmagic.protocol.inventory import Gap
-from seshmagic.source.capture.claims import UNATTRIBUTED, UNOBSERVED_AGENT, Claims
+from seshmagic.protocol.hashes import node_key
+from seshmagic.protocol.inventory import Gap, Proof
+from seshmagic.source.capture.claims import NO_AGENT_SEEN, UNATTRIBUTED, UNOBSERVED_AGENT, UNSUPPORTED, Claims
 
 if TYPE_CHECKING:
     from seshmagic.source import Source
 
-_DISMISSIBLE = (UNATTRIBUTED, UNOBSERVED_AGENT)
+_UNKNOWN_PROGRAM = "local/unknown-program"
 
 
 def strays_of(source: "Source", execution_id: str) -> list[str]:
-    """A session as `harness/native id`, a sign as `where/what`."""
-    gaps = source.inventory.items(execution_id, Gap)
-    return sorted({session for gap in gaps if gap.reason in _DISMISSIBLE for session in gap.evidence_ids})
+    """A session as `harness/native id`, anything else as `where/what`."""
+    return sorted({name for gap in source.inventory.items(execution_id, Gap) for name in _names(gap)})
 
 
-def dismiss(source: "Source", execution_id: str, sessions: Collection[str]) -> None:
-    """Say that those sessions are no part of the run. Its inventory keeps that as retractions."""
+def dismiss(source: "Source", execution_id: str, names: Collection[str]) -> None:
+    """Say that those are no agents of the run. Its inventory keeps that as retractions."""
     run = source.journal.find(execution_id)
-    gaps = [gap for batch in source.journal.read(run) for gap in batch.acquisition_gaps]
-    claims = Claims(source, run.execution_id)
-    for session in sessions:
-        proofs = [
-            each.evidence
-            for each in gaps
-            if each.gap.reason in _DISMISSIBLE and session in each.gap.evidence_ids
-        ]
-        if not proofs:
+    batches = list(source.journal.read(run))
+    doubts: list[tuple[Gap, Proof]] = []
+    for batch in batches:
+        doubts += ((each.gap, each.evidence) for each in batch.acquisition_gaps)
+        for status in batch.acquisition_statuses:
+            doubts.append((Gap(status.reason, (), (status.evidence.evidence_id,)), status.evidence))
+    claims, cleared = Claims(source, run.execution_id), set[str]()
+    for name in names:
+        named = [(gap, proof) for gap, proof in doubts if name in _names(gap)]
+        if not named:
             known = ", ".join(strays_of(source, run.execution_id)) or "none"
             raise NotFound(
-                f"{session!r} is not an unexplained session or agent of this execution, which has {known}"
+                f"{name!r} is not an unexplained session or agent of this execution, which has {known}"
             )
-        for proof in proofs:
+        for gap, proof in named:
             claims.retract(proof)
+            if gap.reason == UNSUPPORTED:
+                cleared.update(gap.node_keys)
+    # A program that was taken for an agent owes no transcript after all.
+    for capture in (each for batch in batches for each in batch.captures):
+        if node_key(capture.node) in cleared:
+            claims.retract(capture.evidence)
+            claims.owes_no_body(capture.node)
     claims.flush()
+
+
+def _names(gap: Gap) -> Collection[str]:
+    if gap.reason == UNSUPPORTED:
+        names = (_UNKNOWN_PROGRAM if each.startswith(NO_AGENT_SEEN) else each for each in gap.evidence_ids)
+        return [name for name in names if name.startswith("local/")]
+    return gap.evidence_ids if gap.reason in (UNATTRIBUTED, UNOBSERVED_AGENT) else ()

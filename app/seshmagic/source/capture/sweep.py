@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from seshmagic.protocol.inventory import Confidence, Ref
 from seshmagic.source.capture.attribution import Attribution
 from seshmagic.source.capture.claims import UNATTRIBUTED, UNOBSERVED_AGENT, UNSUPPORTED, Claims
+from seshmagic.source.capture.inside.arguments import OBSERVED
 from seshmagic.source.capture.launches import Launch, Launches
 from seshmagic.source.capture.native_files import NativeFile, NativeFiles, is_id
 from seshmagic.source.capture.spool import Archived, Progress, Spool
@@ -100,15 +101,17 @@ class Sweep:
         claims, harness = self._claims, launch.harness
         if launch is not self._root:
             claims.context(self._manifest, launch)
-        if harness:
-            claims.agents(seen=True)
+        if harness in OBSERVED:
+            claims.agent_seen()
         if launch.status == "launch_failed" or not (launch.started or launch.announcement):
             return
         if harness is None:
-            claims.owes_no_body(launch)
+            claims.owes_no_body(claims.invocation(launch))
             return
         if not launch.intent.observable:
-            claims.gap(UNSUPPORTED, claims.invocation(launch))
+            # Another program may go by the name of an agent, so a name can be dismissed.
+            names = () if harness in OBSERVED else (f"local/{harness}",)
+            claims.gap(UNSUPPORTED, claims.invocation(launch), *names)
             claims.left_no_body(launch)
         elif launch.is_subagent:
             self._look_at_subagent(launch, harness)
@@ -125,7 +128,8 @@ class Sweep:
         if launch.session:
             self._bind(launch, harness, launch.session)
         elif harness == "codex":
-            self._claims.owes_no_body(launch)  # Some spawn calls return no id; the child's header names it.
+            # Some spawn calls return no id; the child's header names it.
+            self._claims.owes_no_body(self._claims.invocation(launch))
         else:
             self._claims.left_no_body(launch)
 
@@ -133,7 +137,8 @@ class Sweep:
         intent = launch.intent
         was_idle = intent.interactive and not (launch.prompted or intent.ephemeral or launch.exit_code)
         if was_idle and not self._attribution.is_in_doubt(launch):
-            self._claims.owes_no_body(launch)  # Opened and left without a prompt: there was no session.
+            # Opened and left without a prompt: there was no session.
+            self._claims.owes_no_body(self._claims.invocation(launch))
         elif launch.session and launch.relation != "resume" and (launch.is_announced or intent.ephemeral):
             self._bind(launch, harness, launch.session)
             self._absent.add((harness, launch.session))
@@ -241,8 +246,8 @@ class Sweep:
         root = self._claims.invocation(self._root)
         if not self._root.is_over:
             self._claims.gap("capture_wrapper_killed", root)
-        elif self._root.started and not self._root.intent.ordinary:
-            self._claims.agents(seen=False)
+        elif self._root.started and not (self._root.harness or self._root.intent.ordinary):
+            self._claims.no_agent_seen(self._root)
         if self._root.started:
             for stray in self._attribution.strays():
                 self._claims.gap(UNATTRIBUTED, root, stray.key)

@@ -25,6 +25,18 @@ def executables(name: str, environment: Mapping[str, str]) -> list[str]:
     return [path for path in dict.fromkeys(paths) if os.path.isfile(path) and os.access(path, os.X_OK)]
 
 
+def become(path: str, arguments: list[str], environment: Mapping[str, str]) -> None:
+    """Replace this process with that program. Never returns, but may raise."""
+    for number in _IGNORED_BY_PYTHON:
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execve(path, arguments, environment)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        os.execve("/bin/sh", ["sh", path, *arguments[1:]], environment)  # A script without `#!`.
+
+
 class Child:
     """Shares our descriptors, terminal and process group, and gets our signals while the block lasts."""
 
@@ -35,7 +47,7 @@ class Child:
         self._on_killed = on_killed
         self._guard: int | None = None
         self._on_stop = on_stop
-        self._pid: int | None = None
+        self.pid: int | None = None
         self._early: list[int] = []
         self._previous: dict[int, object] = {}
 
@@ -55,7 +67,7 @@ class Child:
     def start(self, path: str, arguments: list[str], environment: Mapping[str, str], stdout: int = 1) -> None:
         actions = [] if stdout == 1 else [(os.POSIX_SPAWN_DUP2, stdout, 1)]
         try:
-            self._pid = os.posix_spawn(
+            self.pid = os.posix_spawn(
                 path, arguments, environment, file_actions=actions, setsigdef=_IGNORED_BY_PYTHON
             )
         except OSError as error:
@@ -65,31 +77,31 @@ class Child:
             self.start("/bin/sh", ["sh", path, *arguments[1:]], environment, stdout)
             return
         if self._on_killed:
-            self._guard = _start_guard(self._pid, self._on_killed)
+            self._guard = _start_guard(self.pid, self._on_killed)
         for number in self._early:
-            os.kill(self._pid, number)
+            os.kill(self.pid, number)
 
     def wait(self) -> int:
         """The exit code, or minus the number of the signal that ended it."""
-        assert self._pid is not None
-        while os.WIFSTOPPED(status := os.waitpid(self._pid, os.WUNTRACED)[1]):
+        assert self.pid is not None
+        while os.WIFSTOPPED(status := os.waitpid(self.pid, os.WUNTRACED)[1]):
             # A full-screen program may answer Ctrl-Z by stopping only itself, while the shell waits for the
             # whole job. SIGTSTP needs no help: it is sent to the group, and so has stopped us too.
             if os.WSTOPSIG(status) == signal.SIGSTOP and _has_the_terminal():
                 os.killpg(0, signal.SIGTSTP)
-                os.kill(self._pid, signal.SIGCONT)
-        self._pid = None
+                os.kill(self.pid, signal.SIGCONT)
+        self.pid = None
         if self._guard:
             os.kill(self._guard, signal.SIGKILL)
             os.waitpid(self._guard, 0)
         return os.waitstatus_to_exitcode(status)
 
     def _forward(self, number: int, _frame: object) -> None:
-        if self._pid is None:
+        if self.pid is None:
             self._early.append(number)
         elif not (number in _FROM_KEYBOARD and _has_the_terminal()):
             try:
-                os.kill(self._pid, number)
+                os.kill(self.pid, number)
             except ProcessLookupError:
                 pass  # It got the same signal, and `wait` has just seen it die.
         if self._on_stop and number in STOPPING:

@@ -1,19 +1,26 @@
 """What runs in place of `claude`, `codex`, another agent or a container launcher found on PATH."""
 
+import io
 import os
 import signal
 import sys
 
 from . import events
 from .arguments import CONTAINER_LAUNCHERS, plan
-from .launch import HANDOVER_VARIABLE, NOT_FOUND, handover, intend, launch, note_sign
-from .process import Child, executables
+from .launch import HANDOVER_VARIABLE, NOT_EXECUTABLE, NOT_FOUND, handover, intend, launch, note_sign
+from .process import Child, become, executables
 
 _JOURNAL_UNAVAILABLE = 70
 
 
-def main(spool: str, name: str) -> None:
-    exit_code = _run(spool, name, sys.argv[1:], dict(os.environ))
+def main(spool: str, name: str, search_path: str) -> None:
+    """`search_path` is PATH as it was when the recording began."""
+    sys.stderr = sys.stderr or io.StringIO()  # The caller may have closed it.
+    paths = executables(name, os.environ)
+    if not paths and os.path.dirname(sys.argv[0]).endswith(events.SHIMS):
+        # The caller found us on one PATH, and started us with another or with none.
+        paths = executables(name, {"PATH": search_path})
+    exit_code = _run(spool, name, paths, sys.argv[1:], dict(os.environ))
     if exit_code < 0:
         # Die as the agent did: a shell stops its script only if a command died of the Ctrl-C.
         if -exit_code != signal.SIGKILL:
@@ -23,8 +30,7 @@ def main(spool: str, name: str) -> None:
     os._exit(exit_code)
 
 
-def _run(spool: str, name: str, arguments: list[str], environment: dict[str, str]) -> int:
-    paths = executables(name, environment)
+def _run(spool: str, name: str, paths: list[str], arguments: list[str], environment: dict[str, str]) -> int:
     handed, *tried = environment.get(HANDOVER_VARIABLE, "").split(os.pathsep)
     if handed == handover(name, arguments) and (untried := [path for path in paths if path not in tried]):
         # What we started is itself a wrapper, and took us for the real program.
@@ -63,6 +69,8 @@ def _pass_through(
         print(f"seshmagic: {name!r}: command not found", file=sys.stderr)
         return NOT_FOUND
     environment[HANDOVER_VARIABLE] = handover(name, arguments, *tried, paths[0])
-    with Child(on_killed=lambda: None) as child:
-        child.start(paths[0], [name, *arguments], environment)
-        return child.wait()
+    try:
+        become(paths[0], [name, *arguments], environment)
+    except OSError as error:
+        print(f"seshmagic: {name!r}: {error.strerror}", file=sys.stderr)
+    return NOT_EXECUTABLE
