@@ -11,6 +11,7 @@ from seshmagic.hub.jobs import runner
 from seshmagic.hub.jobs.queue import MAX_ATTEMPTS, enqueue
 from seshmagic.hub.jobs.runner import Job, Runner, catch_up
 from seshmagic.hub.offload import INLINE_BYTES
+from tests.support.installation import wait_for
 
 POISON, *SOUND = (UUID(int=number) for number in range(4))
 
@@ -95,6 +96,27 @@ def test_an_outage_of_the_bucket_never_counts_against_a_job(hub):
     run_rounds(hub, run, 4)
 
     assert left(hub, "interruptions, attempts") == [(0, 0)] * len(SOUND)
+
+
+def test_a_job_that_is_put_back_is_no_crash_to_the_read_that_waited_for_it(hub):
+    own, waiting = hub.server.hub, []
+
+    async def fail(*_):
+        raise BucketDown
+
+    async def fail_once_awaited(*_):
+        waiting.append(asyncio.create_task(catch_up(own, hub.id, Job("trial", fail))))
+        await asyncio.to_thread(wait_for, lambda: hub.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        raise BucketDown
+
+    async def both():
+        await Runner(own, [Job("trial", fail_once_awaited)]).run_round()
+        await asyncio.gather(*waiting, return_exceptions=True)
+
+    queue(hub, [POISON])
+    hub.server.call(both())
+
+    assert left(hub, "interruptions, attempts") == [(0, 0)]
 
 
 def test_a_job_whose_subject_is_busy_comes_back_later_without_a_failure(hub):

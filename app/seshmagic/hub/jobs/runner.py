@@ -115,39 +115,53 @@ async def catch_up(hub: Hub, tenant_id: int, *needed: Job) -> None:
 
 async def _attempt(hub: Hub, job: Job, wanted: store.Wanted) -> bool:
     """Claim a batch and run it. False if there is none."""
-    ids: list[int] = []
-    try:
-        async with hub.db.transaction() as tx:
-            if not (claimed := await store.claim(tx, wanted)):
-                return False
-            if interrupted := [row.id for row in claimed if row.interrupted]:
-                await store.put_back(tx, [row.id for row in claimed])
-                await store.count_interruption(tx, interrupted)
-                return True
-            ids = [row.id for row in claimed]
-            with working_for(wanted.tenant_id):
-                await job.run(hub, tx, wanted.tenant_id, list(dict.fromkeys(row.subject for row in claimed)))
+    async with hub.db.transaction() as tx:
+        if not (claimed := await store.claim(tx, wanted)):
+            return False
+        ids = [row.id for row in claimed]
+        if interrupted := [row.id for row in claimed if row.interrupted]:
+            await store.put_back(tx, ids)
+            await store.count_interruption(tx, interrupted)
+            return True
+        error = await _run(
+            hub, tx, job, wanted.tenant_id, list(dict.fromkeys(row.subject for row in claimed))
+        )
+        # The outcome is noted while the rows are still held, or the next claim would take it for a crash.
+        if error is None:
             await store.finish(tx, ids)
-    except Exception as error:
-        if not ids:
-            raise
-        await _settle(hub, wanted, ids, error)
+        elif _is_busy(error):
+            # A job whose subject is busy gives up its lane, and comes back later.
+            await store.put_back(tx, ids, _BUSY_DELAY)
+        elif _is_outage(error):
+            await store.put_back(tx, ids)
+        else:
+            log_failure("job failed", error, kind=str(wanted.kind), tenant_id=wanted.tenant_id)
+            await store.count_failure(tx, ids, describe_failure(error))
+    if error and _is_outage(error):
+        raise error
     return True
 
 
-async def _settle(hub: Hub, wanted: store.Wanted, ids: list[int], error: Exception) -> None:
-    """Raises `error` again if it is one that the caller should hear of."""
-    if sqlstate_of(error) == LOCK_NOT_AVAILABLE:
-        # A job whose subject is busy gives up its lane, and comes back later.
-        async with hub.db.transaction() as tx:
-            await store.put_back(tx, ids, _BUSY_DELAY)
-    elif isinstance(error, BucketDown) or sqlstate_of(error) in _FULL_OR_READ_ONLY:
-        async with hub.db.transaction() as tx:
-            await store.put_back(tx, ids)
-        raise error
-    elif is_transient(error):
-        raise error  # The job may be the cause. The next claim counts this, as it would a crash.
-    else:
-        log_failure("job failed", error, kind=str(wanted.kind), tenant_id=wanted.tenant_id)
-        async with hub.db.transaction() as tx:
-            await store.count_failure(tx, ids, describe_failure(error))
+async def _run(hub: Hub, tx: Tx, job: Job, tenant_id: int, subjects: list[UUID]) -> Exception | None:
+    """Gives the job's failure, with all that it did undone."""
+    failure = None
+    # SQLAlchemy's savepoints are not released after a rollback, and the claim's rows would get a new `xmax`.
+    await tx.exec_driver_sql("SAVEPOINT job")
+    try:
+        with working_for(tenant_id):
+            await job.run(hub, tx, tenant_id, subjects)
+    except Exception as error:
+        if is_transient(error) and not (_is_busy(error) or _is_outage(error)):
+            raise  # The job may be the cause. The next claim counts this, as it would a crash.
+        failure = error
+        await tx.exec_driver_sql("ROLLBACK TO job")
+    await tx.exec_driver_sql("RELEASE job")
+    return failure
+
+
+def _is_busy(error: Exception) -> bool:
+    return sqlstate_of(error) == LOCK_NOT_AVAILABLE
+
+
+def _is_outage(error: Exception) -> bool:
+    return isinstance(error, BucketDown) or sqlstate_of(error) in _FULL_OR_READ_ONLY

@@ -29,6 +29,8 @@ _DUE_QUEUES = text("""
 _LAST_UNFAILED = text(
     "SELECT max(id + 0) FROM jobs WHERE tenant_id = :tenant_id AND kind = ANY (:kinds) AND attempts = 0"
 )
+# A row that changed while we waited for it is read again once we have locked it.
+_OWN_TRANSACTION = "coalesce(pg_current_xact_id_if_assigned()::xid::text, '0')"
 _FINISH = text("DELETE FROM jobs WHERE id = ANY (:ids)")
 
 
@@ -39,7 +41,7 @@ def _claiming(wanted: str, *, patient: bool) -> TextClause:
     deletes or updates its rows, so another's `xmax` shows one that was cut off, at no cost to the others.
     """
     chosen = f"""
-        SELECT id, subject, xmax::text NOT IN ('0', xmin::text) AS interrupted
+        SELECT id, subject, xmax::text NOT IN ('0', xmin::text, {_OWN_TRANSACTION}) AS interrupted
         FROM jobs WHERE tenant_id = :tenant_id AND kind = :kind AND {wanted}
     """
     locked = "FOR UPDATE" if patient else "FOR UPDATE SKIP LOCKED"
