@@ -6,11 +6,13 @@ from itertools import pairwise
 
 import pytest
 
-from seshmagic.harnesses.reading import read_block, start
+from seshmagic.harnesses.reading import index_block, read_block, start
+from seshmagic.hub.indexing.passages import Section
+from seshmagic.hub.search.matching import find_all
 from seshmagic.hub.search.sieve import may_hold
 from seshmagic.hub.search.terms import parse_terms
 from seshmagic.hub.search.words import Folded, query_words
-from tests.harnesses.transcripts import FORMAT_OF
+from tests.harnesses.transcripts import FORMAT_OF, jsonl
 from tests.support.make_corpus import generate
 
 LETTERS = ["a", "n", "t", "B", "u", "0", "ss", "é", "e\u0301", "ß", "\ufb01", "Ａ", "\x1b[1;31m", "\x1b[K"]
@@ -60,3 +62,26 @@ def test_neighbours_in_an_event_are_never_ruled_out_of_its_transcript(tmp_path):
 )
 def test_words_that_are_apart_are_ruled_out(text):
     assert not may_hold(json.dumps({"text": text}, ensure_ascii=False).encode(), ["retry", "limit"])
+
+
+def test_values_that_a_reader_joins_are_not_ruled_out():
+    assert may_hold(b'{"args":["retry",true,null,5]}', ["retry", "5"])
+    assert may_hold(b'{"old":"retry","count":2,"new":"limit"}', ["retry", "limit"])
+
+
+def test_a_prompt_that_a_reader_held_back_from_an_earlier_block_is_found():
+    def item(role, text):
+        content = [{"type": "input_text" if role == "user" else "output_text", "text": text}]
+        return {"type": "response_item", "payload": {"type": "message", "role": role, "content": content}}
+
+    meta = {"type": "session_meta", "payload": {"id": "s1"}}
+    preamble = jsonl(
+        meta, item("user", "<environment_context></environment_context>"), item("user", "retry limit")
+    )
+    earlier = index_block(start(FORMAT_OF["codex"]), preamble)
+    assert b"retry" not in earlier.text
+
+    later = Section(earlier.state, [jsonl(item("assistant", "done"))], [], 0)
+    [[match]] = find_all([(later, parse_terms("retry_limit"))])
+
+    assert match.snippet == "retry limit"

@@ -27,7 +27,9 @@ def _rows(section: Section, term: Term) -> Iterator[Rows]:
     elif len(term.words) > 1:
         # Most blocks that have a phrase's words lack the phrase, so the cheaper tests come first.
         data = b"".join(section.content)
-        if may_hold(data, term.words) and term.find(index_block(section.saved, data).text.decode()):
+        # A reader can hold a text back in its state, and give it out in a later block.
+        is_likely = may_hold(data, term.words) or may_hold(section.saved, term.words)
+        if is_likely and term.find(index_block(section.saved, data).text.decode()):
             yield read_block(section.saved, data)
     else:
         yield from _likeliest_first(section.saved, iter(section.content), term)

@@ -34,7 +34,7 @@ _MAY_FOLD_TO_ASCII = (
 # JSON within JSON doubles a backslash.
 _COLOUR = r"(?:\\+u001[bB]|\x1b)\[[0-9;?]*[A-Za-z]"
 _ESCAPED_LETTER = r"\\+u(?:0000|00[3-79a-fA-F].|0[^0]..|[^0]...)"
-_BETWEEN = rf"(?:[^A-Za-z0-9]|\\[nrtbf]|\\u....|{_COLOUR})*"
+_BETWEEN = rf"(?:[^A-Za-z0-9]|\\[nrtbf]|\\u....|{_COLOUR}|true|false|null)*"
 # Readers join the values of a record, so one word may end a string and the next begin another.
 _NEXT_VALUE = rf'(?:"[^\n]*"{_BETWEEN})?'
 
