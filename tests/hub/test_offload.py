@@ -1,6 +1,8 @@
 import asyncio
 import os
+import runpy
 import time
+from importlib.util import find_spec
 
 import psutil
 import pytest
@@ -64,3 +66,8 @@ async def test_an_idle_process_ends_and_later_work_gets_a_new_one():
     retiring.cancel()
 
     assert await offload(INLINE_BYTES + 1, os.getpid) != first
+
+
+@pytest.mark.parametrize("package", ["seshmagic", "seshmagic_workers"])
+async def test_a_process_can_load_the_main_module_without_running_the_program(package):
+    assert "main" in runpy.run_path(find_spec(f"{package}.__main__").origin, run_name="__mp_main__")

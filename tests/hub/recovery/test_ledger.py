@@ -7,7 +7,7 @@ from seshmagic.hub.access import service as access
 from seshmagic.hub.access.removal import remove_tenant
 from seshmagic.hub.embedded.binaries import postgres_binaries
 from seshmagic.hub.recovery import replay, service
-from seshmagic.protocol.errors import Conflict
+from seshmagic.protocol.errors import Conflict, Unavailable
 from tests.support import wire
 from tests.support.audit import findings
 from tests.support.hub import Tenant
@@ -203,7 +203,8 @@ def test_a_removed_tenant_stays_removed_and_a_younger_one_keeps_its_tombstones(s
     assert {path.name for path in (site.ledger / site.server.hub.id.hex).iterdir()} == held | {"0" * 32}
 
 
-def test_a_recovery_that_is_cut_off_is_finished_at_the_next_start(site, monkeypatch):
+@pytest.mark.parametrize(("cause", "status"), [(KeyboardInterrupt, 130), (Unavailable("a process died"), 1)])
+def test_a_recovery_that_is_cut_off_is_finished_at_the_next_start(site, monkeypatch, cause, status):
     story = Story(hub := site.start())
     site.back_up()
     story.forbid(hub)
@@ -211,13 +212,13 @@ def test_a_recovery_that_is_cut_off_is_finished_at_the_next_start(site, monkeypa
     sound, calls = replay.replay, []
 
     async def dying(hub, change):
-        await sound(hub, change)
         calls.append(change)
         if len(calls) == 3:
-            raise KeyboardInterrupt
+            raise cause
+        await sound(hub, change)
 
     monkeypatch.setattr(replay, "replay", dying)
-    assert site.user.run("restore", site.backup).status == 130
+    assert site.user.run("restore", site.backup).status == status
 
     story.assert_still_forbidden(hub := site.start())
     assert epoch(hub) > 1

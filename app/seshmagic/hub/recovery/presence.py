@@ -69,7 +69,8 @@ class Presence:
         if not await self.sees_another_database(tx):
             return
         log.warning("waiting to see whether this hub still runs on another database", seconds=SILENCE.seconds)
-        deadline = datetime.now(UTC) + SILENCE * 1.2
+        # The dead node's clock may have been ahead of ours.
+        deadline = datetime.now(UTC) + SILENCE * 1.5
         while await self.sees_another_database(tx):
             if datetime.now(UTC) > deadline:
                 raise Problem(

@@ -11,8 +11,8 @@ from seshmagic.hub.access.removal import remove_tenant
 from seshmagic.hub.access.service import operator_of, revoke_tokens
 from seshmagic.hub.access.tables import tenants, tokens
 from seshmagic.hub.audit import entries as audit
+from seshmagic.hub.bucket.errors import LostObject
 from seshmagic.hub.context import Hub
-from seshmagic.hub.db.database import is_transient
 from seshmagic.hub.deletion.erasure import erase_session
 from seshmagic.hub.deletion.service import delete_version
 from seshmagic.hub.policy.retention import set_policy
@@ -57,7 +57,7 @@ async def replay_all(hub: Hub, lost: list[Lost], recovery: Recovery) -> None:
                 await replay(hub, change)
                 recovery.replayed[kind] = recovery.replayed.get(kind, 0) + 1
             except Refusal as refusal:
-                if is_transient(refusal):
+                if isinstance(refusal, Unavailable) and not isinstance(refusal, LostObject):
                     raise
                 when = f"{entry.at:%Y-%m-%d %H:%M:%S} UTC"
                 recovery.failures.append(
