@@ -27,6 +27,7 @@ def configuration(socket_directory: Path, *, durable: bool) -> str:
         "checkpoint_timeout": "15min",
         "max_wal_size": "4GB",
         "wal_buffers": "32MB",
+        "wal_writer_delay": "10ms",
         "random_page_cost": 1.1,
         # The hub's queries are short: compiling one, or starting helpers for it, costs more than it saves.
         "jit": "off",

@@ -18,6 +18,9 @@ from seshmagic.protocol.inventory import Record
 
 Encoded = tuple[Record, bytes]
 
+# Looking for a number in bytes takes a tenth of the time of looking for bytes.
+_BACKSLASH, _SPACE = b"\\ "
+
 
 @cache
 def _twin(shape: Any) -> Any:
@@ -48,14 +51,14 @@ def encoded(record: Record) -> Encoded:
 
 def plain_record(data: bytes) -> Encoded | None:
     try:
-        return _if_plain(data, _decode_record(data), wrapper=b"")
+        return _if_plain(data, _decode_record(data), b"")
     except DECODE_ERRORS:
         return None
 
 
 def plain_record_operation(data: bytes) -> Encoded | None:
     try:
-        return _if_plain(data, _decode_operation(data).body, wrapper=b'{"operation":"record","body":}')
+        return _if_plain(data, _decode_operation(data).body, b'{"operation":"record","body":}')
     except DECODE_ERRORS:
         return None
 
@@ -63,7 +66,7 @@ def plain_record_operation(data: bytes) -> Encoded | None:
 def _if_plain(data: bytes, record: Record, wrapper: bytes) -> Encoded | None:
     body = msgspec.json.encode(record)
     # Without escapes there is no NUL, and a blank id would have to begin with a space.
-    if b"\\" in data or not data.isascii() or (b" " in body and b'" ' in body):
+    if _BACKSLASH in data or not data.isascii() or (_SPACE in body and b'" ' in body):
         return None
     # Every field was present, so a duplicate key would make it longer than ours, by a colon among others.
     is_compact = len(data) == len(wrapper) + len(body)

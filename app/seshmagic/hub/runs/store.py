@@ -29,7 +29,7 @@ _NEIGHBOURS = select(manifests.c.start, manifests.c.record_names).where(
     manifests.c.revision_key == bindparam("key"),
     manifests.c.start.between(bindparam("low"), bindparam("high")),
 )
-_ADD_MANIFESTS = insert(manifests)
+_ADD_MANIFESTS = text("INSERT INTO manifests VALUES (:revision_key, :start, :record_names)")
 _ADD_LISTED = text("INSERT INTO listed_records SELECT :key, unnest(CAST(:names AS bytea[]))")
 _DROP_LISTED = delete(listed_records).where(listed_records.c.revision_key == bindparam("key"))
 _ANY_LISTED = text("""
