@@ -10,7 +10,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import BigInteger, Integer, bindparam, func, select
+from sqlalchemy import bindparam, select, text
 
 from seshmagic.hub.access.keys import Key, Keyring
 from seshmagic.hub.access.tables import tenants
@@ -31,13 +31,7 @@ _RULES = (
     .where(tenants.c.id == bindparam("tenant"))
     .order_by(redaction_rules.c.created_at, redaction_rules.c.id)
 )
-_BEGIN_UPLOAD = select(
-    func.begin_upload(
-        bindparam("tenant", type_=Integer),
-        bindparam("rules_lock", type_=BigInteger),
-        bindparam("session_lock", type_=BigInteger),
-    )
-)
+_BEGIN_UPLOAD = text("SELECT * FROM begin_upload(:tenant, :rules_lock, :session_lock, :session_key)")
 
 
 class Rules(NamedTuple):
@@ -80,13 +74,15 @@ def rules_key(tenant_id: int) -> UUID:
     return scoped_key(tenant_id, "redaction rules")
 
 
-async def begin_upload(tx: Tx, tenant_id: int, session_key: UUID) -> int:
-    """Lock the session, and give the generation of the rules, which now stays as it is."""
+async def begin_upload(tx: Tx, tenant_id: int, session_key: UUID) -> tuple[int, bool]:
+    """Lock the session and the rules. Gives their generation, and whether it has no copy or tombstone."""
     locks = {"rules_lock": lock_number(rules_key(tenant_id)), "session_lock": lock_number(session_key)}
-    generation: int | None = await tx.scalar(_BEGIN_UPLOAD, {"tenant": tenant_id, **locks})
-    if generation is None:
+    begun = (
+        await tx.execute(_BEGIN_UPLOAD, {"tenant": tenant_id, "session_key": session_key, **locks})
+    ).one()
+    if begun.rules_generation is None:
         raise Unauthenticated(_TENANT_GONE)
-    return generation
+    return begun.rules_generation, begun.is_new
 
 
 def effort(size_bytes: int, rules: tuple[CustomRule, ...]) -> int:

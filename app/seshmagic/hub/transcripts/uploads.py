@@ -83,15 +83,18 @@ async def _store(
             if await is_erased(tx, fork, harness):
                 raise Tombstoned(SESSION_ERASED)
         # Deletion takes the session's lock too, so it cannot land between the check and the insert.
-        if (current := await begin_upload(tx, caller.tenant_id, session)) != generation:
+        current, is_new = await begin_upload(tx, caller.tenant_id, session)
+        if current != generation:
             raise _RulesChanged(current)
-        await refuse_if_deleted(tx, session, source, harness, prepared.content_hash)
-        # Batch uploads are the same when id and content are, whatever agent they name.
-        candidates = {
-            copy.key: copy
-            for copy in await copy_rows.copies_of(tx, session)
-            if copy.source == source and (source is None or copy.harness == harness)
-        }
+        candidates = {}
+        if not is_new:
+            await refuse_if_deleted(tx, session, source, harness, prepared.content_hash)
+            # Batch uploads are the same when id and content are, whatever agent they name.
+            candidates = {
+                copy.key: copy
+                for copy in await copy_rows.copies_of(tx, session)
+                if copy.source == source and (source is None or copy.harness == harness)
+            }
         if candidates:
             found = await tx.execute(
                 _HELD, {"copy_keys": list(candidates), "content_hash": prepared.content_hash}
