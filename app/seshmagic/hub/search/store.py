@@ -22,6 +22,7 @@ from sqlalchemy import (
     cast,
     exists,
     func,
+    null,
     or_,
     select,
     true,
@@ -39,6 +40,8 @@ from seshmagic.hub.transcripts.tables import copies, versions
 
 MOST_RARE_BLOCKS = 500
 
+# No limit at all. Since the planner cannot tell, it walks the index, where it would sort every session.
+_UNKNOWN_LIMIT = select(cast(null(), BigInteger)).scalar_subquery()
 _twins, _twin_readings = copies.alias("twins"), readings.alias("twin_readings")
 
 
@@ -93,31 +96,34 @@ def candidates(caller: Caller, wanted: SearchQuery, *, among_ids: bool) -> Selec
 
     A batch copy is left out when a source's copy, no older, stands for the session.
     """
+    order = readings.c.last_activity_at, readings.c.id
+    before = bindparam("before_at", type_=order[0].type), bindparam("before_id", type_=BigInteger)
+    in_order = (
+        select(*order, *readings.c["version_id", "session_key"], *copies.c["source", "harness"])
+        .join_from(readings, copies, copies.c.key == readings.c.copy_key)
+        .where(readings.c.tenant_id == caller.tenant_id, readings.c.is_latest)
+        .where(readings.c.index_version == INDEX_VERSION, tuple_(*order) < tuple_(*before))
+        .where(*conditions_of(caller, wanted, copies, readings))
+        .where(readings.c.id == any_(bindparam("ids", type_=ARRAY(BigInteger))) if among_ids else true())
+        .order_by(order[0].desc(), order[1].desc())
+    )
+    # A LIMIT or OFFSET keeps each level apart, so that keys are tested once, and only until the page is full.
+    listed = in_order.limit(_UNKNOWN_LIMIT).subquery("listed")
     twin = exists().where(
-        _twin_readings.c.session_key == readings.c.session_key,
+        _twin_readings.c.session_key == listed.c.session_key,
         _twin_readings.c.is_latest,
-        _twin_readings.c.last_activity_at >= readings.c.last_activity_at,
+        _twin_readings.c.last_activity_at >= listed.c.last_activity_at,
         _twins.c.key == _twin_readings.c.copy_key,
-        _twins.c.harness == copies.c.harness,
+        _twins.c.harness == listed.c.harness,
         _twins.c.source.is_not(None),
         *conditions_of(caller, wanted, _twins, _twin_readings),
         _has_all(_first_blocks(_twin_readings, "clauses")),
     )
-    order = readings.c.last_activity_at, readings.c.id
-    before = bindparam("before_at", type_=order[0].type), bindparam("before_id", type_=BigInteger)
-    in_order = (
-        select(readings.c.id, readings.c.version_id, order[0])
-        .join_from(readings, copies, copies.c.key == readings.c.copy_key)
-        .where(readings.c.tenant_id == caller.tenant_id, readings.c.is_latest)
-        .where(readings.c.index_version == INDEX_VERSION, tuple_(*order) < tuple_(*before))
-        .where(*conditions_of(caller, wanted, copies, readings), or_(copies.c.source.is_not(None), ~twin))
-        .where(readings.c.id == any_(bindparam("ids", type_=ARRAY(BigInteger))) if among_ids else true())
-        .order_by(order[0].desc(), order[1].desc())
-    )
-    # An OFFSET keeps each level apart, so that keys are tested once, and only until the page is full.
-    listed = in_order.offset(0).subquery("listed")
     tested = (
-        select(listed, _first_blocks(listed, "common").label("first_blocks")).offset(0).subquery("tested")
+        select(listed, _first_blocks(listed, "common").label("first_blocks"))
+        .where(or_(listed.c.source.is_not(None), ~twin))
+        .offset(0)
+        .subquery("tested")
     )
     page = select(tested).where(_has_all(tested.c.first_blocks)).limit(bindparam("limit")).subquery("page")
     return (
