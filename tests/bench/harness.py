@@ -41,6 +41,7 @@ class Bench:
         directory = _CORPORA / f"seed-{self.seed}-sessions-{sessions}"
         if not (directory / "truth.json").exists():
             generate(directory, sessions, self.seed)
+            os.sync()
         return directory, json.loads((directory / "truth.json").read_bytes())
 
     def place_corpus(self, home, sessions):
@@ -62,7 +63,7 @@ class Bench:
         (self.met if met else self.missed).append(work)
         print(
             f"  {work}: {_figure(ours)} {unit}, baseline {_figure(baseline)}"
-            f" = {ratio:.2f}x (target: {target}) {'met' if met else 'MISSED'}"
+            f" = {ratio:.3g}x (target: {target}) {'met' if met else 'MISSED'}"
         )
 
 

@@ -1,6 +1,7 @@
 """From files on disk to search results, beside agentsview: time, size, an append, no change, and searches."""
 
 import json
+import os
 import time
 import uuid
 from itertools import count
@@ -51,6 +52,7 @@ def push_with_secrets(bench):
             planted, secrets[session["session_id"]] = plant_secrets(lines)
             path.unlink()  # It is a link to a file that other benchmarks use.
             path.write_bytes(planted)
+        os.sync()  # Or the hub's commits would wait behind these files.
         seconds = timed(push, hub)
         check_answers(hub, truth)
         for session_id, planted in secrets.items():
