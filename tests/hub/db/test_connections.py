@@ -19,7 +19,10 @@ SO_ATTACH_FILTER = 26
 def fall_silent(link):
     """From now on the kernel drops what arrives for this socket, as if its host had lost power."""
     drop_all = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
-    link.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, struct.pack("HP", 1, ctypes.addressof(drop_all)))
+    try:
+        link.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, struct.pack("HP", 1, ctypes.addressof(drop_all)))
+    except PermissionError:
+        pytest.skip("this kernel lets only root filter a TCP socket")
 
 
 @asynccontextmanager
@@ -35,6 +38,7 @@ async def over_tcp(postgres_url):
         with suppress(OSError):
             while data := await reader.read(65536):
                 writer.write(data)
+        writer.close()
 
     async def relay(reader, writer):
         links.append(writer.get_extra_info("socket"))
