@@ -141,18 +141,25 @@ class Connection:
 
 
 def _pool_manager(url: str) -> urllib3.PoolManager:
-    """A proxy only ever gets a TLS tunnel, since it could read the token in plain HTTP."""
-    if url.startswith("https:") and not is_loopback(url):
-        from urllib.request import getproxies, proxy_bypass  # Slow to import, and seldom needed.
+    if not (proxy := _proxy_for(url)):
+        return urllib3.PoolManager(maxsize=_KEPT_CONNECTIONS)
+    try:
+        auth = urllib3.util.parse_url(proxy).auth
+        headers = urllib3.make_headers(proxy_basic_auth=auth and unquote(auth))
+        return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=_KEPT_CONNECTIONS)
+    except ValueError:
+        raise Unreachable("HTTPS_PROXY must be an http:// or https:// URL") from None
 
-        if (proxy := getproxies().get("https")) and not proxy_bypass(urlsplit(url).netloc):
-            try:
-                auth = urllib3.util.parse_url(proxy := proxy if "://" in proxy else f"http://{proxy}").auth
-                headers = urllib3.make_headers(proxy_basic_auth=auth and unquote(auth))
-                return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=_KEPT_CONNECTIONS)
-            except ValueError:
-                raise Unreachable("HTTPS_PROXY must be an http:// or https:// URL") from None
-    return urllib3.PoolManager(maxsize=_KEPT_CONNECTIONS)
+
+def _proxy_for(url: str) -> str | None:
+    """A proxy only ever gets a TLS tunnel, since it could read the token in plain HTTP."""
+    if not url.startswith("https:") or is_loopback(url):
+        return None
+    from urllib.request import getproxies, proxy_bypass  # Slow to import, and seldom needed.
+
+    if not (proxy := getproxies().get("https")) or proxy_bypass(urlsplit(url).netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def decode_reply(reply: Reply, shape: type[T]) -> T:
