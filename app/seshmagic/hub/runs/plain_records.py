@@ -18,7 +18,7 @@ from seshmagic.protocol.inventory import Record
 
 Encoded = tuple[Record, bytes]
 
-# Looking for a number in bytes takes a tenth of the time of looking for bytes.
+# Looking for a number in bytes is quicker than looking for bytes.
 _BACKSLASH, _SPACE = b"\\ "
 
 
