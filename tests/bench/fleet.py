@@ -5,8 +5,6 @@ them all would take a quarter of an hour. They lack records and text, which none
 """
 
 import json
-import statistics
-import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
@@ -27,9 +25,9 @@ def run(bench: Bench):
         runs, sessions = sent * multiple, expected.pop("sessions")
 
         def timed(work, path, allowed_ms):
-            reply, milliseconds = median_ms(hub, path)
+            milliseconds = hub.median_ms([path] * 7)
             bench.report(f"{work}, {runs:,} runs", milliseconds, allowed_ms, "ms", at_most=1)
-            return reply
+            return json.loads(hub.request("GET", path))
 
         report = timed("report", "/v1/audit/report", 1000)
         assert {tally["kind"]: tally["count"] for tally in report["tallies"] if tally["count"]} == expected
@@ -44,15 +42,6 @@ def run(bench: Bench):
         assert (len(sources), sum(source["runs"] for source in sources)) == (_SOURCES, runs)
         status = timed("status", "/status", 1000)
         assert (status["runs"], status["sessions"]) == (runs, sessions)
-
-
-def median_ms(hub, path):
-    spent = []
-    for _ in range(7):
-        started = time.perf_counter()
-        reply = hub.request("GET", path)
-        spent.append((time.perf_counter() - started) * 1000)
-    return json.loads(reply), statistics.median(spent)
 
 
 def fill(hub, sent, multiple):

@@ -88,6 +88,9 @@ class BenchHub:
         assert reply.status < 300, (path, reply.status, reply.data)
         return reply.data
 
+    def median_ms(self, paths):
+        return 1000 * statistics.median(timed(self.request, "GET", path) for path in paths)
+
     def settle(self):
         """Wait until no background work is left."""
         wait_for(lambda: json.loads(self.request("GET", "/status"))["pending_jobs"] == 0, seconds=600)

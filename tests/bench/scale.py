@@ -46,8 +46,7 @@ def transcripts(bench, sessions):
             ("  stored", "MB", _COST): hub.stored_bytes() / 1e6 / megabytes,
             ("  peak memory", "MiB", _MEMORY): max(memory),
             **{
-                (f"  a page of {name}", "ms", _LATENCY): median_ms(hub, paths)
-                for name, paths in pages.items()
+                (f"  a page of {name}", "ms", _LATENCY): hub.median_ms(paths) for name, paths in pages.items()
             },
         }
 
@@ -62,7 +61,7 @@ def records(bench, count):
         return {
             ("a record in a batch, until published", "µs", _COST): 1e6 / statistics.harmonic_mean(rates),
             ("  peak memory", "MiB", _MEMORY): max(memory),
-            ("  a page of 500 records", "ms", _LATENCY): median_ms(hub, pages),
+            ("  a page of 500 records", "ms", _LATENCY): hub.median_ms(pages),
         }
 
 
@@ -82,7 +81,3 @@ def tenants(bench, count):
     return {
         ("a single record, with tenants and sources in turn", "µs", _COST): 1e6 / statistics.median(rates)
     }
-
-
-def median_ms(hub, paths):
-    return 1000 * statistics.median(timed(hub.request, "GET", path) for path in paths)

@@ -1,7 +1,6 @@
 import asyncio
 import os
 import runpy
-import time
 from importlib.util import find_spec
 
 import psutil
@@ -10,15 +9,10 @@ import pytest
 from seshmagic.hub.limits import current_tenant
 from seshmagic.hub.offload import INLINE_BYTES, Offloader
 from seshmagic.protocol.errors import Unavailable
-from tests.support.installation import wait_for
+from tests.support.installation import wait_for, wait_for_file
 
 # The processes belong to a loop, and end with the task that runs it.
 pytestmark = pytest.mark.asyncio(loop_scope="function")
-
-
-def wait_for_file(path):
-    while not path.exists():
-        time.sleep(0.01)
 
 
 async def test_a_flood_leaves_a_process_for_other_tenants(tmp_path):

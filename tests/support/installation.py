@@ -28,6 +28,10 @@ def wait_for(condition, seconds=120):
     return value
 
 
+def wait_for_file(path):
+    wait_for(path.exists)
+
+
 @dataclass
 class Serving:
     """A hub or worker process. `log` gathers both its stdout and its stderr."""

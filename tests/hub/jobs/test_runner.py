@@ -1,5 +1,4 @@
 import asyncio
-import time
 from uuid import UUID
 
 import pytest
@@ -11,7 +10,7 @@ from seshmagic.hub.jobs import runner
 from seshmagic.hub.jobs.queue import MAX_ATTEMPTS, enqueue
 from seshmagic.hub.jobs.runner import Job, Runner, catch_up
 from seshmagic.hub.offload import INLINE_BYTES
-from tests.support.installation import wait_for
+from tests.support.installation import wait_for, wait_for_file
 
 POISON, *SOUND = (UUID(int=number) for number in range(4))
 
@@ -132,11 +131,6 @@ def test_a_job_whose_subject_is_busy_comes_back_later_without_a_failure(hub):
     hub.server.call(run_while_busy())
 
     assert left(hub, "attempts, due_at > queued_at") == [(0, True)]
-
-
-def wait_for_file(path):
-    while not path.exists():
-        time.sleep(0.05)
 
 
 def test_a_tenant_whose_jobs_never_end_leaves_a_lane_and_a_process_to_another(hub, tmp_path):
