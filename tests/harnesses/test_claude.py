@@ -113,6 +113,24 @@ def test_history_written_into_the_same_file_again_is_not_counted_again():
     assert (twice.counts.tool_calls, twice.counts.inherited_records) == (4, len(history))
 
 
+@pytest.mark.parametrize(
+    ("turns", "repeated"),
+    [(3, slice(2, None)), (3, slice(1, 3)), (3, slice(5, 6)), (200, slice(0, None)), (200, slice(200, None))],
+)
+def test_history_written_again_from_any_point_is_listed_once_and_nothing_new_is_lost(turns, repeated):
+    history = [
+        record
+        for turn in range(turns)
+        for record in (claude("user", f"Step {turn}"), claude_reply(f"msg_{turn}", TEXT))
+    ]
+    earlier = {"timestamp": "2020-01-01T00:00:00Z"}
+    new = [claude("user", "Step 0"), claude("user", "The clock was set back", **earlier)]
+    once, twice = read(*history, *new), read(*history, *history[repeated], *new)
+
+    assert [event.text for event in twice.rows.events] == [event.text for event in once.rows.events]
+    assert (len(once.rows.events), twice.counts.inherited_records) == (2 * turns + 2, len(history[repeated]))
+
+
 def test_a_provider_error_is_the_last_error_and_no_request():
     notice = claude("assistant", "API Error: 529", message={"model": "<synthetic>"}, isApiErrorMessage=True)
     transcript = read(notice)

@@ -38,7 +38,7 @@ from seshmagic.harnesses.formats import FORMATS, TITLE_FILES, UNKNOWN
 from seshmagic.harnesses.model import Counts, Event, Failure, Header, Relationship, Request, Rows
 from seshmagic.harnesses.steps import Step
 
-READER_VERSION = 3
+READER_VERSION = 4
 
 _READABLE = FORMATS | TITLE_FILES
 
@@ -135,6 +135,13 @@ def index_block(state: bytes, block: bytes) -> Indexed:
         broken_lines=reader.state.broken_lines,
         steps=reader.steps,
     )
+
+
+def texts_of(source_format: str, raw: bytes) -> set[str]:
+    """The searchable texts of a whole transcript."""
+    reader = resume(start(source_format))
+    reader.feed(raw)
+    return set(reader.texts)
 
 
 def read_steps(state: bytes, block: bytes) -> tuple[list[Step], bytes]:

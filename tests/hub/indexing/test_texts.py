@@ -87,6 +87,14 @@ def test_a_rewritten_document_is_kept_only_while_it_holds_something_more(hub, cl
     assert (found(client, "apple"), found(client, "pear")) == (["s1"], [])
 
 
+def test_a_phrase_that_a_rewrite_dropped_is_found_though_its_words_survive(hub, client):
+    for at, texts in enumerate([["red fox"], ["red fox jumps"], ["fox jumps", "red hen"]]):
+        store(hub, "s1", chat(*texts), at, source_format=CURSOR_STATE.name)
+        hub.finish_jobs()
+
+    assert (found(client, '"red fox"'), counted(hub)) == (["s1"], 2)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_any_history_of_rewrites_and_deletions_gives_the_union_of_what_survives(
     hub, client, seed, monkeypatch

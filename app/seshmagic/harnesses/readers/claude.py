@@ -3,8 +3,6 @@
 import re
 from zlib import crc32
 
-from msgspec import json
-
 from seshmagic.harnesses.base.parsing import flatten, parse_any, parser, text_of
 from seshmagic.harnesses.base.patches import Change
 from seshmagic.harnesses.base.reader import Abilities
@@ -27,6 +25,8 @@ from seshmagic.harnesses.readers.claude_requests import ClaudeRequests, ClaudeSt
 from seshmagic.protocol.actions import Permission
 
 _UUID_LENGTH = 36
+_RECENT_RECORDS = 64
+_RECENT_TURNS = 256
 _CONTROL_KINDS = {
     "<command-name>": "slash_command_invocation",
     "<command-message>": "slash_command_invocation",
@@ -136,19 +136,30 @@ class ClaudeReader(ClaudeRequests):
                 self._other(record)
 
     def _is_repeat(self, record: Record, uuid: str) -> bool:
-        """A resume may write the file's history into it again, from the first record to the latest."""
-        state = self.state
-        if state.opening is None or state.opening[0] == uuid:
-            opening = uuid, crc32(json.encode((record.timestamp, as_json(record.message))))
-            state.repeating = opening == state.opening
-            state.opening = state.opening or opening
-        if state.repeating and state.latest:
-            latest_uuid, latest_ms = state.latest
-            repeated = (self.ts_ms or 0) <= (latest_ms or 0)
-            state.repeating = repeated and uuid != latest_uuid
-            if repeated:
+        """A resume or a compaction may write earlier records into the file again.
+
+        The state must stay small. So a recent record is known by itself, and an older one by its turn.
+        """
+        state, ts_ms = self.state, self.ts_ms or 0
+        said, answered = record.message.content if record.message else None, None
+        if isinstance(said, list):
+            first = said[0] if said else Block()
+            said, answered = first.text or first.id, first.tool_use_id
+        fingerprint = crc32(f"{uuid}{ts_ms}{answered}{said and said[:64]}".encode())
+        if ts_ms <= state.newest_ms:
+            if fingerprint in state.recent_records:
+                state.repeating = False
                 return True
-        state.latest = uuid, self.ts_ms
+            state.repeating = state.repeating or fingerprint in state.turn_openings
+            if state.repeating:
+                return True
+        state.repeating, state.newest_ms = False, max(ts_ms, state.newest_ms)
+        state.recent_records.append(fingerprint)
+        del state.recent_records[:-_RECENT_RECORDS]
+        is_prompt = record.type == "user" and not answered
+        if is_prompt or record.subtype == "compact_boundary" or not state.turn_openings:
+            state.turn_openings.append(fingerprint)
+            del state.turn_openings[1:-_RECENT_TURNS]
         return False
 
     def _identify(self, record: Record) -> None:

@@ -47,8 +47,10 @@ class ClaudeState(State):
     user_records: int = 0
     shares_totals: bool = False
     mid_turn_prompt: tuple[str, str] | None = None
-    opening: tuple[str, int] | None = None
-    latest: tuple[str, int | None] | None = None
+    recent_records: list[int] = field(default_factory=list)
+    turn_openings: list[int] = field(default_factory=list)
+    """Fingerprints: of the first record, and of the latest prompts and compactions."""
+    newest_ms: int = 0
     repeating: bool = False
 
 

@@ -201,9 +201,9 @@ class _Batch:
             await tx.execute(flip.values(is_latest=~readings.c.is_latest))
         await give_ids(tx, self._drafts)
         await finish_readings(hub, self._streams, self._drafts)
-        await self._drop_repeats({*flipped, *(draft.id for draft in self._drafts)})
+        await self._drop_repeats(hub, {*flipped, *(draft.id for draft in self._drafts)})
 
-    async def _drop_repeats(self, changed: set[int]) -> None:
+    async def _drop_repeats(self, hub: Hub, changed: set[int]) -> None:
         """Where a harness writes its whole file again at each turn, the next version usually holds it all."""
         tx = self._streams.tx
         reading_ids = {version.id: reading.id for version, reading in self._kept}
@@ -213,7 +213,7 @@ class _Batch:
             older.id: newer.id
             for older, newer in _rewrites(read)
             if reading_ids[older.id] in changed
-            and await adds_nothing(tx, reading_ids[older.id], reading_ids[newer.id])
+            and await adds_nothing(hub, self._streams, older, newer, reading_ids)
         }
         if covered:
             await note_covered(tx, covered)

@@ -5,7 +5,7 @@ and search and totals use them all. The latest version is always distinct.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 from uuid import UUID
@@ -13,13 +13,15 @@ from uuid import UUID
 from sqlalchemy import ARRAY, Uuid, any_, bindparam, delete, exists, func, insert, select
 
 from seshmagic.harnesses.formats import FORMATS, UNKNOWN
-from seshmagic.harnesses.reading import continues_at_ms
+from seshmagic.harnesses.reading import continues_at_ms, texts_of
 from seshmagic.hub.catalog.chunks import CHUNK_BYTES, Joined
 from seshmagic.hub.catalog.copies import IS_LIVE, VERSIONS
 from seshmagic.hub.catalog.model import Version
 from seshmagic.hub.catalog.streams import Streams, tail_of
+from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.database import Tx, fetch, is_any
 from seshmagic.hub.core.schema import copies, covered_versions, postings, readings, requests, versions
+from seshmagic.protocol.limits import MAX_ENVELOPE_BYTES
 
 
 class Text(NamedTuple):
@@ -153,6 +155,7 @@ async def note_covered(tx: Tx, covered: Mapping[int, int]) -> None:
         await tx.execute(insert(covered_versions), rows)
 
 
+_MOST_STREAMING = 100
 _words = select(func.unnest(postings.c["keys"]))
 _newer = requests.alias("newer")
 _ADDS_NOTHING = select(
@@ -173,6 +176,23 @@ _ADDS_NOTHING = select(
 )
 
 
-async def adds_nothing(tx: Tx, older_reading_id: int, newer_reading_id: int) -> bool:
-    """Whether the newer reading has every word, tool, edited path and request of the older."""
-    return bool(await tx.scalar(_ADDS_NOTHING, {"older": older_reading_id, "newer": newer_reading_id}))
+async def adds_nothing(
+    hub: Hub, streams: Streams, older: Version, newer: Version, reading_ids: Mapping[int, int]
+) -> bool:
+    """Whether the newer version has every text, tool, edited path and request of the older."""
+    parameters = {"older": reading_ids[older.id], "newer": reading_ids[newer.id]}
+    is_too_large = max(older.size_bytes, newer.size_bytes) > MAX_ENVELOPE_BYTES
+    if is_too_large or not await streams.tx.scalar(_ADDS_NOTHING, parameters):
+        return False
+    # The index knows no word order, so only the texts can show that every phrase survives.
+    contents = await streams.ranges([(each, 0, each.size_bytes) for each in (older, newer)])
+    return await hub.offload(
+        older.size_bytes + newer.size_bytes, _keeps_texts, older.source_format, *contents
+    )
+
+
+def _keeps_texts(source_format: str, older: Iterable[bytes], newer: Iterable[bytes]) -> bool:
+    """A message that was still streaming is a part of its later self."""
+    before, after = (texts_of(source_format, b"".join(each)) for each in (older, newer))
+    gone, new = before - after, "\0".join(after - before)
+    return len(gone) <= _MOST_STREAMING and all(text in new for text in gone)
