@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from seshmagic import __version__
 from seshmagic.cli.text import one_line
-from seshmagic.protocol.errors import Ambiguous, Problem, Refusal, Unauthenticated
+from seshmagic.protocol.errors import Ambiguous, Problem, Refusal, Unauthenticated, safe_message
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -202,8 +202,7 @@ def _explain(error: Exception, flags: dict[str, str]) -> str:
         return f"the output cannot be written in {error.encoding}; use a UTF-8 locale, such as LANG=C.UTF-8"
     if hasattr(error, "sqlite_errorcode"):  # A full disk, or a lock held too long.
         return f"cannot use the local state: {error}"
-    # An unforeseen error's message may quote a token or a transcript.
-    return f"internal error ({type(error).__name__}); set SESHMAGIC_DEBUG=1 to see where it arose"
+    return f"{safe_message(error)}; set SESHMAGIC_DEBUG=1 to see where it arose"
 
 
 def _token_advice() -> str:

@@ -35,6 +35,16 @@ def print_reply(reply: T, as_json: bool, print_for_people: Callable[[T], None]) 
         print_for_people(reply)
 
 
+def print_all(items: Sequence[T], as_json: bool, print_items: Callable[[Sequence[T]], None]) -> None:
+    """A list that has no further page."""
+    print_reply({"items": items, "next_cursor": None}, as_json, lambda _: print_items(items))
+
+
+def print_outcome(outcome: object, as_json: bool, text: str) -> None:
+    """What a change has done: as JSON, or else as a remark."""
+    print_reply(outcome, as_json, lambda _: remark(text))
+
+
 def print_text(text: str = "") -> None:
     print(safe(text))
 

@@ -1,11 +1,10 @@
 """What agents did: commands, risks, commits, pull requests and tools."""
 
-import sys
-from collections.abc import Mapping, Sequence
-from typing import TypeVar, Unpack
+from collections.abc import Sequence
+from typing import Unpack
 
 from seshmagic.client.arguments import FilterArguments
-from seshmagic.client.connection import Connection, segment
+from seshmagic.client.connection import Feature, segment
 from seshmagic.inventory.spending import PullRequestPage
 from seshmagic.protocol.actions import (
     ActionKind,
@@ -18,10 +17,7 @@ from seshmagic.protocol.actions import (
     ToolGrouping,
     ToolReport,
 )
-from seshmagic.protocol.limits import MAX_PAGE_ITEMS
 from seshmagic.protocol.replies import Page
-
-P = TypeVar("P", ActionPage, PullRequestPage, ToolReport)
 
 
 class FactFilters(FilterArguments, total=False):
@@ -43,41 +39,25 @@ class ActionFilters(FactFilters, total=False):
     pull_request: str | None
 
 
-class Actions:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Actions(Feature):
     def list(
         self, *, limit: int = 50, cursor: str | None = None, **filters: Unpack[ActionFilters]
     ) -> ActionPage:
         """Up to `limit` actions, newest first, in as many requests as that takes."""
 
-        return self._pages("/v1/actions", ActionPage, filters, limit, cursor)
+        return self._connection.collect("/v1/actions", ActionPage, {**filters, "cursor": cursor}, limit)
 
     def pull_requests(
         self, *, limit: int = 20, cursor: str | None = None, **filters: Unpack[FactFilters]
     ) -> PullRequestPage:
         """Up to `limit` pull requests that agents opened, newest first, each with its cost."""
-        return self._pages("/v1/pull-requests", PullRequestPage, filters, limit, cursor)
+        return self._connection.collect(
+            "/v1/pull-requests", PullRequestPage, {**filters, "cursor": cursor}, limit
+        )
 
     def tools(self, group_by: ToolGrouping = "tool", **filters: Unpack[FactFilters]) -> ToolReport:
         """All the groups, however many pages they fill."""
-        return self._pages("/v1/tools", ToolReport, {**filters, "group_by": group_by}, sys.maxsize, None)
-
-    def _pages(
-        self, path: str, shape: type[P], query: Mapping[str, object], limit: int, cursor: str | None
-    ) -> P:
-        def page(count: int, after: str | None) -> P:
-            return self._connection.get(
-                path, shape, {**query, "limit": min(count, MAX_PAGE_ITEMS), "cursor": after}
-            )
-
-        found = page(limit, cursor)
-        while found.next_cursor and len(found.items) < limit:
-            more = page(limit - len(found.items), found.next_cursor)
-            found.items += more.items
-            found.next_cursor = more.next_cursor
-        return found
+        return self._connection.collect("/v1/tools", ToolReport, {**filters, "group_by": group_by})
 
     def rules(self) -> Sequence[RiskRule]:
         return self._connection.get("/v1/actions/rules", Page[RiskRule]).items

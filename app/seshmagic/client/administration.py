@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-import msgspec
-
 from seshmagic.client.arguments import Values
-from seshmagic.client.connection import Connection, decode_reply, segment
+from seshmagic.client.connection import Feature, segment
 from seshmagic.protocol.administration import (
     MAX_CHOSEN_DELETIONS,
     ChosenDeletions,
@@ -29,10 +27,7 @@ from seshmagic.protocol.replies import Page, TokenInfo
 _RULES = "/v1/redaction/rules"
 
 
-class Administration:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Administration(Feature):
     def issue_token(self, new: NewToken) -> IssuedToken:
         return self._connection.post("/v1/tokens", new, IssuedToken)
 
@@ -43,9 +38,7 @@ class Administration:
         return self._connection.post("/v1/tokens/revoke", Revocation(id_or_secret), TokenInfo)
 
     def retire_source(self, name: str) -> Retirement:
-        return decode_reply(
-            self._connection.request("POST", f"/v1/sources/{segment(name)}/retire"), Retirement
-        )
+        return self._connection.call("POST", f"/v1/sources/{segment(name)}/retire", Retirement)
 
     def assign_source(self, name: str, assignment: Assignment) -> AssignedSource:
         return self._connection.post(f"/v1/sources/{segment(name)}/assign", assignment, AssignedSource)
@@ -54,7 +47,7 @@ class Administration:
         return self._connection.get("/v1/people", Page[Person]).items
 
     def remove_person(self, email: str) -> Removal:
-        return decode_reply(self._connection.request("DELETE", "/v1/people", {"email": email}), Removal)
+        return self._connection.call("DELETE", "/v1/people", Removal, {"email": email})
 
     def policy(self) -> Policy:
         return self._connection.get("/v1/policy", Policy)
@@ -63,15 +56,13 @@ class Administration:
         return self._connection.post("/v1/policy/preview", policy, PolicyPreview)
 
     def set_policy(self, policy: Policy) -> Policy:
-        reply = self._connection.request("PUT", "/v1/policy", body=msgspec.json.encode(policy))
-        return decode_reply(reply, Policy)
+        return self._connection.call("PUT", "/v1/policy", Policy, body=policy)
 
     def recovery_policy(self) -> RecoveryPolicy:
         return self._connection.get("/v1/policy/recovery", RecoveryPolicy)
 
     def set_recovery_policy(self, policy: RecoveryPolicy) -> RecoveryPolicy:
-        reply = self._connection.request("PUT", "/v1/policy/recovery", body=msgspec.json.encode(policy))
-        return decode_reply(reply, RecoveryPolicy)
+        return self._connection.call("PUT", "/v1/policy/recovery", RecoveryPolicy, body=policy)
 
     def deletions(self, source_instance_id: Values = None) -> Iterator[Deletion]:
         """What sources have deleted and can still be restored, newest first."""

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterable
 
-from seshmagic.client.connection import Connection, segment
+from seshmagic.client.connection import Feature, segment
 from seshmagic.protocol.alerts import AddedAlert, Alert, DeliveryResult, NewAlert
 from seshmagic.protocol.replies import Page
 
 
-class Alerts:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Alerts(Feature):
     def add(
         self, url: str, kinds: Iterable[str], *, slack: bool = False, dashboard_url: str | None = None
     ) -> AddedAlert:

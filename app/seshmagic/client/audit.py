@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from typing import Unpack
 
-import msgspec
-
 from seshmagic.client.arguments import WindowArguments
-from seshmagic.client.connection import Connection
+from seshmagic.client.connection import Feature
 from seshmagic.client.runs import run_path
 from seshmagic.client.sessions import Narrowing, session_path
 from seshmagic.protocol.audit import Entry, Hashes, Proof, Witness, WitnessReport
@@ -23,10 +21,7 @@ class EntryFilters(WindowArguments, total=False):
     action: str | None
 
 
-class Audit:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Audit(Feature):
     def key(self) -> VerifierKey:
         return VerifierKey.parse(self._text("/v1/audit/key").strip())
 
@@ -54,7 +49,7 @@ class Audit:
         return self._connection.get("/v1/audit/witnesses", Page[Witness]).items
 
     def report_as_witness(self, report: WitnessReport) -> None:
-        self._connection.request("POST", "/v1/audit/witnesses", body=msgspec.json.encode(report))
+        self._connection.request("POST", "/v1/audit/witnesses", body=report)
 
     def _text(self, path: str) -> str:
         return self._connection.request("GET", path).data.decode(errors="replace")

@@ -4,10 +4,11 @@ import math
 import os
 import random
 import ssl
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import msgspec
@@ -24,6 +25,7 @@ from seshmagic.protocol.replies import Page
 
 T = TypeVar("T")
 Query = Mapping[str, object]
+"""A parameter that is None is left out."""
 Reply = urllib3.BaseHTTPResponse
 
 _PASSING_STATUSES = frozenset({429, 502, 503, 504})
@@ -34,6 +36,14 @@ _KEPT_CONNECTIONS = 16
 _COMPRESS_FROM_BYTES = KIB
 _PIECE_BYTES = 256 * KIB
 _UNREADABLE_STATUSES = frozenset({400, 415, 422})
+
+
+class _Paged(Protocol):
+    items: list[Any]
+    next_cursor: str | None
+
+
+P = TypeVar("P", bound=_Paged)
 
 
 def segment(value: str) -> str:
@@ -64,11 +74,16 @@ class Connection:
     def close(self) -> None:
         self._pool.close()
 
+    def call(
+        self, method: str, path: str, shape: type[T], query: Query | None = None, body: object = None
+    ) -> T:
+        return decode_reply(self.request(method, path, query, body), shape)
+
     def get(self, path: str, shape: type[T], query: Query | None = None) -> T:
-        return decode_reply(self.request("GET", path, query), shape)
+        return self.call("GET", path, shape, query)
 
     def post(self, path: str, body: object, shape: type[T], query: Query | None = None) -> T:
-        return decode_reply(self.request("POST", path, query, msgspec.json.encode(body)), shape)
+        return self.call("POST", path, shape, query, body)
 
     def items(
         self,
@@ -80,14 +95,29 @@ class Connection:
     ) -> Iterator[T]:
         """The items of a paged list, up to `limit`, fetched as they are needed."""
         shape: Any = Page[item]  # type: ignore[valid-type]
-        cursor = None
-        while limit is None or limit > 0:
-            paging = {"limit": min(limit or page_items, page_items), "cursor": cursor}
-            page = self.get(path, shape, {**(query or {}), **paging})
-            yield from page.items[:limit]
-            if (cursor := page.next_cursor) is None:
+        for page in self._pages(path, shape, query or {}, limit, page_items) if limit != 0 else ():
+            yield from page.items
+
+    def collect(self, path: str, shape: type[P], query: Query, limit: int | None = None) -> P:
+        """A list's first page, extended with the items of later pages up to `limit`."""
+        first, *later = self._pages(path, shape, query, limit, MAX_PAGE_ITEMS)
+        for page in later:
+            first.items += page.items
+            first.next_cursor = page.next_cursor
+        return first
+
+    def _pages(
+        self, path: str, shape: type[P], query: Query, limit: int | None, page_items: int
+    ) -> Iterator[P]:
+        left = sys.maxsize if limit is None else limit
+        while True:
+            page = self.get(path, shape, {**query, "limit": min(left, page_items)})
+            del page.items[left:]
+            yield page
+            left -= len(page.items)
+            if page.next_cursor is None or not left:
                 return
-            limit = limit and limit - len(page.items)
+            query = {**query, "cursor": page.next_cursor}
 
     def post_bytes(self, path: str, body: bytes, shape: type[T], query: Query) -> T:
         """For routes of our own. Even on one machine, the hub handles a compressed body more cheaply."""
@@ -102,13 +132,14 @@ class Connection:
         method: str,
         path: str,
         query: Query | None = None,
-        body: bytes | None = None,
+        body: object = None,
         headers: dict[str, str] | None = None,
     ) -> Reply:
-        """Send one request, with a JSON body, and return its successful reply. A query omits None."""
+        """Send one request and return its successful reply. `body` is sent as JSON, unless it is bytes."""
         target = self._prefix + path + query_string(query or {})
         headers = self._headers | (headers or {})
         if body is not None:
+            body = body if isinstance(body, bytes) else msgspec.json.encode(body)
             headers["Content-Type"] = "application/json"
             if self._compresses and len(body) >= _COMPRESS_FROM_BYTES:
                 try:
@@ -158,6 +189,13 @@ class Connection:
                     pause_seconds = max(pause_seconds, float(asked))
             time.sleep(min(pause_seconds, _LONGEST_PAUSE_SECONDS, self._seconds_left()))
             attempt += 1
+
+
+class Feature:
+    """The calls of one of the hub's features."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
 
 def _pool_manager(url: str) -> urllib3.PoolManager:

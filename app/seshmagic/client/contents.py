@@ -5,7 +5,7 @@ from typing import TypeVar, Unpack
 
 import msgspec
 
-from seshmagic.client.connection import Connection, Query, decode_reply, segment
+from seshmagic.client.connection import Feature, Query, segment
 from seshmagic.client.sessions import Narrowing, session_path
 from seshmagic.harnesses.capabilities import Capabilities
 from seshmagic.harnesses.model import Relation
@@ -49,10 +49,7 @@ def pages(read: Callable[..., P], session_id: str, **options: object) -> Iterato
         yield (page := read(session_id, **options | {"after": page.next_cursor}))
 
 
-class Contents:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Contents(Feature):
     def events(self, session_id: str, *, errors: bool = False, **paging: Unpack[TextPaging]) -> EventPage:
         """With `errors`, only failed tool results and the harness's own errors."""
         return self._get(session_id, "events", EventPage, {**paging, "errors": errors or None})
@@ -102,8 +99,7 @@ class Contents:
     ) -> Hydration:
         """Have the hub read the session and its relatives now, and say what it found."""
         query = {**narrowing, "include_related": include_related}
-        reply = self._connection.request("POST", session_path(session_id) + "/hydrate", query)
-        return decode_reply(reply, Hydration)
+        return self._connection.call("POST", session_path(session_id) + "/hydrate", Hydration, query)
 
     def _get(self, session_id: str, part: str, shape: type[T], query: Query) -> T:
         if after := query.get("after"):

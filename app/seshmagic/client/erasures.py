@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict
 
-from seshmagic.client.connection import Connection, decode_reply
+from seshmagic.client.connection import Feature
 from seshmagic.client.sessions import session_path
 from seshmagic.protocol.erasure import (
     BulkErasurePreview,
@@ -16,18 +16,14 @@ from seshmagic.protocol.erasure import (
 from seshmagic.protocol.replies import Page
 
 
-class Erasures:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Erasures(Feature):
     def preview(self, harness: str, session_id: str) -> ErasurePreview:
         path = session_path(session_id) + "/erasure-preview"
         return self._connection.get(path, ErasurePreview, {"harness": harness})
 
     def erase(self, harness: str, session_id: str) -> ErasureReceipt:
         """Erase every version from every source, for good, even of a session that has not arrived yet."""
-        reply = self._connection.request("DELETE", session_path(session_id), {"harness": harness})
-        return decode_reply(reply, ErasureReceipt)
+        return self._connection.call("DELETE", session_path(session_id), ErasureReceipt, {"harness": harness})
 
     def receipts(self, limit: int | None = None, **filters: str | None) -> Iterator[ErasureReceipt]:
         """Newest first. The filters are `harness`, `session_id` and `state`."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Unpack
 
 from seshmagic.client.arguments import FilterArguments
-from seshmagic.client.connection import Connection
+from seshmagic.client.connection import Connection, Feature
 from seshmagic.protocol.exports import ROWS, ExportKind, ExportPage, Row
 
 
@@ -26,10 +26,7 @@ class Export:
             query = {"cursor": page.next_cursor, "limit": query["limit"]}
 
 
-class Exports:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Exports(Feature):
     def rows(
         self,
         kind: ExportKind,

@@ -3,8 +3,6 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-import msgspec
-
 from seshmagic.client.administration import Administration
 from seshmagic.client.connection import Connection
 from seshmagic.client.erasures import Erasures
@@ -101,8 +99,7 @@ class HubClient:
 
     def heartbeat(self, source_instance_id: str) -> None:
         """Say that this source is running, and has nothing to deliver."""
-        body = msgspec.json.encode(Heartbeat(source_instance_id))
-        self.connection.request("POST", "/v1/heartbeat", body=body)
+        self.connection.request("POST", "/v1/heartbeat", body=Heartbeat(source_instance_id))
 
     def status(self) -> HubStatus:
         return self.connection.get("/status", HubStatus)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from seshmagic.client.connection import Connection, decode_reply
+from seshmagic.client.connection import Feature
 from seshmagic.client.errors import BadReply
 from seshmagic.protocol.inventory import (
     Acknowledgement,
@@ -17,10 +17,7 @@ from seshmagic.protocol.inventory import (
 from seshmagic.protocol.replies import OperationResult, OperationResults
 
 
-class Inventory:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Inventory(Feature):
     def put_record(self, record: Record) -> Acknowledgement:
         return self._connection.post("/v1/inventory/records", record, Acknowledgement)
 
@@ -28,11 +25,10 @@ class Inventory:
         return self._connection.post("/v1/inventory/revisions", revision, Acknowledgement)
 
     def put_manifest(self, manifest: Manifest) -> None:
-        self._connection.request("POST", "/v1/inventory/manifests", body=msgspec.json.encode(manifest))
+        self._connection.request("POST", "/v1/inventory/manifests", body=manifest)
 
     def publish(self, revision: Revision) -> PublishOutcome:
-        reply = self._connection.request("POST", "/v1/inventory/publish", body=msgspec.json.encode(revision))
-        return decode_reply(reply, PublishOutcome)  # type: ignore[arg-type]
+        return self._connection.post("/v1/inventory/publish", revision, PublishOutcome)  # type: ignore[arg-type]
 
     def batch(self, operations: Sequence[Operation | msgspec.Raw]) -> list[OperationResult]:
         """Apply operations in order. Each result is what the operation's own route would answer."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Unpack
 
 from seshmagic.client.arguments import SourceArguments
-from seshmagic.client.connection import Connection, segment
+from seshmagic.client.connection import Feature, segment
 from seshmagic.protocol.report import MAX_PAGE_FINDINGS, Finding, FleetReport, Note
 
 
@@ -17,10 +17,7 @@ class ReportFilters(SourceArguments, total=False):
     burst_size: int | None
 
 
-class Report:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Report(Feature):
     def summary(self, *, limit: int | None = None, **filters: Unpack[ReportFilters]) -> FleetReport:
         """Every finding counted, and the first page of them."""
         return self._connection.get("/v1/audit/report", FleetReport, {**filters, "limit": limit})

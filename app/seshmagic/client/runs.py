@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Unpack
 
 from seshmagic.client.arguments import FilterArguments, SourceArguments, Values
-from seshmagic.client.connection import Connection, segment
+from seshmagic.client.connection import Feature, segment
 from seshmagic.client.prefixes import only_run, run_queries
 from seshmagic.protocol.inventory import Record, Run, RunPage
 from seshmagic.protocol.limits import MAX_PAGE_ITEMS
@@ -33,10 +33,7 @@ def run_path(run: Run) -> str:
     return f"/v1/workflow-runs/{segment(run.source_instance_id)}/{segment(run.execution_id)}"
 
 
-class Runs:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Runs(Feature):
     def find(self, name: str, source_instance_id: Values = None) -> Run:
         """The run with this execution id, else the newest for `last`, else the only one with this prefix."""
         for query in run_queries(name, source_instance_id):
@@ -50,27 +47,13 @@ class Runs:
 
     def newest(self, limit: int, **filters: Unpack[RunFilters]) -> RunList:
         """As `list`, and says how many runs are stale."""
-        found = RunList([])
-        while len(found.items) < limit:
-            paging = {"limit": min(limit - len(found.items), MAX_PAGE_ITEMS), "cursor": found.next_cursor}
-            page = self._connection.get("/v1/workflow-runs", RunList, {**filters, **paging})
-            found = RunList(found.items + page.items, page.next_cursor, page.stale, page.unindexed)
-            if page.next_cursor is None:
-                break
-        return found
+        return self._connection.collect("/v1/workflow-runs", RunList, filters, limit)
 
     def workflows(self, **filters: Unpack[WorkflowFilters]) -> "WorkflowReport":
         """Each workflow's runs, durations, cost and failures, however many pages they fill."""
         from seshmagic.inventory.workflows import WorkflowReport
 
-        report = self._connection.get("/v1/workflows", WorkflowReport, {**filters})
-        while report.next_cursor:
-            page = self._connection.get(
-                "/v1/workflows", WorkflowReport, {**filters, "cursor": report.next_cursor}
-            )
-            report.items += page.items
-            report.next_cursor = page.next_cursor
-        return report
+        return self._connection.collect("/v1/workflows", WorkflowReport, filters)
 
     def summary(self, run: Run, revision_id: str | None = None) -> RunSummary:
         return self._connection.get(run_path(run), RunSummary, {"revision_id": revision_id})

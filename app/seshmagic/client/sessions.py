@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TypedDict, Unpack
 
 from seshmagic.client.arguments import FilterArguments, Values
-from seshmagic.client.connection import Connection, segment
+from seshmagic.client.connection import Feature, segment
 from seshmagic.client.transcripts import checked_raw
 from seshmagic.protocol.envelope import StoredEnvelope, StoredHeader
 from seshmagic.protocol.errors import Malformed
@@ -33,10 +33,7 @@ def session_path(session_id: str) -> str:
     return f"/v1/sessions/{segment(session_id)}"
 
 
-class Sessions:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Sessions(Feature):
     def list(self, *, limit: int | None = None, **filters: Unpack[SessionFilters]) -> Iterator[StoredHeader]:
         """The latest version of each copy, without its text, newest first."""
         return self._connection.items("/v1/sessions/search", StoredHeader, filters, limit)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from seshmagic.client.connection import Connection, Query, Reply, decode_reply
+from seshmagic.client.connection import Feature, Query, Reply, decode_reply
 from seshmagic.client.errors import BadReply, answer_of
 from seshmagic.protocol import appends, hashes
 from seshmagic.protocol.appends import Append, AppendReceipt, encode_appends
@@ -31,10 +31,7 @@ def checked_raw(reply: Reply) -> bytes:
     return reply.data
 
 
-class Transcripts:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Transcripts(Feature):
     def upload(self, source_instance_id: str, harness: str, envelope: Envelope) -> CaptureReceipt:
         """Store a version durably. Raises `Tombstoned` if the hub has deleted it."""
         identity = TranscriptIdentity(source_instance_id, harness, envelope.session_id)
@@ -98,7 +95,7 @@ class Transcripts:
 
     def acknowledge_tombstones(self, source_instance_id: str, cursor: str) -> None:
         """Tell the hub that this source has erased everything up to `cursor`."""
-        body = msgspec.json.encode({"source_instance_id": source_instance_id, "cursor": cursor})
+        body = {"source_instance_id": source_instance_id, "cursor": cursor}
         self._connection.request("POST", "/v1/tombstones/ack", body=body)
 
 

@@ -2,31 +2,19 @@
 
 from typing import Unpack
 
-import msgspec
-
 from seshmagic.client.arguments import FilterArguments
-from seshmagic.client.connection import Connection
+from seshmagic.client.connection import Feature
 from seshmagic.client.runs import run_path
 from seshmagic.inventory.spending import RunComparison, RunFailures, RunUsage, UsageReport
 from seshmagic.protocol.inventory import Run
-from seshmagic.protocol.limits import MAX_PAGE_ITEMS
 from seshmagic.protocol.prices import BudgetScope, BudgetState, ModelPrices, NewBudget, NewPrices
 from seshmagic.protocol.replies import Page
 
 
-class Spending:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Spending(Feature):
     def totals(self, group_by: str = "model", **filters: Unpack[FilterArguments]) -> UsageReport:
         """All the groups, however many pages they fill. `group_by` may name two, as in `day,model`."""
-        query = {**filters, "group_by": group_by, "limit": MAX_PAGE_ITEMS}
-        report = self._connection.get("/v1/usage", UsageReport, query)
-        while report.next_cursor:
-            page = self._connection.get("/v1/usage", UsageReport, {**query, "cursor": report.next_cursor})
-            report.items += page.items
-            report.next_cursor = page.next_cursor
-        return report
+        return self._connection.collect("/v1/usage", UsageReport, {**filters, "group_by": group_by})
 
     def prices(self, model: str | None = None) -> list[ModelPrices]:
         """Of one model, or of each that is in use or has the tenant's own."""
@@ -42,7 +30,7 @@ class Spending:
         return self._connection.get("/v1/budgets", Page[BudgetState]).items
 
     def set_budget(self, new: NewBudget) -> None:
-        self._connection.request("PUT", "/v1/budgets", body=msgspec.json.encode(new))
+        self._connection.request("PUT", "/v1/budgets", body=new)
 
     def remove_budget(self, scope: BudgetScope = "tenant", name: str | None = None) -> None:
         self._connection.request("DELETE", "/v1/budgets", query={"scope": scope, "name": name})

@@ -6,7 +6,8 @@ from itertools import islice
 
 import msgspec
 
-from seshmagic.mcp.tool import Answer, Json
+from seshmagic.inventory.wording import stale_text
+from seshmagic.mcp.tool import Answer, HubRoutes, Json
 
 REPLY_BYTES = 40_000
 """Some 10,000 to 15,000 tokens of JSON. Clients cut or refuse replies not much larger."""
@@ -26,6 +27,22 @@ async def fit_page(
         page = await fetch(max(1, count * room_bytes * 9 // (size * 10)))
         notes = (f"Cut to {len(page[rows])} of the {limit} asked for, to fit. The next page has the rest.",)
     return abridge(page, room_bytes).noting(*notes)
+
+
+async def fit_items(hub: HubRoutes, path: str, query: Json) -> Answer:
+    """A page of a route's `items`, with notes on what the hub has yet to include in them."""
+    answer = await fit_page(lambda limit: hub(path, query | {"limit": limit}), query["limit"], "items")
+    return with_backlog(answer)
+
+
+def with_backlog(answer: Answer) -> Answer:
+    if stale := answer.value.get("stale"):
+        answer = answer.noting(stale_text(stale))
+    if unindexed := answer.value.get("unindexed"):
+        answer = answer.noting(
+            f"Sessions whose newest upload is not included yet: {unindexed}. Ask again soon."
+        )
+    return answer
 
 
 def fit_lists(whole: Json, offset: int, *lists: str) -> Answer:

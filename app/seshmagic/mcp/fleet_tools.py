@@ -6,10 +6,10 @@ from typing import Annotated
 from msgspec import convert, field, to_builtins
 
 from seshmagic.filters import ReportQuery, SearchQuery, UsageFilter, described
-from seshmagic.mcp.fitting import fit_page
+from seshmagic.mcp.fitting import fit_items, fit_page, with_backlog
 from seshmagic.mcp.tool import (
     Answer,
-    Hub,
+    HubRoutes,
     Json,
     Tools,
 )
@@ -31,7 +31,7 @@ class Search(SearchQuery, kw_only=True):
 
 
 @tools.add
-async def search_sessions(hub: Hub, arguments: Search) -> Answer:
+async def search_sessions(hub: HubRoutes, arguments: Search) -> Answer:
     """Find sessions by what was said and done in them, newest first; with no words, list them. To read from
     a match on, give get_session_events `after={"id": event_id - 1}`, and the match's `content_hash`
     if it has one."""
@@ -41,20 +41,18 @@ async def search_sessions(hub: Hub, arguments: Search) -> Answer:
         page = await hub("/v1/sessions/search", query | {"limit": limit})
         return page | {"items": list(map(_hit, page["items"]))}
 
-    return with_unindexed(await fit_page(fetch, arguments.limit, "items"))
+    return with_backlog(await fit_page(fetch, arguments.limit, "items"))
 
 
 @tools.add
-async def get_usage(hub: Hub, arguments: UsageFilter) -> Answer:
+async def get_usage(hub: HubRoutes, arguments: UsageFilter) -> Answer:
     """Tokens and dollars across sessions, in groups. Each request counts once. `estimated_cost_usd` is a
     list-price estimate without the `unpriced_request_count` requests. Null means unknown, not 0."""
-    query = arguments.parameters()
-    page = await fit_page(lambda limit: hub("/v1/usage", query | {"limit": limit}), arguments.limit, "items")
-    return with_unindexed(page)
+    return await fit_items(hub, "/v1/usage", arguments.parameters())
 
 
 @tools.add
-async def get_audit_report(hub: Hub, arguments: ReportQuery) -> Answer:
+async def get_audit_report(hub: HubRoutes, arguments: ReportQuery) -> Answer:
     """What needs attention across installations. `tallies` count the findings of every kind that has any;
     `items` is a page of them, gravest first, each naming its run or session."""
     query = arguments.parameters()
@@ -83,11 +81,3 @@ def _hit(item: Json) -> Json:
         | if_given
         | {name: metadata.get(name) for name in _OF_METADATA}
     )
-
-
-def with_unindexed(answer: Answer) -> Answer:
-    if unindexed := answer.value["unindexed"]:
-        return answer.noting(
-            f"Sessions whose newest upload is not included yet: {unindexed}. Ask again soon."
-        )
-    return answer

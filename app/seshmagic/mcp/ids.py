@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from seshmagic.client.arguments import Values
 from seshmagic.client.prefixes import MOST_COPIES, only_run, only_session, run_queries
 from seshmagic.filters import Window
-from seshmagic.mcp.tool import Answer, Hub, Json, Tool
+from seshmagic.mcp.tool import Answer, HubRoutes, Json, Tool
 from seshmagic.protocol.envelope import StoredHeader
 from seshmagic.protocol.errors import NotFound
 from seshmagic.protocol.runs import RunListItem
 
 
-async def answer_by_prefix(tool: Tool, hub: Hub, given: Json) -> Answer:
+async def answer_by_prefix(tool: Tool, hub: HubRoutes, given: Json) -> Answer:
     arguments = tool.parse(given)
     absence = None
     # A filter that names nothing gives an empty list, so only a read of one thing can try its id first.
@@ -38,7 +38,7 @@ def _lacks_source(arguments: Any) -> bool:
     return hasattr(arguments, "execution_id") and arguments.source_instance_id is None
 
 
-async def _whole_ids(hub: Hub, arguments: Any) -> dict[str, str]:
+async def _whole_ids(hub: HubRoutes, arguments: Any) -> dict[str, str]:
     whole, source = {}, getattr(arguments, "source_instance_id", None)
     if given := getattr(arguments, "session_id", None):
         query = {"id_prefix": given, "source_instance_id": source, "limit": MOST_COPIES}
@@ -55,7 +55,7 @@ async def _whole_ids(hub: Hub, arguments: Any) -> dict[str, str]:
     return whole
 
 
-async def _runs_named(hub: Hub, name: str, source: Values) -> list[RunListItem]:
+async def _runs_named(hub: HubRoutes, name: str, source: Values) -> list[RunListItem]:
     for query in run_queries(name, source):
         if found := (await hub("/v1/workflow-runs", query))["items"]:
             break

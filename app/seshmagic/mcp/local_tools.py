@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from seshmagic.mcp.fitting import REPLY_BYTES, abridge, fit_page, size_of
-from seshmagic.mcp.tool import Answer, Arguments, Cursor, Hub, Json, Limit, Name, Tools
+from seshmagic.mcp.tool import Answer, Arguments, Cursor, HubRoutes, Json, Limit, Name, Tools
 from seshmagic.protocol.errors import Malformed, NotFound
 from seshmagic.protocol.inventory import FactKind
 from seshmagic.protocol.limits import MAX_PAGE_ITEMS
@@ -39,7 +39,7 @@ class Selection(Arguments, kw_only=True):
 
 
 @tools.add
-async def syn_get_session_inventory(_: Hub, arguments: Selection) -> Answer:
+async def syn_get_session_inventory(_: HubRoutes, arguments: Selection) -> Answer:
     """The sessions of a run that was recorded on this machine. With only `execution_id`: its status, where
     `summary.complete` alone says that the list is complete. With `snapshot_id`: a page of one section
     (`kind`, by default node) of that revision."""

@@ -6,12 +6,12 @@ from msgspec import Meta
 
 from seshmagic.client.runs import run_path
 from seshmagic.filters import RunFilter, WorkflowFilter
-from seshmagic.inventory.wording import COVERAGE_MEANING, gap_meaning, stale_text
-from seshmagic.mcp.fitting import fit_lists, fit_page
+from seshmagic.inventory.wording import COVERAGE_MEANING, gap_meaning
+from seshmagic.mcp.fitting import fit_items, fit_lists, fit_page
 from seshmagic.mcp.tool import (
     Answer,
     Arguments,
-    Hub,
+    HubRoutes,
     Json,
     Limit,
     Offset,
@@ -34,7 +34,7 @@ class OfRun(Arguments, kw_only=True):
     source_instance_id: SourceId | None = None
     revision_id: Annotated[str, Meta(description="Pins a revision. Default: the newest.")] | None = None
 
-    async def read(self, hub: Hub, part: str, **query: object) -> Json:
+    async def read(self, hub: HubRoutes, part: str, **query: object) -> Json:
         path = run_path(Run(self.source_instance_id or "", self.execution_id)) + part
         return await hub(path, {"revision_id": self.revision_id, **query})
 
@@ -51,18 +51,14 @@ class RunPart(OfRun, kw_only=True):
 
 
 @tools.add
-async def list_runs(hub: Hub, arguments: RunFilter) -> Answer:
+async def list_runs(hub: HubRoutes, arguments: RunFilter) -> Answer:
     """Workflow runs of all installations, most recently active first. Start here: the other run tools take
     an item's `execution_id`."""
-    query = arguments.parameters()
-    answer = await fit_page(
-        lambda limit: hub("/v1/workflow-runs", query | {"limit": limit}), arguments.limit, "items"
-    )
-    return answer.noting(stale_text(stale)) if (stale := answer.value.get("stale")) else answer
+    return await fit_items(hub, "/v1/workflow-runs", arguments.parameters())
 
 
 @tools.add
-async def list_workflows(hub: Hub, arguments: WorkflowFilter) -> Answer:
+async def list_workflows(hub: HubRoutes, arguments: WorkflowFilter) -> Answer:
     """Each workflow's runs, success rate, durations and cost against the period before, and its failures by
     cause. By default, the last 30 days. With `workflow_id`, also its figures by day."""
 
@@ -77,7 +73,7 @@ async def list_workflows(hub: Hub, arguments: WorkflowFilter) -> Answer:
 
 
 @tools.add
-async def get_run(hub: Hub, arguments: RunPart) -> Answer:
+async def get_run(hub: HubRoutes, arguments: RunPart) -> Answer:
     """One run's outcome, coverage, failed agents and gaps, and which of its transcripts the hub holds. The
     list of sessions is complete only if `coverage` is `reconciled`."""
     run = _explained(await arguments.read(hub, ""))
@@ -85,7 +81,7 @@ async def get_run(hub: Hub, arguments: RunPart) -> Answer:
 
 
 @tools.add
-async def get_run_tree(hub: Hub, arguments: RunPart) -> Answer:
+async def get_run_tree(hub: HubRoutes, arguments: RunPart) -> Answer:
     """Who started whom in a run, in pre-order, with each node's phase, attempt and gaps. A transcript's
     `harness` and `local_id` are the `source` and `session_id` of the session tools."""
     tree = _explained(await arguments.read(hub, "/tree"))
@@ -94,19 +90,19 @@ async def get_run_tree(hub: Hub, arguments: RunPart) -> Answer:
 
 
 @tools.add
-async def get_run_failures(hub: Hub, arguments: RunPart) -> Answer:
+async def get_run_failures(hub: HubRoutes, arguments: RunPart) -> Answer:
     """Each agent that failed in a run, with the last error in its transcripts."""
     return fit_lists(await arguments.read(hub, "/failures"), arguments.offset, "items")
 
 
 @tools.add
-async def get_run_usage(hub: Hub, arguments: RunPart) -> Answer:
+async def get_run_usage(hub: HubRoutes, arguments: RunPart) -> Answer:
     """The tokens that a run spent: in all, and by phase, model and session. Null means unknown, not 0."""
     return fit_lists(await arguments.read(hub, "/usage"), arguments.offset, "phases", "models", "sessions")
 
 
 @tools.add
-async def workflow_run_sessions(hub: Hub, arguments: RecordPage) -> Answer:
+async def workflow_run_sessions(hub: HubRoutes, arguments: RecordPage) -> Answer:
     """One page of a run's inventory as it was replicated: records of every kind, with their evidence. For the
     next page pass `revision.revision_id`, and `next_after` as `after`, until that is null."""
 

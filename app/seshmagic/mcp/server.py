@@ -11,7 +11,7 @@ from mcp.server import Server, ServerRequestContext
 from seshmagic import __version__
 from seshmagic.mcp import action_tools, fleet_tools, run_tools, session_tools
 from seshmagic.mcp.ids import answer_by_prefix
-from seshmagic.mcp.tool import Hub, Tool
+from seshmagic.mcp.tool import HubRoutes, Tool
 from seshmagic.protocol.errors import Ambiguous, Problem, Refusal, Unauthenticated
 
 HUB_TOOLS = (*run_tools.tools, *session_tools.tools, *fleet_tools.tools, *action_tools.tools)
@@ -28,7 +28,7 @@ _LARGE_RESULTS = {"workflow_run_sessions": {"anthropic/maxResultSizeChars": 500_
 """An explicit `limit` gives exactly that page. This has Claude Code keep more than its usual share."""
 
 
-def build_server(hub: Hub, tools: Sequence[Tool] = HUB_TOOLS) -> Server[Any]:
+def build_server(hub: HubRoutes, tools: Sequence[Tool] = HUB_TOOLS) -> Server[Any]:
     by_name = {tool.name: tool for tool in tools}
 
     async def list_tools(_: ServerRequestContext[Any], __: object) -> types.ListToolsResult:

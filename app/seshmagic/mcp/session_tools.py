@@ -11,7 +11,7 @@ from seshmagic.client.connection import segment
 from seshmagic.client.sessions import session_path
 from seshmagic.harnesses.views import lineage, paging
 from seshmagic.mcp.fitting import REPLY_BYTES, abridge, fit_lists, fit_page
-from seshmagic.mcp.tool import Answer, Arguments, Harness, Hub, Json, Offset, SourceId, Tools
+from seshmagic.mcp.tool import Answer, Arguments, Harness, HubRoutes, Json, Offset, SourceId, Tools
 
 tools = Tools()
 
@@ -34,32 +34,32 @@ class OfSession(Arguments, kw_only=True):
     source_instance_id: SourceId | None = None
     content_hash: Annotated[str, Meta(description="Pins a version. Default: the latest.")] | None = None
 
-    async def read(self, hub: Hub, part: str, method: str = "GET", **changes: object) -> Json:
+    async def read(self, hub: HubRoutes, part: str, method: str = "GET", **changes: object) -> Json:
         query = self.given("session_id", "source", "brief", "offset") | {"harness": self.source} | changes
         return await hub(f"{session_path(self.session_id)}/{part}", query, method)
 
 
-class Page(OfSession, kw_only=True):
+class PageArguments(OfSession, kw_only=True):
     limit: Annotated[int, Meta(ge=1, le=paging.MAX_ROWS)] = paging.DEFAULT_ROWS
     after: Annotated[Json, Meta(description="`nextCursor` of the page before.")] | str | None = None
 
 
-class Rows(Page, kw_only=True):
+class RowArguments(PageArguments, kw_only=True):
     brief: Annotated[bool, Meta(description="Only what was said and done: far more rows fit.")] = False
     max_characters: Annotated[
         int, Meta(ge=paging.MIN_CHARACTERS, le=_MOST_CHARACTERS, description="Where long texts are cut.")
     ] = 2000
 
 
-class Events(Rows, kw_only=True):
+class EventArguments(RowArguments, kw_only=True):
     errors: Annotated[bool, Meta(description="Only failed tool calls and harness errors.")] = False
 
 
-class Relatives(OfSession, kw_only=True):
+class RelativeArguments(OfSession, kw_only=True):
     offset: Offset = 0
 
 
-class Tree(Relatives, kw_only=True):
+class TreeArguments(RelativeArguments, kw_only=True):
     max_depth: Annotated[int, Meta(ge=0, le=lineage.MAX_DEPTH)] = lineage.DEFAULT_DEPTH
     max_nodes: Annotated[int, Meta(ge=1, le=lineage.MAX_NODES)] = lineage.DEFAULT_NODES
     relationship_kinds: (
@@ -67,78 +67,78 @@ class Tree(Relatives, kw_only=True):
     ) = None
 
 
-class Usage(OfSession, kw_only=True):
+class UsageArguments(OfSession, kw_only=True):
     tree: Annotated[bool, Meta(description="Add the session's delegates.")] = False
 
 
-class Hydration(Relatives, kw_only=True):
+class HydrationArguments(RelativeArguments, kw_only=True):
     include_related: bool = True
 
 
 @tools.add
-async def get_session_events(hub: Hub, arguments: Events) -> Answer:
+async def get_session_events(hub: HubRoutes, arguments: EventArguments) -> Answer:
     """A session's timeline: prompts, replies, tool calls and their results. Use `brief` to read it."""
     return await _page(hub, arguments, "events", "events")
 
 
 @tools.add
-async def get_session_tool_calls(hub: Hub, arguments: Rows) -> Answer:
+async def get_session_tool_calls(hub: HubRoutes, arguments: RowArguments) -> Answer:
     """A session's tool calls, with their target, arguments and outcome."""
     return await _page(hub, arguments, "tools", "tool_calls")
 
 
 @tools.add
-async def get_session_file_edits(hub: Hub, arguments: Rows) -> Answer:
+async def get_session_file_edits(hub: HubRoutes, arguments: RowArguments) -> Answer:
     """A session's file edits with their patches, one row a file. Failed ones are listed too."""
     return await _page(hub, arguments, "edits", "file_edits")
 
 
 @tools.add
-async def get_session_markers(hub: Hub, arguments: Rows) -> Answer:
+async def get_session_markers(hub: HubRoutes, arguments: RowArguments) -> Answer:
     """A session's records outside the conversation, such as compactions and stream errors."""
     return await _page(hub, arguments, "markers", "markers")
 
 
 @tools.add
-async def get_session_requests(hub: Hub, arguments: Page) -> Answer:
+async def get_session_requests(hub: HubRoutes, arguments: PageArguments) -> Answer:
     """A session's model requests with their tokens. Copies are collapsed, so rows can be summed."""
     return await _page(hub, arguments, "requests", "requests")
 
 
 @tools.add
-async def get_session_usage(hub: Hub, arguments: Usage) -> Answer:
+async def get_session_usage(hub: HubRoutes, arguments: UsageArguments) -> Answer:
     """The tokens that a session spent, as its provider reported them. Null means unknown, not 0."""
     return fit_lists(_camel(await arguments.read(hub, "usage")), 0, "models")
 
 
 @tools.add
-async def get_session_relationships(hub: Hub, arguments: Relatives) -> Answer:
+async def get_session_relationships(hub: HubRoutes, arguments: RelativeArguments) -> Answer:
     """A session's direct parents and children: delegations, forks, resumes and continuations."""
     found = _camel(await arguments.read(hub, "relationships"))
     return fit_lists(found, arguments.offset, "asParent", "asChild", "continuity", "diagnostics")
 
 
 @tools.add
-async def get_session_tree(hub: Hub, arguments: Tree) -> Answer:
+async def get_session_tree(hub: HubRoutes, arguments: TreeArguments) -> Answer:
     """A session and its descendants, in pre-order. By default it follows delegation only."""
     tree = _camel(await arguments.read(hub, "tree"))
     return fit_lists(tree, arguments.offset, "nodes", "unlinked", "diagnostics")
 
 
 @tools.add
-async def hydrate_session(hub: Hub, arguments: Hydration) -> Answer:
+async def hydrate_session(hub: HubRoutes, arguments: HydrationArguments) -> Answer:
     """What evidence a session holds, and its related sessions. The other tools work without this."""
     found = _camel(await arguments.read(hub, "hydrate", "POST"))
     return fit_lists(found, arguments.offset, "relatedSessionIds", "diagnostics")
 
 
 @tools.add
-async def get_source_capabilities(hub: Hub, arguments: OfHarness) -> Answer:
+async def get_source_capabilities(hub: HubRoutes, arguments: OfHarness) -> Answer:
     """What a harness's transcripts can record. Ask before you take an empty list to mean "none"."""
     return abridge(_camel(await hub(f"/v1/harnesses/{segment(arguments.source)}/capabilities", {})))
 
 
-async def _page(hub: Hub, arguments: Page, part: str, rows: str) -> Answer:
+async def _page(hub: HubRoutes, arguments: PageArguments, part: str, rows: str) -> Answer:
     after = arguments.after
     if isinstance(after, dict):
         after = msgspec.json.encode(after).decode()
@@ -147,7 +147,7 @@ async def _page(hub: Hub, arguments: Page, part: str, rows: str) -> Answer:
 
     async def fetch(limit: int) -> Json:
         page = await arguments.read(hub, part, limit=limit, after=after)
-        if isinstance(arguments, Rows) and arguments.brief:
+        if isinstance(arguments, RowArguments) and arguments.brief:
             page[rows] = list(map(_brief, page[rows]))
         return _camel(page)
 

@@ -13,7 +13,6 @@ from mcp import types
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 
-from seshmagic.client.connection import decode_reply
 from seshmagic.client.hub import HubClient
 from seshmagic.mcp import local_tools
 from seshmagic.mcp.server import HUB_TOOLS, build_server
@@ -29,8 +28,7 @@ class _RemoteHub:
         self._client = cache(connect)
 
     async def __call__(self, path: str, query: Mapping[str, object], method: str = "GET") -> Json:
-        reply = await asyncio.to_thread(lambda: self._client().connection.request(method, path, query))
-        return decode_reply(reply, Json)
+        return await asyncio.to_thread(lambda: self._client().connection.call(method, path, Json, query))
 
 
 async def serve_stdio(connect: Callable[[], HubClient]) -> None:

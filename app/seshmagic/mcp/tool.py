@@ -28,7 +28,7 @@ DEFAULT_ITEMS = 20
 _UNSHOWN = ("pattern", "maxLength", "format")
 
 
-class Hub(Protocol):
+class HubRoutes(Protocol):
     """All that a tool needs: the hub's routes, as one token may call them. A refusal is raised."""
 
     async def __call__(self, path: str, query: Mapping[str, object], method: str = "GET") -> Json: ...

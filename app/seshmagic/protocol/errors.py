@@ -75,3 +75,9 @@ class Throttled(Unavailable):
 
 class Problem(Exception):
     """Something that a person must put right; the CLI prints the message as one line and exits 1."""
+
+
+def safe_message(error: Exception) -> str:
+    """An unforeseen error's own message may quote a token or a transcript."""
+    is_foreseen = isinstance(error, Problem | Refusal | OSError)
+    return str(error) if is_foreseen else f"internal error ({type(error).__name__})"

@@ -107,13 +107,16 @@ class RefusalInfo(Struct):
     last_at: datetime
 
 
+WaitingFor = Literal["publish", "manifest", "records", "parent", "conflict"]
+
+
 class WaitingRevision(Struct):
     """A revision that the hub has seen but cannot publish."""
 
     execution_id: str
     revision_id: str
     revision_sequence: int
-    waiting_for: Literal["publish", "manifest", "records", "parent", "conflict"]
+    waiting_for: WaitingFor
     detail: str | None
     since: datetime
 
@@ -188,3 +191,8 @@ class TokenInfo(Struct):
     revoked_at: datetime | None
     person: str | None = None
     machine: str | None = None
+
+    def state_at(self, now: datetime) -> Literal["active", "revoked", "expired"]:
+        if self.revoked_at:
+            return "revoked"
+        return "expired" if self.expires_at and self.expires_at <= now else "active"

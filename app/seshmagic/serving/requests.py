@@ -73,7 +73,7 @@ class Request:
 
     def __init__(self, scope: Scope, receive: Receive, lane: Lane, *, is_read: bool) -> None:
         self.scope, self.lane = scope, lane
-        self._receive, self._is_read = receive, is_read
+        self._receive, self.is_read = receive, is_read
         self._connection: Connection | None = scope["state"].get("connection")
         self._task: asyncio.Task[Any] = asyncio.current_task()  # type: ignore[assignment]
         self._checks: list[Callable[[], Awaitable[None]]] = []
@@ -102,10 +102,10 @@ class Request:
         """Await the reply. If the request is stopped meanwhile, raise the `Refusal` that says why."""
         with self:
             reply = await answering
-            if self._is_read:
+            if self.is_read:
                 await self._check_token()
             if reply.memory_bytes > SMALL_BYTES or not isinstance(reply.body, bytes):
-                if self.permit and self._is_read:
+                if self.permit and self.is_read:
                     self.permit.hold_reply(reply.memory_bytes)
                 # Up to its first piece, a reply that fails can still have an error's status.
                 pieces = reply.pieces()
@@ -136,7 +136,7 @@ class Request:
             await asyncio.sleep(0)
             self._refuse_if_late_or_gone()
             piece = await anext(pieces, b"")
-            if self._is_read:
+            if self.is_read:
                 await self._check_token()
 
     def __enter__(self) -> None:
@@ -170,7 +170,7 @@ class Request:
 
     @property
     def _can_be_stopped(self) -> bool:
-        return self._is_running and (self._is_read or self._is_receiving) and self._refusal is None
+        return self._is_running and (self.is_read or self._is_receiving) and self._refusal is None
 
     def _refuse_if_late_or_gone(self) -> None:
         if self._connection and self._connection.is_closed():
@@ -207,7 +207,7 @@ class Request:
         try:
             async with transaction as tx:
                 yield tx
-                if not (self._is_read or self._must_finish):
+                if not (self.is_read or self._must_finish):
                     try:
                         await self._check_token()
                     except Refusal as refusal:

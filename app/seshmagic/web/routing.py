@@ -52,13 +52,13 @@ _FAILURES = {
 }
 
 
-class Page(Route):
+class PageRoute(Route):
     @property
     def scope(self) -> str:
         return self.scopes[0]
 
     async def answer(
-        self, begin: Callable[[Scope, str], Visit], shown: Mapping[str, "Page"], request: Request
+        self, begin: Callable[[Scope, str], Visit], shown: Mapping[str, "PageRoute"], request: Request
     ) -> Reply:
         """`shown` has the pages that can hold a form, by their paths."""
         visit = begin(request.scope, self.path)
@@ -67,7 +67,7 @@ class Page(Route):
         except errors.Refusal as refusal:
             return _reply(visit.refuse(refusal, status_of(refusal)))
 
-    async def _show(self, visit: Visit, shown: Mapping[str, "Page"], request: Request) -> Reply:
+    async def _show(self, visit: Visit, shown: Mapping[str, "PageRoute"], request: Request) -> Reply:
         visit.query = parse_fields(request.scope["query_string"])
         if self.method == "POST":
             _refuse_other_sites(visit.headers)
@@ -98,10 +98,10 @@ class Page(Route):
         return await (request.permit.serve(show) if request.permit and self.is_read else show())
 
 
-Pages = partial(RouteTable, Page)
+Pages = partial(RouteTable, PageRoute)
 
 
-def handlers(pages: Iterable[Page], begin: Callable[[Scope, str], Visit]) -> list[HTTPRouteHandler]:
+def handlers(pages: Iterable[PageRoute], begin: Callable[[Scope, str], Visit]) -> list[HTTPRouteHandler]:
     """For the pages and the static files. `begin` makes the visit of a request for a path."""
     every = (*pages, *map(_static_page, STATIC_FILES))
     shown = {page.path: page for page in every if page.method == "GET" and page.scope != ANYONE}
@@ -127,7 +127,7 @@ def as_page_for_browsers(
     return answer
 
 
-def _static_page(name: str) -> Page:
+def _static_page(name: str) -> PageRoute:
     headers = {
         "content-type": guess_type(name)[0] or "",
         "cache-control": "public, max-age=31536000, immutable",
@@ -136,7 +136,7 @@ def _static_page(name: str) -> Page:
     async def show(visit: Visit) -> Answer:
         return Answer(STATIC_FILES[name], headers=headers)
 
-    return Page("GET", f"/static/{name}", (ANYONE,), show)
+    return PageRoute("GET", f"/static/{name}", (ANYONE,), show)
 
 
 def _reply(answer: Answer) -> Reply:

@@ -1,10 +1,14 @@
 """No read shows a secret once its rule is added. Walks the routes and pages, so a new one is covered too."""
 
+import asyncio
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from seshmagic.hub.features import ROUTES
+from seshmagic.hub.read.view import View
 from seshmagic.servers.dashboard import PAGES
 from tests.harnesses.examples import claude, claude_call
 from tests.hub.policy.test_rules import add, preview
@@ -96,6 +100,27 @@ def test_a_session_that_cannot_be_scrubbed_is_refused_and_the_others_are_served(
     assert hub.admin.get("/v1/sessions/s1/raw").status_code == 503
     assert "[REDACTED]" in hub.admin.get("/v1/sessions/s2/raw").text
     hub.sql("DELETE FROM jobs WHERE tenant_id = :id", id=hub.id)
+
+
+def test_a_read_that_began_before_the_rule_is_refused(quiet_server, monkeypatch):
+    hub = Tenant(quiet_server)
+    store(hub, "s1", prompts(IN_TEXT))
+    has_read, is_added, log_read = threading.Event(), threading.Event(), View.log_read
+
+    async def slowly(view, *read):
+        await log_read(view, *read)
+        has_read.set()
+        await asyncio.to_thread(is_added.wait, 60)
+
+    monkeypatch.setattr(View, "log_read", slowly)
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(wire.read_raw, hub.client("raw"))
+        assert has_read.wait(60)
+        add(hub, IN_TEXT)
+        is_added.set()
+
+    assert (reading.result().status_code, BEGINNING in reading.result().text) == (503, False)
+    assert "[REDACTED]" in wire.read_raw(hub.admin).text
 
 
 def test_another_node_hides_it_as_soon_as_the_rule_is_acknowledged(quiet_server):

@@ -32,7 +32,7 @@ class Story:
         hub.assign("lab", team="before")
         wire.upload(hub.admin, wire.envelope("theirs", "private\n"), "old-laptop").raise_for_status()
         self.old_team = hub.token("read", team="before")
-        self.leavers = hub.token("read", holder=tokens.Holder("leaver@example.com"))
+        self.leavers = hub.token("read", bearer=tokens.Bearer("leaver@example.com"))
         for body in (
             DELETED,
             RESTORED,

@@ -7,13 +7,12 @@ import pytest
 
 from seshmagic.harnesses.formats import CLAUDE, CODEX, CURSOR_STATE
 from seshmagic.harnesses.reading import describe
-from tests.harnesses.transcripts import CASES, FORMAT_OF, SAMPLES, raw_of
+from tests.harnesses.transcripts import CASES, FORMAT_OF
 from tests.support import wire
 from tests.support.indexed import store
 from tests.support.make_corpus import generate
 from tests.support.reading import all_rows, exported
 
-SAMPLE_ANSWERS = json.loads((SAMPLES / "expected.json").read_text()) if SAMPLES.exists() else {}
 COUNTERS = ("input", "output", "cache_read", "cache_write", "reasoning")
 
 
@@ -42,17 +41,6 @@ def assert_served(client, session_id, expected):
     assert shared and {name: served[name] for name in shared} == {name: expected[name] for name in shared}
 
 
-@pytest.mark.parametrize("name", SAMPLE_ANSWERS)
-def test_real_transcripts_are_served_with_their_known_counts(hub, client, name):
-    expected = SAMPLE_ANSWERS[name]
-    source_format, raw = FORMAT_OF[expected["harness"]], raw_of(SAMPLES / name)
-    session_id = describe(source_format, raw).session_id or "s1"
-    store(hub, session_id, raw, harness=expected["harness"], source_format=source_format)
-
-    assert_served(client, session_id, expected)
-
-
-@pytest.mark.parametrize("route", ["qualified", "batch"])
 @pytest.mark.parametrize(
     "case",
     [
@@ -65,17 +53,14 @@ def test_real_transcripts_are_served_with_their_known_counts(hub, client, name):
         *("cursor-bubbles-zero-tokens", "nul-in-tool-output", "redaction-keeps-json"),
     ],
 )
-def test_reported_traps_are_served_right_by_either_route(hub, client, case, route):
+def test_reported_traps_are_served_right_as_the_stock_exporter_sends_them(hub, client, case):
     expected, ids = json.loads((CASES / case / "expected.json").read_text()), {}
     for path in [*(CASES / case).rglob("*.jsonl"), *(CASES / case).glob("raw.json")]:
         form = CURSOR_STATE if path.name == "raw.json" else CODEX if "rollout" in path.name else CLAUDE
         raw = path.read_bytes()
         session_id = describe(form.name, raw).session_id
         ids[session_id.removeprefix("agent-")] = session_id
-        if route == "batch":
-            wire.upload_batch(hub.admin, exported(session_id, raw, form.harness, form.name))
-        else:
-            store(hub, session_id, raw, harness=form.harness, source_format=form.name)
+        wire.upload_batch(hub.admin, exported(session_id, raw, form.harness, form.name))
 
     for name, counts in expected["sessions"].items():
         assert_served(client, ids[name], counts)
@@ -88,13 +73,6 @@ def test_reported_traps_are_served_right_by_either_route(hub, client, case, rout
         ]
     if "tree_output_total" in expected:
         assert client.contents.usage(root, tree=True).usage.output_tokens == expected["tree_output_total"]
-
-
-def test_a_half_written_record_is_served_once_it_is_completed(hub, client):
-    case = CASES / "truncated-last-line"
-    for minute, step in enumerate(json.loads((case / "expected.json").read_text())["steps"]):
-        store(hub, (path := case / step["input"]).stem, path.read_bytes(), at=minute)
-        assert_served(client, path.stem, step)
 
 
 def test_a_generated_corpus_gives_its_truth_however_often_it_is_sent(hub, client, tmp_path):

@@ -7,7 +7,7 @@ import click
 
 from seshmagic.cli import options
 from seshmagic.cli.hub import connect, hub_options
-from seshmagic.cli.output import print_json, print_table, remark
+from seshmagic.cli.output import print_all, print_json, print_outcome, print_table, remark
 from seshmagic.protocol.actions import RiskRule, RuleChange, Severity
 
 group = options.Group(help="The rules that flag risky actions. Changing them needs an admin token.")
@@ -21,8 +21,7 @@ _common = options.together(click.argument("name", help="The rule's name."), opti
 def list_rules(as_json: bool) -> None:
     """List the built-in rules and the tenant's own."""
     with connect() as hub:
-        rules = hub.actions.rules()
-    print_json({"items": rules, "next_cursor": None}) if as_json else _print_rules(rules)
+        print_all(hub.actions.rules(), as_json, _print_rules)
 
 
 @group.command()
@@ -55,7 +54,7 @@ def remove(name: str, as_json: bool) -> None:
     """Remove a pattern of your own, and its findings."""
     with connect(reading=False) as hub:
         hub.actions.remove_rule(name)
-    print_json({"removed": name}) if as_json else remark(f"Removed {name}.")
+    print_outcome({"removed": name}, as_json, f"Removed {name}.")
 
 
 def _set(name: str, change: RuleChange, *, as_json: bool) -> None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from seshmagic.cli.hub import connect, hub_flags
 from seshmagic.cli.operator.database import chosen_tenant, operate
@@ -11,6 +11,7 @@ from seshmagic.client.login import find_login, is_loopback, resolve_login
 from seshmagic.protocol.errors import Problem
 
 if TYPE_CHECKING:
+    from seshmagic.client.administration import Administration
     from seshmagic.hub.core.access import Caller
     from seshmagic.hub.core.context import Hub
     from seshmagic.protocol.administration import IssuedToken, NewToken, Retirement
@@ -20,18 +21,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Administrator(Protocol):
-    def issue_token(self, new: "NewToken") -> "IssuedToken": ...
-    def list_tokens(self) -> list["TokenInfo"]: ...
-    def revoke_token(self, id_or_secret: str) -> "TokenInfo": ...
-    def retire_source(self, name: str) -> "Retirement": ...
-    def assign_source(self, name: str, assignment: "Assignment") -> "AssignedSource": ...
-    def list_people(self) -> list["Person"]: ...
-    def remove_person(self, email: str) -> "Removal": ...
-
-
 @contextmanager
-def administrator(tenant: str | None, url: str | None = None) -> Iterator[Administrator]:
+def administrator(tenant: str | None, url: str | None = None) -> Iterator["Administration | _Operator"]:
     """`url` stands in for the flag, in a command whose `--url` means something else."""
     flags = hub_flags()
     flags.setdefault("url", url)
@@ -64,7 +55,7 @@ def _has_cluster() -> bool:
 
 
 class _Operator:
-    """Without a tenant, listing and revoking cover them all."""
+    """`Administration`, on the database. Without a tenant, listing and revoking cover them all."""
 
     def __init__(self, tenant: str | None) -> None:
         self._tenant = tenant

@@ -1,10 +1,12 @@
 """`seshmagic alerts`: webhooks and Slack messages about what needs attention."""
 
+from collections.abc import Sequence
+
 import click
 
 from seshmagic.cli import options
 from seshmagic.cli.hub import connect, hub_options
-from seshmagic.cli.output import print_json, print_table, remark
+from seshmagic.cli.output import print_all, print_json, print_outcome, print_table, remark
 from seshmagic.protocol.alerts import GROUPS, KINDS, Alert
 from seshmagic.protocol.errors import Problem
 from seshmagic.protocol.queries import split_at_commas
@@ -48,14 +50,13 @@ def add(
 def list_alerts(as_json: bool) -> None:
     """List the alerts, each with the result of its last delivery."""
     with connect(reading=False) as hub:
-        alerts = hub.alerts.list()
-    if as_json:
-        print_json({"items": alerts, "next_cursor": None})
-    elif alerts:
-        print_table(
-            ["id", "to", "format", "on", "waiting", "last attempt", "result", "next attempt"],
-            map(_row, alerts),
-        )
+        print_all(hub.alerts.list(), as_json, _print_alerts)
+
+
+def _print_alerts(alerts: Sequence[Alert]) -> None:
+    if alerts:
+        headers = "id", "to", "format", "on", "waiting", "last attempt", "result", "next attempt"
+        print_table(headers, map(_row, alerts))
     else:
         remark("No alerts. Add one with 'seshmagic alerts add URL --on run_failed'.")
 
@@ -105,4 +106,4 @@ def remove(alert_id: str, as_json: bool) -> None:
     """Remove an alert, with what it has not delivered."""
     with connect(reading=False) as hub:
         hub.alerts.remove(alert_id)
-    print_json({"removed": alert_id}) if as_json else remark(f"Removed alert {alert_id}.")
+    print_outcome({"removed": alert_id}, as_json, f"Removed alert {alert_id}.")

@@ -1,6 +1,7 @@
 """`seshmagic token`."""
 
 import os
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, TextIO
 
@@ -11,7 +12,7 @@ from seshmagic.cli import options
 from seshmagic.cli.admin.administrator import administrator
 from seshmagic.cli.hub import hub_options
 from seshmagic.cli.operator.database import chosen_tenant, expires_option, operate, tenant_option
-from seshmagic.cli.output import print_json, print_table, remark
+from seshmagic.cli.output import print_all, print_json, print_outcome, print_table, remark
 from seshmagic.cli.text import cell
 from seshmagic.protocol.administration import NewToken
 from seshmagic.protocol.decoding import convert
@@ -123,7 +124,7 @@ def _grants(scopes: tuple[str, ...], limits: list[dict[str, str]], **bindings: s
 def list_tokens(tenant: str | None, as_json: bool) -> None:
     """List tokens, revoked and expired ones too."""
     with administrator(tenant) as admin:
-        _print_tokens(admin.list_tokens(), as_json=as_json)
+        print_all(admin.list_tokens(), as_json, _print_tokens)
 
 
 @group.command()
@@ -134,10 +135,7 @@ def revoke(revoked: str, as_json: bool) -> None:
     """Revoke a token. Every hub process refuses it within a second."""
     with administrator(None) as admin:
         info = admin.revoke_token(revoked.strip())
-    if as_json:
-        print_json(info)
-    else:
-        remark(f"Token {info.id} of tenant {info.tenant} is revoked.")
+    print_outcome(info, as_json, f"Token {info.id} of tenant {info.tenant} is revoked.")
 
 
 @group.command("import")
@@ -169,15 +167,12 @@ def import_tokens(file: TextIO | None, tenant: str | None, as_json: bool) -> Non
                 refused.append(f"{cell([_describe(grant) for grant in grants])} ({conflict})")
 
     operate(adopt)
-    _print_tokens(imported, as_json=as_json)
+    print_all(imported, as_json, _print_tokens)
     if refused:
         raise Problem(f"not imported: {'; '.join(refused)}")
 
 
-def _print_tokens(tokens: list[TokenInfo], *, as_json: bool) -> None:
-    if as_json:
-        print_json({"items": tokens, "next_cursor": None})
-        return
+def _print_tokens(tokens: Sequence[TokenInfo]) -> None:
     print_table(
         ["id", "tenant", "name", "state", "for", "created", "expires", "scopes"],
         [
@@ -185,7 +180,7 @@ def _print_tokens(tokens: list[TokenInfo], *, as_json: bool) -> None:
                 t.id,
                 t.tenant,
                 t.name,
-                _state(t),
+                t.state_at(datetime.now(UTC)),
                 t.person or t.machine,
                 t.created_at,
                 t.expires_at,
@@ -194,12 +189,6 @@ def _print_tokens(tokens: list[TokenInfo], *, as_json: bool) -> None:
             for t in tokens
         ],
     )
-
-
-def _state(token: TokenInfo) -> str:
-    if token.revoked_at:
-        return "revoked"
-    return "expired" if token.expires_at and token.expires_at <= datetime.now(UTC) else "active"
 
 
 def _describe(grant: Grant) -> str:

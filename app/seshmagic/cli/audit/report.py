@@ -11,7 +11,7 @@ import click
 from seshmagic.cli import options
 from seshmagic.cli.hub import connect, hub_options
 from seshmagic.cli.options import parse_duration
-from seshmagic.cli.output import print_heading, print_json, print_table, print_text, remark
+from seshmagic.cli.output import print_heading, print_json, print_outcome, print_table, print_text, remark
 from seshmagic.cli.text import cell, one_line
 from seshmagic.client.arguments import SourceArguments
 from seshmagic.client.hub import HubClient
@@ -147,8 +147,8 @@ def acknowledge(ids: tuple[str, ...], note: str, as_json: bool) -> None:
     """Leave findings out of the report and of --fail-on until they change."""
     with connect(reading=False) as hub:
         noted = [hub.report.acknowledge(each, note) for each in ids]
-    print_json({"items": noted, "next_cursor": None}) if as_json else remark(
-        f"Acknowledged {count(len(noted), 'finding')}."
+    print_outcome(
+        {"items": noted, "next_cursor": None}, as_json, f"Acknowledged {count(len(noted), 'finding')}."
     )
 
 
@@ -161,7 +161,7 @@ def reopen(ids: tuple[str, ...], as_json: bool) -> None:
     with connect(reading=False) as hub:
         for each in ids:
             hub.report.reopen(each)
-    print_json({"reopened": ids}) if as_json else remark(f"Reopened {count(len(ids), 'finding')}.")
+    print_outcome({"reopened": ids}, as_json, f"Reopened {count(len(ids), 'finding')}.")
 
 
 def _chosen(flag: str, given: tuple[str, ...], known: list[str]) -> list[str]:

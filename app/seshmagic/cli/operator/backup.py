@@ -9,7 +9,7 @@ import click
 
 from seshmagic.cli import options
 from seshmagic.cli.operator.database import operate
-from seshmagic.cli.output import print_fields, print_json, print_text, remark
+from seshmagic.cli.output import print_fields, print_json, print_reply, print_text, remark
 from seshmagic.cli.text import count, one_line, size
 from seshmagic.protocol.errors import Problem
 
@@ -56,7 +56,7 @@ def restore(directory: Path, key_file: Path | None, verify: bool, as_json: bool)
     if verify:
         _print_backup(directory, restoring.verified(directory), as_json)
     else:
-        _print_recovery(recovery := restoring.restore(directory, key_file), as_json)
+        print_reply(recovery := restoring.restore(directory, key_file), as_json, _print_recovery)
         if recovery and recovery.failures:
             raise Problem(f"the hub is restored and can run, with {count(len(recovery.failures), 'failure')}")
 
@@ -79,7 +79,7 @@ def recover(drop_unreadable: bool, as_json: bool) -> None:
             remark(f"Dropped {count(await lost_bodies.drop_unreadable(hub), 'unreadable version')}.")
         return await service.last_recovery(hub)
 
-    _print_recovery(operate(act), as_json)
+    print_reply(operate(act), as_json, _print_recovery)
 
 
 def _print_backup(directory: Path, manifest: "Manifest", as_json: bool) -> None:
@@ -91,16 +91,10 @@ def _print_backup(directory: Path, manifest: "Manifest", as_json: bool) -> None:
         )
 
 
-def _print_recovery(recovery: "Recovery | None", as_json: bool) -> None:
-    if as_json:
-        print_json(recovery)
-    elif recovery is None:
+def _print_recovery(recovery: "Recovery | None") -> None:
+    if recovery is None:
         print_text("There is no sign that this database ever went back in time.")
-    else:
-        _describe(recovery)
-
-
-def _describe(recovery: "Recovery") -> None:
+        return
     until = recovery.ledger_until
     replayed = (f"{kind.replace('_', ' ')} {amount:,}" for kind, amount in recovery.replayed.items())
     print_fields(

@@ -1,12 +1,13 @@
 """`seshmagic jobs`."""
 
+from collections.abc import Sequence
+
 import click
 
 from seshmagic.cli import options
 from seshmagic.cli.operator.database import operate
-from seshmagic.cli.output import print_json, print_table, remark
-from seshmagic.hub.admin import queues
-from seshmagic.hub.admin import queues as parked
+from seshmagic.cli.output import print_all, print_table, remark
+from seshmagic.hub.admin.queues import Queue, list_queues, retry_parked
 from seshmagic.hub.core.jobs import Kind
 
 group = options.Group(help="Background work of the hub. Needs the hub's environment, not a token.")
@@ -16,10 +17,10 @@ group = options.Group(help="Background work of the hub. Needs the hub's environm
 @options.as_json
 def list_jobs(as_json: bool) -> None:
     """Show what is pending, failing or parked, by tenant and kind."""
-    queues = operate(parked.list_queues)
-    if as_json:
-        print_json({"items": queues, "next_cursor": None})
-        return
+    print_all(operate(list_queues), as_json, _print_queues)
+
+
+def _print_queues(queues: Sequence[Queue]) -> None:
     if not queues:
         remark("Nothing is pending.")
         return
@@ -39,4 +40,4 @@ def list_jobs(as_json: bool) -> None:
 @click.option("--kind", type=click.Choice([kind.value for kind in Kind]), help="Default: every kind.")
 def retry(tenant: str | None, kind: str | None) -> None:
     """Have parked jobs run again."""
-    remark(f"Parked jobs that are due again: {operate(lambda hub: queues.retry_parked(hub, tenant, kind))}")
+    remark(f"Parked jobs that are due again: {operate(lambda hub: retry_parked(hub, tenant, kind))}")

@@ -4,7 +4,7 @@ import click
 
 from seshmagic.cli import options
 from seshmagic.cli.operator.database import chosen_tenant, operate, tenant_option
-from seshmagic.cli.output import print_fields, print_json, remark
+from seshmagic.cli.output import print_fields, print_outcome, print_reply, remark
 from seshmagic.client.login import normal_url
 from seshmagic.hub.admin import oidc, sign_ins
 from seshmagic.hub.admin.tenants import operator_of
@@ -84,7 +84,7 @@ def set_provider(
             remark(f"Saved, but nobody can sign in yet: {refusal}.")
 
     operate(save)
-    _print_provider(provider, as_json=as_json)
+    print_reply(provider, as_json, _print_provider)
     if not provider.domains:
         remark("Everyone whom the provider admits can sign in and connect a machine; --domain limits that.")
 
@@ -94,7 +94,7 @@ def set_provider(
 @options.as_json
 def show(tenant: str | None, as_json: bool) -> None:
     """Show a tenant's provider, without its secret."""
-    _print_provider(operate(lambda hub: _configured(hub, tenant)).provider, as_json=as_json)
+    print_reply(operate(lambda hub: _configured(hub, tenant)).provider, as_json, _print_provider)
 
 
 @group.command()
@@ -109,7 +109,7 @@ def remove(tenant: str | None, as_json: bool) -> None:
         return name
 
     name = operate(forget)
-    print_json({"tenant": name}) if as_json else remark(f"Tenant {name} now signs in only with tokens.")
+    print_outcome({"tenant": name}, as_json, f"Tenant {name} now signs in only with tokens.")
 
 
 async def _configured(hub: Hub, tenant: str | None) -> sign_ins.Configured:
@@ -120,10 +120,7 @@ async def _configured(hub: Hub, tenant: str | None) -> sign_ins.Configured:
     raise Problem(f"tenant {name} has no provider: see 'seshmagic sso set --help'")
 
 
-def _print_provider(provider: Provider, *, as_json: bool) -> None:
-    if as_json:
-        print_json(provider)
-        return
+def _print_provider(provider: Provider) -> None:
     print_fields(
         {
             "Issuer": provider.issuer,

@@ -1,15 +1,15 @@
 """`seshmagic tenant`."""
 
 import shlex
+from collections.abc import Sequence
 
 import click
 
 from seshmagic.cli import options
 from seshmagic.cli.operator.database import operate
-from seshmagic.cli.output import confirm, print_json, print_table, remark
+from seshmagic.cli.output import confirm, print_all, print_table, remark
 from seshmagic.cli.text import count
 from seshmagic.hub.admin import tenants
-from seshmagic.hub.admin import tenants as hub_tenants
 from seshmagic.hub.core.context import Hub
 from seshmagic.hub.read.sources import get_status
 from seshmagic.hub.read.view import View
@@ -30,11 +30,11 @@ def create(name: str) -> None:
 @options.as_json
 def list_tenants(as_json: bool) -> None:
     """List tenants, oldest first."""
-    tenants = operate(hub_tenants.list_tenants)
-    if as_json:
-        print_json({"items": tenants, "next_cursor": None})
-    else:
-        print_table(["name", "created"], [(tenant.name, tenant.created_at) for tenant in tenants])
+    print_all(operate(tenants.list_tenants), as_json, _print_tenants)
+
+
+def _print_tenants(found: Sequence[tenants.TenantInfo]) -> None:
+    print_table(["name", "created"], [(tenant.name, tenant.created_at) for tenant in found])
 
 
 @group.command()

@@ -62,9 +62,8 @@ def show(session_id: str, raw: bool, as_json: bool, **narrowing: Unpack[Narrowin
             return
         header = read_by_prefix(hub, hub.sessions.header, session_id, **narrowing)
         titled: dict[str, str | None] = {}
-        with suppress(
-            Unauthenticated, Forbidden, NotFound
-        ):  # A title is text, which not every token may read.
+        # A title is text, which not every token may read.
+        with suppress(Unauthenticated, Forbidden, NotFound):
             titled["title"] = hub.contents.title(header.session_id, **narrowing)
         narrowing["content_hash"] = None
         versions = list(hub.sessions.versions(header.session_id, **narrowing))

@@ -23,7 +23,7 @@ from seshmagic.client.login import (
 from seshmagic.protocol.errors import Problem, Unauthenticated
 from seshmagic.protocol.replies import TokenInfo
 from seshmagic.source.connect import connection as connections
-from seshmagic.source.connect.connection import Connection
+from seshmagic.source.connect.connection import ServiceSettings
 from seshmagic.source.connect.services import user_service
 from seshmagic.source.connect.status import MachineStatus, machine_status
 from seshmagic.source.home import home_path, open_home
@@ -75,7 +75,7 @@ def connect(
         made_login = _saved_login() != login or _made_login(home)
         _stop_following(home)
         remember(login, info)
-        connection = Connection(*login, source_id, connections.shell_settings(), made_login)
+        connection = ServiceSettings(*login, source_id, connections.shell_settings(), made_login)
         connections.save(home, connection)
         send(pusher, changes)
     report = changes.report

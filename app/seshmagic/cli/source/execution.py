@@ -14,6 +14,7 @@ from seshmagic.cli.output import (
     print_heading,
     print_json,
     print_quoted,
+    print_reply,
     print_table,
     print_text,
     remark,
@@ -220,7 +221,7 @@ def end(
         execution_id = caught_up(source, execution_id)
         backlog = deliver(source, execution_id, delivery_timeout, persist=require_delivery)
         execution = source.inventory.execution(execution_id)
-    _print_summary(execution, as_json=as_json)
+    print_reply(execution, as_json, _print_summary)
     for line in undelivered_lines(backlog):
         remark(line)
     if require_delivery:
@@ -262,11 +263,8 @@ def dismiss(execution_id: str, sessions: tuple[str, ...], as_json: bool) -> None
     with Source() as source:
         strays.dismiss(source, execution_id, list(sessions))
         execution = source.inventory.execution(caught_up(source, execution_id))
-    _print_summary(execution, as_json=as_json)
+    print_reply(execution, as_json, _print_summary)
 
 
-def _print_summary(execution: Execution, *, as_json: bool) -> None:
-    if as_json:
-        print_json(execution)
-    else:
-        print_text("\n".join(execution_display.summary_lines(execution.summary)))
+def _print_summary(execution: Execution) -> None:
+    print_text("\n".join(execution_display.summary_lines(execution.summary)))

@@ -1,14 +1,14 @@
 """`seshmagic prices` and `seshmagic budgets`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from seshmagic.cli import options
 from seshmagic.cli.hub import connect, hub_options
-from seshmagic.cli.output import print_figures, print_json, remark
+from seshmagic.cli.output import print_all, print_figures, print_json, remark
 from seshmagic.protocol.prices import PRICE_KINDS, BudgetScope, BudgetState, ModelPrices, NewBudget, NewPrices
-from seshmagic.protocol.replies import Page
 from seshmagic.protocol.units import money
 
 prices = options.Group(help="The prices behind the estimates, in dollars a million tokens.")
@@ -30,13 +30,7 @@ _PRICE_HELP = {
 def list_prices(model: str | None, as_json: bool) -> None:
     """Show the prices of one model, or of all that are in use."""
     with connect() as hub:
-        found = hub.usage.prices(model)
-    if as_json:
-        print_json(Page(found))
-    elif found:
-        _print_prices(found)
-    else:
-        remark("No model has been used yet. Name one to see its list prices.")
+        print_all(hub.usage.prices(model), as_json, _print_prices)
 
 
 @prices.command("set")
@@ -60,10 +54,7 @@ def set_prices(model: str, as_json: bool, **given: float | None) -> None:
         raise click.UsageError("give at least one price, such as --input 3")
     with connect(reading=False) as hub:
         now = hub.usage.set_prices(NewPrices(model, **given))
-    if as_json:
-        print_json(now)
-    else:
-        _print_prices([now])
+    print_json(now) if as_json else _print_prices([now])
 
 
 @prices.command("remove")
@@ -75,13 +66,14 @@ def remove_prices(model: str, as_json: bool) -> None:
     with connect(reading=False) as hub:
         hub.usage.remove_prices(model)
         [now] = hub.usage.prices(model)
-    if as_json:
-        print_json(now)
-    else:
-        _print_prices([now])
+    print_json(now) if as_json else _print_prices([now])
 
 
-def _print_prices(found: list[ModelPrices]) -> None:
+def _print_prices(found: Sequence[ModelPrices]) -> None:
+    if not found:
+        remark("No model has been used yet. Name one to see its list prices.")
+        return
+
     def price(each: ModelPrices, kind: str) -> str | None:
         amount = getattr(each, kind)
         return (
@@ -121,7 +113,7 @@ def _scope(whose: dict[Any, str | None]) -> tuple[BudgetScope, str | None]:
 def list_budgets(as_json: bool) -> None:
     """Show each budget, and what this month has cost."""
     with connect() as hub:
-        _print_budgets(hub.usage.budgets(), as_json=as_json)
+        print_all(hub.usage.budgets(), as_json, _print_budgets)
 
 
 @budgets.command("set")
@@ -133,7 +125,7 @@ def set_budget(dollars: float, as_json: bool, **whose: str | None) -> None:
     """Set the budget for each calendar month, in UTC. Needs an admin token."""
     with connect(reading=False) as hub:
         hub.usage.set_budget(NewBudget(dollars, *_scope(whose)))
-        _print_budgets(hub.usage.budgets(), as_json=as_json)
+        print_all(hub.usage.budgets(), as_json, _print_budgets)
 
 
 @budgets.command("remove")
@@ -144,13 +136,11 @@ def remove_budget(as_json: bool, **whose: str | None) -> None:
     """Remove a budget. Needs an admin token."""
     with connect(reading=False) as hub:
         hub.usage.remove_budget(*_scope(whose))
-        _print_budgets(hub.usage.budgets(), as_json=as_json)
+        print_all(hub.usage.budgets(), as_json, _print_budgets)
 
 
-def _print_budgets(found: list[BudgetState], *, as_json: bool) -> None:
-    if as_json:
-        print_json(Page(found))
-    elif not found:
+def _print_budgets(found: Sequence[BudgetState]) -> None:
+    if not found:
         remark("No budgets found.")
     else:
         print_figures(

@@ -63,7 +63,7 @@ routes = Routes()
 async def delete_version(
     hub: Hub, caller: Caller, address: Address, content_hash: bytes, recoverable_until: datetime | None
 ) -> None:
-    """Holds for a version that has not arrived yet, too. One that an admin has restored stays."""
+    """The version need not have arrived yet. If an admin has restored it, the deletion is only logged."""
     tenant_id, (source, harness, session_id) = caller.tenant_id, address
     session = session_key(tenant_id, session_id)
     ignore = (
@@ -96,15 +96,18 @@ def covered_by(tombstone: Tombstone) -> ColumnElement[bool]:
 
 
 async def hide_covered(tx: Tx, tombstone: Tombstone) -> int:
-    """Hide and count what a tombstone forbids, and if it is final have it erased. Hold `lock_named`."""
+    """Hide the versions that a tombstone forbids, and return how many. The caller holds `lock_named`.
+
+    Unless the deletion can still be undone, a job is queued to erase their bytes.
+    """
     recoverable = tombstone.recoverable_until is not None
     hidden = await hide_versions(tx, covered_by(tombstone), recoverable=recoverable)
     sessions = {version.session_key for version in hidden}
     # What retention left of a version could not be worked out again, so it stays until the deletion is final.
     with_expired = set() if recoverable else await drop_kept_requests(tx, tombstone)
-    # Not by way of indexing: a read cannot wait for the index job of a session that it no longer sees.
+    # Indexing would queue this too, but a read does not wait for the index job of a session that is hidden.
     await enqueue_each(tx, tombstone.tenant_id, sessions | with_expired, Kind.SUBTOTAL)
-    # Runs and erasures wait for news of the session, whether or not it has arrived.
+    # Runs may name the session even if none of its versions has arrived.
     await enqueue(tx, tombstone.tenant_id, tombstone.session_key, [Kind.RETIME_RUNS])
     if not recoverable:
         await enqueue_each(tx, tombstone.tenant_id, {tombstone.session_key, *sessions}, Kind.ERASE)
@@ -112,6 +115,7 @@ async def hide_covered(tx: Tx, tombstone: Tombstone) -> int:
 
 
 async def _erase(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> None:
+    """Remove the session's hidden versions, and the side files of copies that have no transcript left."""
     [session] = session_keys
     await lock_for_rewriting(tx, session)
     await (await open_streams(hub, tx, tenant_id)).drop_pieces(session)

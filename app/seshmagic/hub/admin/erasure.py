@@ -216,14 +216,13 @@ async def preview_erasure(hub: Hub, caller: Caller, harness: str, session_id: st
 
 
 async def erase_session(hub: Hub, caller: Caller, harness: str, session_id: str) -> ErasureReceipt:
-    """Holds for a session that has not arrived yet, too. Erasing again only gives the current receipt."""
+    """The session need not have arrived yet. Erasing it again only gives the current receipt."""
     caller.require_scope("admin")
     tenant_id, session = caller.tenant_id, session_key(caller.tenant_id, session_id)
     await refresh_run_list(hub, tenant_id)
     async with hub.db.transaction() as tx:
-        await lock_named(
-            tx, session, contents=True
-        )  # Hiding several versions could deadlock with their indexing.
+        # Hiding several versions could deadlock with their indexing.
+        await lock_named(tx, session, contents=True)
         # Otherwise this could miss a run whose own summary misses this erasure.
         await lock_run_list(tx, tenant_id)
         if not await is_erased(tx, session, harness):

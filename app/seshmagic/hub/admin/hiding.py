@@ -1,7 +1,9 @@
 """Keeps a secret out of every read, from the moment its rule is added until the scrub has ended.
 
 A read that meets a session which awaits the scrub is given up, and begins again once that session is clean.
-Text announces itself by being logged as read. Metadata, such as a listed header, is found in the reply.
+Every read of text is logged first, and that is where its sessions are checked (`Request.before_text`).
+Metadata, such as a listed header, is not logged, so the finished reply is searched for the rules instead.
+A read that was already under way when the rule was added is refused, by `TokenPermit.check`.
 """
 
 import html
@@ -24,7 +26,7 @@ _keys = any_(bindparam("session_keys", type_=ARRAY(Uuid)))
 _AWAITING = AWAITING_SCRUB.where(jobs.c.subject == _keys)
 _ANY_AWAITING = AWAITING_SCRUB.limit(1)
 # The scrub may have ended between the read and this question, so a session that it changed counts too.
-_IN_DOUBT = select(
+_MAY_HOLD_SECRET = select(
     union(_AWAITING, select(scrubbed_copies.c.session_key).where(scrubbed_copies.c.session_key == _keys))
     .subquery()
     .c.subject
@@ -35,7 +37,7 @@ _STUCK = (
 )
 
 
-class _InDoubt(Exception):
+class _MayHoldSecret(Exception):
     def __init__(self, session_keys: set[UUID]) -> None:
         self.session_keys = session_keys
 
@@ -49,23 +51,26 @@ async def without_secrets(
 
     async def before_text(session_keys: Collection[UUID]) -> None:
         if unknown := set(session_keys) - clean:
-            found = await hub.db.single.execute(_IN_DOUBT, {**of_tenant, "session_keys": list(unknown)})
+            found = await hub.db.single.execute(
+                _MAY_HOLD_SECRET, {**of_tenant, "session_keys": list(unknown)}
+            )
             if found:
-                raise _InDoubt({key for (key,) in found})
+                raise _MayHoldSecret({key for (key,) in found})
 
     request.before_text = before_text
+    # Each round adds a session to `clean`, and the request's time limit bounds them all.
     while True:
         try:
             reply = await read()
             break
-        except _InDoubt as doubt:
+        except _MayHoldSecret as suspects:
             # The read has let go of its connections and locks by now, which the scrub may need.
-            await catch_up(hub, tenant_id, SCRUB, subjects=doubt.session_keys)
+            await catch_up(hub, tenant_id, SCRUB, subjects=suspects.session_keys)
             if await hub.db.single.execute(
-                _AWAITING, {**of_tenant, "session_keys": list(doubt.session_keys)}
+                _AWAITING, {**of_tenant, "session_keys": list(suspects.session_keys)}
             ):
                 raise Unavailable(_STUCK) from None
-            clean |= doubt.session_keys
+            clean |= suspects.session_keys
     # What is streamed is text, or inventory facts, which no rule changes.
     if not isinstance(reply.body, bytes):
         return reply

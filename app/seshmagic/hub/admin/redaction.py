@@ -49,13 +49,18 @@ _PREVIEW_COPIES = 4000
 _PREVIEW_SECONDS = 2
 
 
-async def preview_rule(hub: Hub, caller: Caller, new: NewRule, cursor: str | None = None) -> RulePreview:
-    """Search for a few seconds, and say where to go on. Nothing is changed, and the rule is not kept."""
-    caller.require_scope("admin")
-    rule = await _checked(hub, new)
+class PreviewQuery(Query, kw_only=True):
+    cursor: Text | None = None
+
+
+@routes.post("/v1/redaction/preview", "admin", takes=NewRule)
+async def preview_rule_route(call: Call, query: PreviewQuery) -> RulePreview:
+    """Where a rule would match. Repeat with `next_cursor` until that is null."""
+    hub, caller = call.hub, call.caller
+    rule = await _checked(hub, await call.json(NewRule))
     stop_at = monotonic() + _PREVIEW_SECONDS
     live = copies.c.tenant_id == caller.tenant_id, IS_LIVE
-    after = read_cursor(cursor, UUID) if cursor else key_range(caller.tenant_id)[0]
+    after = read_cursor(query.cursor, UUID) if query.cursor else key_range(caller.tenant_id)[0]
     matched = []
     async with hub.db.snapshot() as tx:
         total = (await tx.execute(select(func.count()).where(*live))).scalar_one()
@@ -118,18 +123,22 @@ async def list_rules(hub: Hub, caller: Caller) -> list[RuleInfo]:
         ]
 
 
-async def remove_rule(hub: Hub, caller: Caller, rule_id: str) -> None:
-    """What was scrubbed stays scrubbed; what the jobs have not reached stays as it is."""
-    caller.require_scope("admin")
+@routes.delete("/v1/redaction/rules/{rule_id}", "admin")
+async def remove_rule_route(call: Call, rule_id: ShortId) -> None:
+    """Stop applying a rule. Nothing is restored."""
+    hub, caller = call.hub, call.caller
     async with hub.db.transaction() as tx:
         await _rule(tx, caller.tenant_id, rule_id)
         await tx.execute(delete(redaction_rules).where(redaction_rules.c.id == rule_id))
         await _record_change(tx, caller, "rule_removed", rule_id)
     hub.state(Rulebook).forget(caller.tenant_id)
+    await hub.authenticator.forget_everywhere()
 
 
-async def report_scrub(hub: Hub, caller: Caller, rule_id: str) -> ScrubReport:
-    caller.require_scope("admin")
+@routes.get("/v1/redaction/rules/{rule_id}", "admin")
+async def report_scrub_route(call: Call, rule_id: ShortId) -> ScrubReport:
+    """What a rule has scrubbed, what is still to be checked, and who read those sessions."""
+    hub, caller = call.hub, call.caller
     of_rule = select(scrubbed_copies).where(scrubbed_copies.c.rule_id == rule_id)
     async with hub.db.snapshot() as tx:
         rule = await _rule(tx, caller.tenant_id, rule_id)
@@ -237,16 +246,6 @@ async def readers_of(tx: Tx, session_keys: Iterable[UUID]) -> list[Reader]:
     return [Reader(*row) for row in await tx.execute(reads)]
 
 
-class PreviewQuery(Query, kw_only=True):
-    cursor: Text | None = None
-
-
-@routes.post("/v1/redaction/preview", "admin", takes=NewRule)
-async def preview_rule_route(call: Call, query: PreviewQuery) -> RulePreview:
-    """Where a rule would match. Repeat with `next_cursor` until that is null."""
-    return await preview_rule(call.hub, call.caller, await call.json(NewRule), query.cursor)
-
-
 @routes.post("/v1/redaction/rules", "admin", takes=NewRule)
 async def add_rule_route(call: Call) -> RuleInfo:
     """Redact a literal or a pattern in every later upload, and scrub it from what is stored."""
@@ -257,15 +256,3 @@ async def add_rule_route(call: Call) -> RuleInfo:
 async def list_rules_route(call: Call) -> Page[RuleInfo]:
     """The tenant's rules, without their text."""
     return Page(await list_rules(call.hub, call.caller))
-
-
-@routes.get("/v1/redaction/rules/{rule_id}", "admin")
-async def report_scrub_route(call: Call, rule_id: ShortId) -> ScrubReport:
-    """What a rule has scrubbed, what is still to be checked, and who read those sessions."""
-    return await report_scrub(call.hub, call.caller, rule_id)
-
-
-@routes.delete("/v1/redaction/rules/{rule_id}", "admin")
-async def remove_rule_route(call: Call, rule_id: ShortId) -> None:
-    """Stop applying a rule. Nothing is restored."""
-    await remove_rule(call.hub, call.caller, rule_id)

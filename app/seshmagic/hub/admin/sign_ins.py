@@ -4,19 +4,19 @@ import os
 import secrets
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
-from sqlalchemy import Row, exists, null, or_, select, update
+from sqlalchemy import exists, null, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from seshmagic.hub.admin.people import assign
-from seshmagic.hub.admin.tokens import Holder, add_token, check_grants, register_person, revoke_tokens
+from seshmagic.hub.admin.tokens import Bearer, add_token, check_grants, register_person, revoke_tokens
 from seshmagic.hub.core import audit
 from seshmagic.hub.core.access import Caller, Token, find_tokens
 from seshmagic.hub.core.context import Hub
-from seshmagic.hub.core.database import Tx
+from seshmagic.hub.core.database import Tx, fetch, select_as
 from seshmagic.hub.core.keys import lock, scoped_key, source_key
 from seshmagic.hub.core.schema import copies, people, providers, revisions, sources, tenants, tokens
 from seshmagic.protocol.errors import Conflict, Forbidden, Malformed, Unauthenticated
@@ -55,6 +55,12 @@ class Configured(NamedTuple):
     tenant: str
     provider: Provider
     sealed_secret: bytes | None
+
+
+class _Person(NamedTuple):
+    subject: str | None
+    groups: list[str]
+    removed_at: datetime | None
 
 
 def is_private_channel(url: str) -> bool:
@@ -171,19 +177,18 @@ async def sign_in(hub: Hub, configured: Configured, identity: Identity) -> Token
             .values(identity._asdict() | {"grants": grants, "signed_in_at": datetime.now(UTC)})
         )
         if not await find_tokens(tx, *theirs):
-            own, holder = [Grant("read", owner=email)], Holder(email, sign_in="browser")
-            await add_token(tx, configured.tenant, own, "sign-in", None, os.urandom(32), audit.HUB, holder)
+            own, bearer = [Grant("read", owner=email)], Bearer(email, sign_in="browser")
+            await add_token(tx, configured.tenant, own, "sign-in", None, os.urandom(32), audit.HUB, bearer)
         [token] = await find_tokens(tx, *theirs)
         await audit.record(tx, tenant_id, token.info.id, "signed_in", {"email": email, "grants": grants})
     hub.authenticator.forget()
     return token
 
 
-async def _present_person(tx: Tx, tenant_id: int, email: str) -> Row[Any]:
+async def _present_person(tx: Tx, tenant_id: int, email: str) -> _Person:
     await register_person(tx, tenant_id, email)
-    person = (
-        await tx.execute(select(people).where(people.c.tenant_id == tenant_id, people.c.email == email))
-    ).one()
+    named = people.c.tenant_id == tenant_id, people.c.email == email
+    [person] = await fetch(tx, _Person, select_as(_Person, people).where(*named))
     if person.removed_at:
         raise Unauthenticated(f"{email} was removed by an admin")
     return person
@@ -209,13 +214,13 @@ async def approve(hub: Hub, caller: Caller, digest: bytes, machine: str | None) 
         if await find_tokens(tx, tokens.c.secret_hash == digest):
             raise Conflict("this was approved already")
         if machine is None:
-            ends, holder = datetime.now(UTC) + LOGIN_LIFETIME, Holder(email, sign_in="command")
-            info = await add_token(tx, tenant, grants, "login", ends, digest, caller.actor, holder)
+            ends, bearer = datetime.now(UTC) + LOGIN_LIFETIME, Bearer(email, sign_in="command")
+            info = await add_token(tx, tenant, grants, "login", ends, digest, caller.actor, bearer)
         else:
             is_new = await _claim(tx, tenant_id, machine, email)
             # Agents can read this token, so it gets nothing from the person's groups.
             grants += [Grant("inventory", machine), Grant("capture", machine)]
-            info = await add_token(tx, tenant, grants, "connect", None, digest, caller.actor, Holder(email))
+            info = await add_token(tx, tenant, grants, "connect", None, digest, caller.actor, Bearer(email))
             if is_new:
                 teams = provider.teams if provider else {}
                 team = min((teams[group] for group in person.groups if group in teams), default=None)

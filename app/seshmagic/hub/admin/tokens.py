@@ -44,7 +44,7 @@ class Named(Closed, frozen=True):
     name: ShortId | None
 
 
-class Holder(NamedTuple):
+class Bearer(NamedTuple):
     """Whose a token is. With `sign_in`, it also has what its person's groups give."""
 
     person: str | None = None
@@ -52,7 +52,7 @@ class Holder(NamedTuple):
     sign_in: Literal["browser", "command"] | None = None
 
 
-NOBODY = Holder()
+NOBODY = Bearer()
 
 
 async def create_token(
@@ -63,7 +63,7 @@ async def create_token(
     expires_at: datetime | None = None,
     secret: str | None = None,
     actor: str = audit.OPERATOR,
-    holder: Holder = NOBODY,
+    bearer: Bearer = NOBODY,
 ) -> IssuedToken:
     """Mint a token, or adopt `secret`. Adopting it again adds to its grants, and never revives it."""
     convert({"name": name}, Named)
@@ -74,16 +74,16 @@ async def create_token(
     elif not _USABLE_SECRET.fullmatch(secret):
         raise Malformed(f"a token is 1 to {MAX_TOKEN_BYTES} printable ASCII characters, without spaces")
     async with hub.db.transaction() as tx:
-        if holder.person:
-            await _welcome(tx, await tenant_id_of(tx, tenant), holder.person, actor)
+        if bearer.person:
+            await _register_or_reinstate(tx, await tenant_id_of(tx, tenant), bearer.person, actor)
         info = await add_token(
-            tx, tenant, grants, name, expires_at, secret_hash(secret.encode()), actor, holder
+            tx, tenant, grants, name, expires_at, secret_hash(secret.encode()), actor, bearer
         )
     hub.authenticator.forget()
     return IssuedToken(secret, info)
 
 
-async def _welcome(tx: Tx, tenant_id: int, email: str, actor: str) -> None:
+async def _register_or_reinstate(tx: Tx, tenant_id: int, email: str, actor: str) -> None:
     """A token from an admin is the one way back for someone who was removed."""
     await register_person(tx, tenant_id, email)
     removed = people.c.tenant_id == tenant_id, people.c.email == email, people.c.removed_at.is_not(None)
@@ -107,7 +107,7 @@ async def add_token(
     expires_at: datetime | None,
     digest: bytes,
     actor: str,
-    holder: Holder = NOBODY,
+    bearer: Bearer = NOBODY,
 ) -> TokenInfo:
     tenant_id = await tenant_id_of(tx, tenant)
     token_id, action = "tok_" + secrets.token_hex(6), "token_created"
@@ -116,14 +116,14 @@ async def add_token(
             raise Conflict("that token was revoked, or belongs to another tenant")
         if set(grants) <= set(held.info.grants):
             return held.info
-        holder = Holder(held.info.person)
+        bearer = Bearer(held.info.person)
         token_id, action, grants = held.info.id, "token_extended", [*held.info.grants, *grants]
     stored = msgspec.to_builtins(list(dict.fromkeys(grants)))
     if any(grant.scope in PRODUCER_SCOPES for grant in grants):
-        holder = holder._replace(machine=only_source_of(grants))
+        bearer = bearer._replace(machine=only_source_of(grants))
     minter = select(func.coalesce(tokens.c.person, tokens.c.minted_by)).where(tokens.c.id == actor)
     new = insert(tokens).values(
-        **holder._asdict(),
+        **bearer._asdict(),
         minted_by=minter.scalar_subquery(),
         id=token_id,
         tenant_id=tenant_id,
@@ -133,10 +133,10 @@ async def add_token(
         expires_at=expires_at,
     )
     await tx.execute(
-        new.on_conflict_do_update(index_elements=["id"], set_={"grants": stored, "machine": holder.machine})
+        new.on_conflict_do_update(index_elements=["id"], set_={"grants": stored, "machine": bearer.machine})
     )
     await register_sources(tx, tenant_id, {g.source_instance_id for g in grants if g.source_instance_id})
-    subject = {"token_id": token_id, "grants": stored} | ({"email": holder.person} if holder.person else {})
+    subject = {"token_id": token_id, "grants": stored} | ({"email": bearer.person} if bearer.person else {})
     await audit.record(tx, tenant_id, actor, action, subject)
     await _end_retirements(tx, tenant_id, actor, grants)
     [token] = await find_tokens(tx, tokens.c.id == token_id)
@@ -206,9 +206,9 @@ async def issue_token(hub: Hub, caller: Caller, new: NewToken) -> IssuedToken:
     tenant = caller.token.info.tenant
     if new.machine is not None and new.machine != only_source_of(new.grants):
         raise Malformed("a token of a `machine` must be bound to that source")
-    holder = Holder(new.person and new.person.lower(), new.machine)
+    bearer = Bearer(new.person and new.person.lower(), new.machine)
     return await create_token(
-        hub, tenant, new.grants, new.name, new.expires_at, actor=caller.actor, holder=holder
+        hub, tenant, new.grants, new.name, new.expires_at, actor=caller.actor, bearer=bearer
     )
 
 
@@ -283,7 +283,7 @@ async def _withdraw(tx: Tx, caller: Caller, token: TokenInfo, retirement: Retire
         retirement.unbound.append(token.id)
 
 
-def _decodable(call: Call, token: TokenInfo) -> TokenInfo:
+def _for_first_client(call: Call, token: TokenInfo) -> TokenInfo:
     """The first client rejects a grant with an owner or a team, so those stand in place of a source."""
     if not call.is_from_first_client:
         return token
@@ -299,7 +299,7 @@ def _decodable(call: Call, token: TokenInfo) -> TokenInfo:
 @routes.get("/v1/whoami", *SCOPES)
 async def whoami(call: Call) -> TokenInfo:
     """The caller's own token."""
-    return _decodable(call, call.caller.token.info)
+    return _for_first_client(call, call.caller.token.info)
 
 
 @routes.post("/v1/tokens", "admin", takes=NewToken)
@@ -311,13 +311,15 @@ async def issue_token_route(call: Call) -> IssuedToken:
 @routes.get("/v1/tokens", "admin")
 async def list_tokens_route(call: Call) -> Page[TokenInfo]:
     """The tenant's tokens, revoked and expired ones too."""
-    return Page([_decodable(call, token) for token in await list_tokens(call.hub, call.caller)])
+    return Page([_for_first_client(call, token) for token in await list_tokens(call.hub, call.caller)])
 
 
 @routes.post("/v1/tokens/revoke", "admin", takes=Revocation)
 async def revoke_token_route(call: Call) -> TokenInfo:
     """Revoke a token by its id or its secret, which must stay out of URLs."""
-    return _decodable(call, await revoke_token(call.hub, call.caller, (await call.json(Revocation)).token))
+    return _for_first_client(
+        call, await revoke_token(call.hub, call.caller, (await call.json(Revocation)).token)
+    )
 
 
 @routes.post("/v1/sources/{source}/retire", "admin")

@@ -11,7 +11,7 @@ from uuid import UUID
 from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, FromClause, Select, bindparam, exists, insert, literal, select, update
 
-from seshmagic.harnesses.formats import SIDE_FILE, side_file_name
+from seshmagic.harnesses.formats import SIDE_FILE
 from seshmagic.hub.catalog.model import Copy, FormerVersion, Version, decode_header
 from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.database import Inserts, Tx, fetch, is_any, select_as
@@ -231,7 +231,7 @@ async def _keep_dates(tx: Tx, hidden: list[Version]) -> None:
     for session_key, content_hashes, archived_hash in await tx.execute(naming):
         named.setdefault(session_key, set()).update(content_hashes, [archived_hash])
     kept = []
-    for version in filter(is_transcript, hidden):
+    for version in (each for each in hidden if each.side_file is None):
         if is_unknown or version.session_key in named:
             hashes = version.content_hash, version.stored_hash
             # A hash would confirm a guess at erased text, so it stays only if an inventory holds it anyway.
@@ -253,10 +253,6 @@ async def _keep_dates(tx: Tx, hidden: list[Version]) -> None:
             )
     if kept:
         await tx.execute(insert(former_versions), list(map(asdict, kept)))
-
-
-def is_transcript(version: Version) -> bool:
-    return side_file_name(version.source_format) is None
 
 
 def own_tags(version: Version) -> list[str]:

@@ -16,7 +16,7 @@ from uuid import UUID
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, FromClause, func, select, true
 
-from seshmagic.hub.catalog.copies import LATEST_VERSIONS, VERSIONS, is_transcript, own_tags, workflow_of
+from seshmagic.hub.catalog.copies import LATEST_VERSIONS, VERSIONS, own_tags, workflow_of
 from seshmagic.hub.catalog.model import FormerVersion, Session, Version, decode_header
 from seshmagic.hub.catalog.revisions import Published, in_thread_if_many, run_view_of, select_published
 from seshmagic.hub.catalog.tombstones import IS_ERASURE, IS_OF_COPY
@@ -292,7 +292,7 @@ async def _find_traces(
         .subquery()
     )
     found: dict[Session, _Traces] = defaultdict(_Traces)
-    for version in filter(is_transcript, live):
+    for version in (each for each in live if each.side_file is None):
         found[version.session].live.append(version)
     for gone in await fetch(tx, FormerVersion, former):
         found[gone.session].former.append(gone)

@@ -101,12 +101,6 @@ class Version(Struct, frozen=True, gc=False):
         """Its name, if this is no transcript but a file that the harness keeps beside it."""
         return side_file_name(self.source_format)
 
-    def stands_for(self, other: "Version") -> bool:
-        """`copies.stands_for`, for versions."""
-        is_own = self.source == other.source and not self.is_batch
-        agrees = other.source is None and self.beside_unowned in ("ahead", "behind")
-        return other.is_batch and self.session == other.session and (is_own or agrees)
-
     @property
     def sent_as(self) -> Address:
         """What its upload named, which its `content_hash` and the audit log attest."""

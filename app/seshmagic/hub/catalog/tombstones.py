@@ -117,13 +117,16 @@ def covers(source: Any, is_batch: Any, harness: Any, content_hash: Any) -> Colum
     A source's deletion reaches its own copy, and a batch upload that is its own or nobody's. An expiry
     reaches one copy, since each has its own age.
     """
-    stone = tombstones.c
-    is_own = (stone.source == source) & (is_batch | (stone.harness == harness))
-    has_expired = (stone.is_batch == is_batch) & (is_own | (is_batch & stone.source.is_(None)))
+    tombstone = tombstones.c
+    is_own = (tombstone.source == source) & (is_batch | (tombstone.harness == harness))
+    has_expired = (tombstone.is_batch == is_batch) & (is_own | (is_batch & tombstone.source.is_(None)))
     return case(
-        (stone.content_hash.is_(None), (stone.harness == harness) & (stone.source.is_(None) | is_own)),
-        else_=(stone.content_hash == content_hash)
-        & case((stone.expired, has_expired), else_=is_own | source.is_(None)),
+        (
+            tombstone.content_hash.is_(None),
+            (tombstone.harness == harness) & (tombstone.source.is_(None) | is_own),
+        ),
+        else_=(tombstone.content_hash == content_hash)
+        & case((tombstone.expired, has_expired), else_=is_own | source.is_(None)),
     )
 
 
@@ -163,7 +166,7 @@ async def is_erased(tx: Tx, session_key: UUID, harness: str) -> bool:
 
 
 async def next_number(tx: Tx, tenant_id: int) -> int:
-    """Of the feed. The counter's row stays locked until the commit, so numbers become visible in order."""
+    """The next number in the feed. Its row stays locked until the commit, so numbers appear in order."""
     counted = (
         update(tenants).where(tenants.c.id == tenant_id).values(tombstone_count=tenants.c.tombstone_count + 1)
     )

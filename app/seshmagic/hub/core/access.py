@@ -35,7 +35,10 @@ class Token:
         grants: list[Grant] | None = None,
         sign_in: str | None = None,
         awaits_scrub: bool = False,
+        rules_generation: int = 0,
     ) -> None:
+        self.rules_generation = rules_generation
+        """Counts the changes to its tenant's redaction rules."""
         self.awaits_scrub = awaits_scrub
         """Whether its tenant has sessions that a new redaction rule has yet to reach."""
         self.secret_hash = secret_hash
@@ -120,7 +123,7 @@ def name_of_actor(actor: ColumnElement[str]) -> ColumnElement[str | None]:
 _OF_MACHINE = (sources.c.tenant_id == tokens.c.tenant_id) & (sources.c.name == tokens.c.machine)
 _OF_PERSON = (people.c.tenant_id == tokens.c.tenant_id) & (people.c.email == tokens.c.person)
 _TOKENS = (
-    select(tokens, tenants.c.name.label("tenant"), tenants.c.epoch)
+    select(tokens, tenants.c.name.label("tenant"), *tenants.c["epoch", "rules_generation"])
     .add_columns(*sources.c["owner", "handed_down"], people.c.grants.label("mapped"))
     .add_columns(
         exists().where(jobs.c.tenant_id == tenants.c.id, jobs.c.kind == "scrub").label("awaits_scrub")
@@ -153,7 +156,16 @@ def _token_of(row: Row[Any]) -> Token:
             else grant
             for grant in grants
         ]
-    return Token(row.tenant_id, row.epoch, info, row.secret_hash, grants, row.sign_in, row.awaits_scrub)
+    return Token(
+        row.tenant_id,
+        row.epoch,
+        info,
+        row.secret_hash,
+        grants,
+        row.sign_in,
+        row.awaits_scrub,
+        row.rules_generation,
+    )
 
 
 async def tenant_id_of(tx: Tx, name: str) -> int:

@@ -18,7 +18,7 @@ from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.helper_process import Packed
 from seshmagic.hub.core.queries import parse_query
 from seshmagic.protocol.decoding import decode
-from seshmagic.protocol.errors import NotFound, Refusal, Unauthenticated
+from seshmagic.protocol.errors import NotFound, Refusal, Unauthenticated, Unavailable
 from seshmagic.protocol.limits import MIB
 from seshmagic.protocol.statuses import status_of
 from seshmagic.serving.replies import NO_CONTENT, Reply
@@ -45,6 +45,9 @@ class TokenPermit:
         present.require_live()
         if present is not self._token and not set(self._token.grants) <= set(present.grants):
             raise Unauthenticated(f"token {present.info.id} was narrowed during the request; send it again")
+        # It was begun under the earlier rules, and may hold a secret that a new one hides.
+        if self._request.is_read and present.rules_generation > self._token.rules_generation:
+            raise Unavailable("the redaction rules changed during the request; send it again")
 
     def serve(self, read: Callable[[], Awaitable[Reply]]) -> Awaitable[Reply]:
         if not self._token.awaits_scrub:

@@ -1,8 +1,8 @@
 """How each installation is doing. Stock clients discard error replies, so their operators look here."""
 
 from collections import defaultdict
-from datetime import timedelta
-from typing import Any
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, FromClause, Row, Select, func, select, tuple_
 
@@ -20,6 +20,7 @@ from seshmagic.protocol.replies import (
     Page,
     RefusalInfo,
     SourceHealth,
+    WaitingFor,
     WaitingRevision,
 )
 
@@ -74,14 +75,23 @@ async def _count_by(tx: Tx, source: ColumnElement[Any], amount: ColumnElement[in
     return {name or NO_SOURCE: count for name, count in await tx.execute(counted)}
 
 
+class Unpublished(NamedTuple):
+    """The columns of `revisions` that say what one waits for."""
+
+    header: bytes
+    listed: int
+    verified: int
+    waiting_for: WaitingFor
+    conflict: str | None
+    first_seen_at: datetime
+
+
 async def _waiting(tx: Tx, view: View) -> dict[str, list[Row[Any]]]:
     """The oldest unpublished revisions of each source: those are what the others wait for."""
     revisions = view.revisions
     ranked = (
         select(
-            *revisions.c[
-                "source", "header", "listed", "verified", "waiting_for", "conflict", "first_seen_at"
-            ],
+            *revisions.c["source", *Unpublished._fields],
             func.count().over(partition_by=revisions.c.source).label("total"),
             func.row_number()
             .over(partition_by=revisions.c.source, order_by=revisions.c.first_seen_at)
@@ -98,7 +108,8 @@ async def _waiting(tx: Tx, view: View) -> dict[str, list[Row[Any]]]:
     return waiting
 
 
-def describe_waiting(row: Row[Any]) -> WaitingRevision:
+def describe_waiting(columns: object) -> WaitingRevision:
+    row = Unpublished(*(getattr(columns, name) for name in Unpublished._fields))
     header = decode_revision(row.header)
     listed = f"{row.listed} of {header.expected_record_count} records are listed"
     details = {
@@ -106,7 +117,7 @@ def describe_waiting(row: Row[Any]) -> WaitingRevision:
         "manifest": listed,
         "records": f"records from ordinal {row.verified} on have not all arrived",
         "parent": f"revision {header.parent_revision_id} is not published",
-        "conflict": row.conflict,
+        "conflict": row.conflict or "",
     }
     return WaitingRevision(
         execution_id=header.run.execution_id,

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -155,17 +155,11 @@ class Archive:
             version and self.catalogue.captured_as(self._source.journal.open(execution_id).run_id, version)
         )
 
-    def record_absence(
-        self,
-        execution_id: str,
-        harness: str,
-        native_id: str,
-        availability: Literal["missing", "pending"] = "missing",
-    ) -> bool:
-        """Journal that a session's transcript was looked for and not found, or is still to come."""
+    def record_absence(self, execution_id: str, harness: str, native_id: str) -> bool:
+        """Journal that a session's transcript was looked for and not found."""
         source = self._source
         run = source.journal.open(source.run(execution_id).execution_id)
-        return receipts.record_local(source, run, self._session(harness, native_id), availability, None)
+        return receipts.record_local(source, run, self._session(harness, native_id), "missing", None)
 
     def read(self, execution_id: str, harness: str, native_id: str, archive_sha256: str) -> Transcript:
         """Raises `Forbidden` for revoked bytes, and `Unavailable` for damaged or unreadable ones."""

@@ -30,7 +30,7 @@ _POLL_SECONDS = 0.5
 _STOP_SECONDS = 10
 
 
-class Connection(msgspec.Struct, frozen=True):
+class ServiceSettings(msgspec.Struct, frozen=True):
     """`made_login` says that the user was not logged in with this token before."""
 
     url: str
@@ -45,7 +45,7 @@ class Connection(msgspec.Struct, frozen=True):
         return Login(self.url, self.token, self.allow_http)
 
     def __repr__(self) -> str:
-        return f"Connection({self.url!r})"
+        return f"ServiceSettings({self.url!r})"
 
 
 def shell_settings() -> dict[str, str]:
@@ -58,16 +58,16 @@ def exists(home: Path) -> bool:
     return (home / _FILE_NAME).exists()
 
 
-def load(home: Path) -> Connection | None:
+def load(home: Path) -> ServiceSettings | None:
     try:
-        return msgspec.json.decode((home / _FILE_NAME).read_bytes(), type=Connection)
+        return msgspec.json.decode((home / _FILE_NAME).read_bytes(), type=ServiceSettings)
     except FileNotFoundError:
         return None
     except msgspec.DecodeError:
         raise Problem(f"{home / _FILE_NAME} is damaged; run 'seshmagic connect URL' again") from None
 
 
-def save(home: Path, connection: Connection) -> None:
+def save(home: Path, connection: ServiceSettings) -> None:
     write_private(home / _FILE_NAME, msgspec.json.format(msgspec.json.encode(connection)) + b"\n")
     sync_directory(home)
 
@@ -93,7 +93,7 @@ def service_command(home: Path) -> list[str]:
 
 
 @contextmanager
-def in_force(home: Path, connection: Connection) -> Iterator[None]:
+def in_force(home: Path, connection: ServiceSettings) -> Iterator[None]:
     """Give this process the connection's environment."""
     before = dict(os.environ)
     for name in shell_settings():

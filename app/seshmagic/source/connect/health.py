@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from seshmagic.client.private_files import write_private
-from seshmagic.protocol.errors import Problem, Refusal
+from seshmagic.protocol.errors import safe_message
 from seshmagic.source.notices import WENT_BACK
 from seshmagic.source.push.report import Report
 
@@ -65,9 +65,7 @@ class HealthRecorder:
         try:
             yield self
         except Exception as error:
-            # An unforeseen error's message may quote a token or a transcript.
-            is_foreseen = isinstance(error, Problem | Refusal | OSError)
-            self.failed(str(error) if is_foreseen else f"internal error ({type(error).__name__})")
+            self.failed(safe_message(error))
             raise
 
     def _save(self, health: Health) -> None:

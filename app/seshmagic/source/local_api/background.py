@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from seshmagic.protocol.errors import Problem, Refusal
+from seshmagic.protocol.errors import safe_message
 from seshmagic.source.api import Source
 
 RESOLVE_POLL_SECONDS = 1.0
@@ -58,9 +58,7 @@ class Background:
             try:
                 work()
             except Exception as error:
-                # An unforeseen error's message may quote a transcript.
-                cause = error if isinstance(error, Problem | Refusal | OSError) else type(error).__name__
-                _log.error("background work failed, and will be tried again: %s", cause)
+                _log.error("background work failed, and will be tried again: %s", safe_message(error))
                 pause = self._source.settings.retry_seconds
             wanted.wait(pause)
             wanted.clear()

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from seshmagic.source.push.sending import FileSender
 
 _OUTAGE_AFTER_FAILURES = 5
-"""So many passing failures in a row end a lane's turn. The least tried go first, so none is starved."""
+"""So many transient failures in a row end a lane's turn. The least tried go first, so none is starved."""
 
 
 class _HubDown(Exception):
@@ -53,7 +53,7 @@ class Delivery:
         self._files: FileSender | None = None
         self._failed: set[tuple[Lane, ItemId]] = set()
         self._failures: dict[ItemId, Failure] = {}
-        self._in_a_row = 0
+        self._unavailable_streak = 0
         self.alarm: str | None = None
         self.stopped: str | None = None
 
@@ -61,10 +61,11 @@ class Delivery:
         with self._pass("deletion", "tombstones", "revision", "transcript"):
             self._reconstruct()
             # Revisions are small and go before transcripts, so that a deadline leaves the hub knowing what
-            # it lacks. Uploads bring receipts, and so one more revision; a replayed run queues more of all.
+            # it lacks. The feed or a revision may show that the hub was restored, which queues deletions
+            # again, and those must arrive before any transcript.
             feed: list[Lane] = ["tombstones"] if self._execution_id is None else []
             self._drain("deletion", *feed, "deletion", "revision", "deletion", "transcript")
-            self._reconstruct()
+            self._reconstruct()  # The receipts of those uploads make one more revision.
             self._drain("revision")
             # A refusal puts the session's erasure into our feed, and a machine that only runs never syncs.
             if self._sent.barred or (not feed and self._sent != Sent()):
@@ -120,7 +121,7 @@ class Delivery:
 
     def _drain(self, *lanes: Lane) -> None:
         for lane in lanes:
-            self._failures, self._in_a_row = self._outbox.failures(lane), 0
+            self._failures, self._unavailable_streak = self._outbox.failures(lane), 0
             with suppress(_LaneDown):
                 due = self._due(lane)
                 if due and lane in ("transcript", "file"):
@@ -130,9 +131,9 @@ class Delivery:
                     try:
                         self._send(lane, item)
                     except (Refusal, Problem) as error:
-                        self._judge(lane, item, error)
+                        self._record_outcome(lane, item, error)
                     else:
-                        self._judge(lane, item, None)
+                        self._record_outcome(lane, item, None)
 
     def _due(self, lane: Lane) -> list[Item]:
         failures = self._failures
@@ -155,33 +156,32 @@ class Delivery:
             self._transcripts.follow_tombstones()
 
     def _upload(self, lane: Lane, due: list[Item]) -> None:
-        from seshmagic.source.replication.uploader import (
-            Uploader,
-        )  # An idle pass needs no transcript readers.
+        # An idle pass needs no transcript readers.
+        from seshmagic.source.replication.uploader import Uploader
 
         uploader = Uploader(self._source.database, self._destination, self._link, self._parallel)
         for item in due:
             try:
                 upload = (self._files or self._transcripts).upload_of(item, uploader)
             except (OSError, Refusal, Problem) as error:
-                self._judge(lane, item, error)
+                self._record_outcome(lane, item, error)
             else:
                 if upload:
-                    uploader.add(upload, partial(self._judge, lane, item))
+                    uploader.add(upload, partial(self._record_outcome, lane, item))
                 else:
-                    self._judge(lane, item, None)
+                    self._record_outcome(lane, item, None)
         uploader.wait_for()
 
-    def _judge(self, lane: Lane, item: Item, error: Exception | None) -> None:
+    def _record_outcome(self, lane: Lane, item: Item, error: Exception | None) -> None:
         """Record how an item fared, and raise if no other should be tried."""
-        self._in_a_row = self._in_a_row + 1 if isinstance(error, Unavailable) else 0
+        self._unavailable_streak = self._unavailable_streak + 1 if isinstance(error, Unavailable) else 0
         if isinstance(error, Unauthenticated):
             scope = "inventory" if lane == "revision" else "capture"
             self._fail(lane, WHOLE_LANE, error.code, f"{error}; use a token with the scope {scope}")
             raise _LaneDown
         if error:
             code, reason = _code_of(error), getattr(error, "strerror", None) or str(error)
-            if self._in_a_row and not (
+            if self._unavailable_streak and not (
                 self._link.out_of_time or self._link.is_up(self._destination.inventory)
             ):
                 self.stopped = reason
@@ -189,10 +189,10 @@ class Delivery:
             self._fail(lane, item.item_id, code, reason)
         if lane == "file" and self._files:
             self._files.finish(item, error)
-        if self._in_a_row == _OUTAGE_AFTER_FAILURES:
+        if self._unavailable_streak == _OUTAGE_AFTER_FAILURES:
             self._fail(lane, WHOLE_LANE, Unavailable.code, str(error))
             raise _LaneDown
-        if not self._in_a_row and WHOLE_LANE in self._failures:
+        if not self._unavailable_streak and WHOLE_LANE in self._failures:
             del self._failures[WHOLE_LANE]
             self._outbox.clear_failure(lane, WHOLE_LANE)
         if not error and item.item_id in self._failures:

@@ -93,8 +93,7 @@ async def set_policy(visit: HubVisit, form: PolicyForm) -> Answer:
 
 
 def _is_admin(token: TokenInfo) -> bool:
-    is_live = not token.revoked_at and (token.expires_at is None or token.expires_at > datetime.now(UTC))
-    return is_live and Grant("admin") in token.grants
+    return token.state_at(datetime.now(UTC)) == "active" and Grant("admin") in token.grants
 
 
 async def _settings(visit: HubVisit, issued: IssuedToken | None = None) -> Answer:

@@ -34,7 +34,7 @@ from seshmagic.hub.core.schema import alert_conditions, alerts, risk_rules
 from seshmagic.hub.derive.facts import Names
 from seshmagic.hub.derive.sealing import fact_secret
 from seshmagic.hub.read.actions.facts import StoredFact, action_of, counted_facts, is_kind, select_stored
-from seshmagic.hub.read.report.scope import Scope
+from seshmagic.hub.read.report.scope import ReportScope
 from seshmagic.hub.read.report.service import CHECKS, finding_of, select_findings
 from seshmagic.hub.read.view import View, facts
 from seshmagic.protocol.alerts import KINDS, Notice, kinds_named
@@ -79,7 +79,7 @@ async def look(tx: Tx, view: View, alert_id: str, *, is_first: bool = False) -> 
         ).first()
     ):
         return
-    scope = Scope(view, ReportQuery(), datetime.now(UTC))
+    scope = ReportScope(view, ReportQuery(), datetime.now(UTC))
     for kind in kinds_named(alert.kinds):
         if kind == "high_risk":
             found = await _high_risks(tx, scope, alert.risks_since)
@@ -126,7 +126,7 @@ async def _compare(tx: Tx, alert_id: str, kind: str, found: _Conditions, dashboa
         await tx.execute(add.values(alert_id=alert_id, kind=kind, due_at=func.now() + found.delay), notices)
 
 
-def _findings(scope: Scope, kind: str) -> _Conditions:
+def _findings(scope: ReportScope, kind: str) -> _Conditions:
     check = next(check for check in CHECKS.values() if check.kind == kind)
     found = select_findings(scope, check)
     is_news = found.c[check.active_at] > scope.now - _RECENT if check.active_at else true()
@@ -140,10 +140,10 @@ def _findings(scope: Scope, kind: str) -> _Conditions:
             "link": _link("/audit", kind=kind, source_instance_id=finding.source_instance_id),
         }
 
-    return _Conditions(select(found, is_news.label("is_news")), describe, _PASSING * check.is_passing)
+    return _Conditions(select(found, is_news.label("is_news")), describe, _PASSING * check.is_momentary)
 
 
-def _failed_runs(scope: Scope) -> _Conditions:
+def _failed_runs(scope: ReportScope) -> _Conditions:
     runs = scope.view.runs.c
     ids = "source_instance_id", "execution_id", "workflow_id"
     failed = select(runs.key.label("place"), true().label("is_news"), runs.ended_at, *runs[ids])
@@ -157,7 +157,7 @@ def _failed_runs(scope: Scope) -> _Conditions:
     return _Conditions(failed.where(has_failed, runs.ended_at > scope.now - _RECENT), describe)
 
 
-async def _high_risks(tx: Tx, scope: Scope, since: datetime) -> _Conditions:
+async def _high_risks(tx: Tx, scope: ReportScope, since: datetime) -> _Conditions:
     """A risk is no news if its call had arrived before the alert was added, or its rule last changed."""
     view = scope.view
     key, rules = await view.key(tx), await view.risk_rules(tx)

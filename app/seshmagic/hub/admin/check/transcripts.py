@@ -10,8 +10,7 @@ from zstandard import ZstdError
 
 from seshmagic.hub.admin.check.findings import Check, Inspection, Invariant
 from seshmagic.hub.catalog.chunks import CHUNK_BYTES
-from seshmagic.hub.catalog.copies import KEPT_VERSIONS, due_columns, is_queued
-from seshmagic.hub.catalog.copies import VERSIONS as LIVE_VERSIONS
+from seshmagic.hub.catalog.copies import KEPT_VERSIONS, VERSIONS, due_columns, is_queued
 from seshmagic.hub.catalog.model import Copy, Version
 from seshmagic.hub.catalog.streams import tail_of
 from seshmagic.hub.catalog.tombstones import COVERS_VERSION
@@ -26,7 +25,7 @@ from seshmagic.protocol.hashes import format_hash
 
 COPY_NAME = "format('session %s %s from %s', copy.harness, copy.session_id, coalesce(copy.source, 'a batch'))"
 VERSION_NAME = f"format('version sha256:%s of %s', encode(version.content_hash, 'hex'), {COPY_NAME})"
-VERSIONS = """
+_FROM_VERSIONS = """
     FROM copies AS copy JOIN versions AS version ON version.copy_key = copy.key WHERE copy.tenant_id = :tenant
 """
 
@@ -43,7 +42,7 @@ _ATTESTED = f"""
     WHERE copy.tenant_id = :tenant AND (recoverable OR NOT deleted) ORDER BY version.id, entry.id DESC
 """
 _of_tenant = copies.c.tenant_id == bindparam("tenant")
-_LIVE = LIVE_VERSIONS.where(_of_tenant)
+_LIVE = VERSIONS.where(_of_tenant)
 
 
 def _name_of(held: Copy | Version) -> str:
@@ -128,7 +127,7 @@ CHECKS: tuple[Check, ...] = (
     Invariant(
         "body_damaged",
         "it points past the stored bytes, or at another session's",
-        f"""SELECT {VERSION_NAME} {VERSIONS} AND NOT EXISTS (
+        f"""SELECT {VERSION_NAME} {_FROM_VERSIONS} AND NOT EXISTS (
             SELECT FROM streams LEFT JOIN copies AS owner ON owner.key = streams.copy_key
             WHERE streams.id = stream_id AND length >= version.length
                 AND (owner.key IS NULL OR owner.session_key IN (copy.session_key, sent_key) OR EXISTS (
@@ -147,7 +146,7 @@ CHECKS: tuple[Check, ...] = (
     Invariant(
         "deletion_undone",
         "it is hidden as deleted, but no job is due to erase it",
-        f"""SELECT {VERSION_NAME} {VERSIONS} AND deleted AND NOT recoverable
+        f"""SELECT {VERSION_NAME} {_FROM_VERSIONS} AND deleted AND NOT recoverable
             AND NOT EXISTS (SELECT FROM jobs WHERE kind = 'erase' AND subject = copy.session_key)""",
     ),
     Invariant(
@@ -171,7 +170,7 @@ CHECKS: tuple[Check, ...] = (
     Invariant(
         "index_wrong",
         "words or events derived from a deleted version are still stored",
-        f"""SELECT {VERSION_NAME} {VERSIONS} AND deleted
+        f"""SELECT {VERSION_NAME} {_FROM_VERSIONS} AND deleted
             AND EXISTS (SELECT FROM readings WHERE version_id = version.id)""",
     ),
     Invariant(

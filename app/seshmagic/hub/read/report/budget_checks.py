@@ -2,11 +2,10 @@
 
 from decimal import Decimal
 from functools import partial
-from typing import Any
 
-from sqlalchemy import Row, case, exists, func, select
+from sqlalchemy import case, exists, func, select
 
-from seshmagic.hub.read.report.scope import Check, Rows, Scope, heading, listed
+from seshmagic.hub.read.report.scope import Check, Details, FindingRow, ReportScope, Rows, heading, listed
 from seshmagic.hub.read.usage.prices import budget_spending
 from seshmagic.hub.read.view import View
 from seshmagic.protocol.units import count, money
@@ -20,7 +19,7 @@ async def refresh(view: View) -> None:
         await view.refresh_charges()
 
 
-def _find_past(share: Decimal, below: Decimal | None, scope: Scope) -> Rows:
+def _find_past(share: Decimal, below: Decimal | None, scope: ReportScope) -> Rows:
     """A finding is dated by the quarter of an hour in which that share of the budget was reached."""
     month = budget_spending(scope.view, scope.now).c
     reached_at = func.to_timestamp(
@@ -34,12 +33,12 @@ def _find_past(share: Decimal, below: Decimal | None, scope: Scope) -> Rows:
         .add_columns(func.sum(month.unpriced).label("unpriced"))
         .where(scope.of_source(source))
         .group_by(*budget)
-        .having(spent >= share * month.monthly_usd, scope.standing(reached_at))
+        .having(spent >= share * month.monthly_usd, scope.until_now(reached_at))
     )
     return past if below is None else past.having(spent < below * month.monthly_usd)
 
 
-def _budget(row: Row[Any], scope: Scope) -> dict[str, Any]:
+def _budget(row: FindingRow, scope: ReportScope) -> Details:
     whose = f"{row.scope} {row.name}" if row.name else "the tenant"
     detail = (
         f"{whose} has spent {money(row.spent)} of its {money(row.monthly_usd)} for {scope.now:%B %Y} "

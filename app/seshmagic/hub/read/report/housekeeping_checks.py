@@ -3,12 +3,21 @@
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import FromClause, FunctionElement, Row, case, func, select, true, union_all
+from sqlalchemy import FromClause, FunctionElement, case, func, select, true, union_all
 from sqlalchemy.dialects.postgresql import aggregate_order_by
 
 from seshmagic.hub.catalog.revisions import decode_revision
 from seshmagic.hub.core.jobs import MAX_ATTEMPTS
-from seshmagic.hub.read.report.scope import Check, Column, Rows, Scope, heading, listed
+from seshmagic.hub.read.report.scope import (
+    Check,
+    Column,
+    Details,
+    FindingRow,
+    ReportScope,
+    Rows,
+    heading,
+    listed,
+)
 from seshmagic.hub.read.view import heads
 from seshmagic.protocol.hashes import format_hash
 from seshmagic.protocol.units import count, span
@@ -17,7 +26,7 @@ _BURST_PAUSE = timedelta(minutes=10)
 """A longer pause between two deletions of one source ends a burst."""
 
 
-def _find_bursts(scope: Scope) -> Rows:
+def _find_bursts(scope: ReportScope) -> Rows:
     """Keeps only the deletions that begin or end a burst, and pairs them: grouping all is much slower."""
     tombstones = scope.view.tombstones
     at, source = tombstones.c.deleted_at, tombstones.c.source
@@ -53,13 +62,13 @@ def _find_bursts(scope: Scope) -> Rows:
     )
 
 
-def _burst(row: Row[Any], _: Scope) -> dict[str, Any]:
+def _burst(row: FindingRow, _: ReportScope) -> Details:
     lasted = span(row.at - row.deleted_at)
     detail = f"{count(row.deletions, 'deletion')} within {lasted}, starting with this session"
-    return {"harness": row.harness, "session_id": row.session_id, "count": row.deletions, "detail": detail}
+    return {"count": row.deletions, "detail": detail}
 
 
-def _find_ignored(scope: Scope) -> Rows:
+def _find_ignored(scope: ReportScope) -> Rows:
     restored = scope.view.restorations.c
     at = restored.ignored_at
     return (
@@ -69,41 +78,37 @@ def _find_ignored(scope: Scope) -> Rows:
     )
 
 
-def _ignored(row: Row[Any], _: Scope) -> dict[str, Any]:
+def _ignored(row: FindingRow, _: ReportScope) -> Details:
     return {
-        "harness": row.harness,
-        "session_id": row.session_id,
         "content_hashes": [format_hash(row.content_hash)],
         "count": row.ignored_count,
         "detail": f"it was restored, and {count(row.ignored_count, 'later deletion')} had no effect",
     }
 
 
-def _find_erasures(scope: Scope) -> Rows:
+def _find_erasures(scope: ReportScope) -> Rows:
     owed = scope.view.owed_erasures.c
     cause = case((func.bool_or(owed.source.is_(None)), "hub_pending"), else_="source_pending")
     owing = func.array_agg(aggregate_order_by(owed.source, owed.source)).filter(owed.source.is_not(None))
     return (
         select(*heading(owed.deleted_at, owed.number, None, listed(cause)), owing.label("owing"))
         .add_columns(*owed["harness", "session_id"])
-        .where(scope.standing(owed.deleted_at), scope.of_source(owed.source))
+        .where(scope.until_now(owed.deleted_at), scope.of_source(owed.source))
         .group_by(*owed["number", "deleted_at", "harness", "session_id"])
     )
 
 
-def _erasure(row: Row[Any], scope: Scope) -> dict[str, Any]:
+def _erasure(row: FindingRow, scope: ReportScope) -> Details:
     owing = row.owing or []
     places = ["the hub"] * ("hub_pending" in row.causes) + owing
     return {
-        "harness": row.harness,
-        "session_id": row.session_id,
         "other_sources": owing,
         "count": len(places),
         "detail": f"requested {span(scope.now - row.at)} ago, and not yet confirmed by {', '.join(places)}",
     }
 
 
-def _find_parked(scope: Scope) -> Rows:
+def _find_parked(scope: ReportScope) -> Rows:
     """A job names a session, a run or a revision by its key, or else an object that has no name."""
     jobs, revisions = scope.view.jobs, scope.view.revisions
     of_session = union_all(
@@ -127,15 +132,13 @@ def _find_parked(scope: Scope) -> Rows:
         .add_columns(session.c.harness, session.c.session_id, revisions.c.header)
         .select_from(joined)
         .where(jobs.c.attempts >= MAX_ATTEMPTS, scope.of_source(source))
-        .where(scope.standing(jobs.c.queued_at))
+        .where(scope.until_now(jobs.c.queued_at))
     )
 
 
-def _parked(row: Row[Any], _: Scope) -> dict[str, Any]:
+def _parked(row: FindingRow, _: ReportScope) -> Details:
     return {
         "execution_id": decode_revision(row.header).run.execution_id if row.header else None,
-        "harness": row.harness,
-        "session_id": row.session_id,
         "count": 1,
         "detail": f"the job `{row.causes[0]}` failed {MAX_ATTEMPTS} times, last with {row.last_error}",
     }
@@ -144,6 +147,6 @@ def _parked(row: Row[Any], _: Scope) -> dict[str, Any]:
 CHECKS = (
     Check("deletion_burst", _find_bursts, _burst),
     Check("ignored_deletion", _find_ignored, _ignored),
-    Check("unfinished_erasure", _find_erasures, _erasure, state=("owing",), is_passing=True),
+    Check("unfinished_erasure", _find_erasures, _erasure, state=("owing",), is_momentary=True),
     Check("parked_job", _find_parked, _parked),
 )

@@ -1,35 +1,32 @@
 """Findings about runs, each at its head."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
-from typing import Any, Protocol
 
 from sqlalchemy import ColumnElement, Text, func, select
 from sqlalchemy.dialects.postgresql import ARRAY
 
-from seshmagic.hub.read.report.scope import Check, Column, Rows, Scope, heading, listed
+from seshmagic.hub.read.report.scope import (
+    Check,
+    Column,
+    Details,
+    FindingRow,
+    ReportScope,
+    Rows,
+    heading,
+    listed,
+)
 from seshmagic.inventory.view import is_failure
 from seshmagic.protocol.units import count, span
 
 
-class _RunRow(Protocol):
-    """What `_runs` selects, after the heading."""
-
-    execution_id: str
-    coverage: str
-    gap_reasons: list[str]
-    failed_count: int
-    absent_count: int
-    last_active_at: datetime
-
-
-def _last_active(scope: Scope) -> Column:
+def _last_active(scope: ReportScope) -> Column:
     runs = scope.view.runs
     return func.greatest(runs.c.published_at, runs.c.ended_at, type_=runs.c.ended_at.type)
 
 
 def _runs(
-    scope: Scope, causes: Column, *conditions: ColumnElement[bool], ended: Column | None = None
+    scope: ReportScope, causes: Column, *conditions: ColumnElement[bool], ended: Column | None = None
 ) -> Rows:
     runs = scope.view.runs
     source = runs.c.source_instance_id
@@ -44,19 +41,19 @@ def _runs(
     )
 
 
-def _find_missing_bodies(scope: Scope) -> Rows:
+def _find_missing_bodies(scope: ReportScope) -> Rows:
     runs = scope.view.runs
     # Only once a run has ended are its bodies due.
-    due = scope.standing(runs.c.ended_at)
+    due = scope.until_now(runs.c.ended_at)
     return _runs(scope, listed(), runs.c.coverage == "reconciled", runs.c.absent_count > 0, due)
 
 
-def _missing_bodies(row: _RunRow, _: Scope) -> dict[str, Any]:
+def _missing_bodies(row: FindingRow, _: ReportScope) -> Details:
     detail = f"claimed reconciled, but {count(row.absent_count, 'transcript')} never reached the hub"
-    return _about(row, row.absent_count, detail)
+    return {"count": row.absent_count, "detail": detail}
 
 
-def _find_abandoned(scope: Scope) -> Rows:
+def _find_abandoned(scope: ReportScope) -> Rows:
     runs = scope.view.runs
     seconds = scope.query.abandoned_seconds
     idle = scope.ago(seconds) > _last_active(scope)
@@ -66,47 +63,46 @@ def _find_abandoned(scope: Scope) -> Rows:
     return found.add_columns(ended.label("abandoned_at"))
 
 
-def _find_open(scope: Scope) -> Rows:
+def _find_open(scope: ReportScope) -> Rows:
     runs = scope.view.runs
     active = scope.ago(scope.query.abandoned_seconds) <= _last_active(scope)
     return _runs(scope, runs.c.gap_reasons, runs.c.coverage == "open", active, ended=_last_active(scope))
 
 
-def _open(row: _RunRow, scope: Scope) -> dict[str, Any]:
-    return _about(row, 1, f"open, and last active {span(scope.now - row.last_active_at)} ago{_gaps(row)}")
+def _open(row: FindingRow, scope: ReportScope) -> Details:
+    return {
+        "count": 1,
+        "detail": f"open, and last active {span(scope.now - row.last_active_at)} ago{_gaps(row)}",
+    }
 
 
-def _find_incomplete(scope: Scope) -> Rows:
+def _find_incomplete(scope: ReportScope) -> Rows:
     runs = scope.view.runs
     causes = func.array_prepend(runs.c.coverage, runs.c.gap_reasons, type_=ARRAY(Text))
     return _runs(scope, causes, runs.c.coverage.not_in(["reconciled", "open"]))
 
 
-def _incomplete(row: _RunRow, _: Scope) -> dict[str, Any]:
-    return _about(row, 1, f"coverage is {row.coverage}{_gaps(row)}")
+def _incomplete(row: FindingRow, _: ReportScope) -> Details:
+    return {"count": 1, "detail": f"coverage is {row.coverage}{_gaps(row)}"}
 
 
-def _find_failed(scope: Scope) -> Rows:
+def _find_failed(scope: ReportScope) -> Rows:
     runs = scope.view.runs
     return _runs(scope, runs.c.gap_reasons, runs.c.failed_count > 0)
 
 
-def _failed(row: _RunRow, _: Scope) -> dict[str, Any]:
+def _failed(row: FindingRow, _: ReportScope) -> Details:
     reasons = ", ".join(filter(is_failure, row.gap_reasons))
-    return _about(row, row.failed_count, f"{count(row.failed_count, 'agent')} failed: {reasons}")
+    return {"count": row.failed_count, "detail": f"{count(row.failed_count, 'agent')} failed: {reasons}"}
 
 
-def _gaps(row: _RunRow) -> str:
+def _gaps(row: FindingRow) -> str:
     return f"; gaps: {', '.join(row.gap_reasons)}" if row.gap_reasons else ""
-
-
-def _about(row: _RunRow, amount: int, detail: str) -> dict[str, Any]:
-    return {"execution_id": row.execution_id, "count": amount, "detail": detail}
 
 
 _check = partial(Check, state=("failed_count", "absent_count"), active_at="at")
 CHECKS = (
-    _check("missing_bodies", _find_missing_bodies, _missing_bodies, is_passing=True),
+    _check("missing_bodies", _find_missing_bodies, _missing_bodies, is_momentary=True),
     _check("abandoned_run", _find_abandoned, _open, state=("last_active_at",), active_at="abandoned_at"),
     _check("incomplete_run", _find_incomplete, _incomplete),
     _check("failed_delegate", _find_failed, _failed, is_cause=is_failure),

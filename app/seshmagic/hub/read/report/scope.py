@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from sqlalchemy import ColumnElement, Select, Text, cast, literal, null, true
 from sqlalchemy.dialects.postgresql import ARRAY, array
@@ -17,8 +17,23 @@ Column: TypeAlias = ColumnElement[Any]
 Rows: TypeAlias = Select[*tuple[Any, ...]]
 
 
+Details: TypeAlias = dict[str, Any]
+"""Fields of a `Finding`: its `count` and `detail`, and any that only its kind has."""
+
+
+class FindingRow(Protocol):
+    """A row that a check has found. It begins with the columns of `heading`."""
+
+    @property
+    def at(self) -> datetime: ...
+    @property
+    def causes(self) -> list[str]: ...
+
+    def __getattr__(self, column: str) -> Any: ...
+
+
 @dataclass(frozen=True)
-class Scope:
+class ReportScope:
     view: View
     query: ReportQuery
     now: datetime
@@ -29,9 +44,9 @@ class Scope:
 
     def during(self, began: Column, ended: Column) -> ColumnElement[bool]:
         since = self.query.since
-        return self.standing(began) & (true() if since is None else ended >= since)
+        return self.until_now(began) & (true() if since is None else ended >= since)
 
-    def standing(self, began: Column) -> ColumnElement[bool]:
+    def until_now(self, began: Column) -> ColumnElement[bool]:
         """For a condition that lasts until now."""
         return true() if self.query.until is None else began < self.query.until
 
@@ -41,18 +56,21 @@ class Scope:
 
 @dataclass(frozen=True)
 class Check:
-    """`find` selects one row a finding, starting with `heading`. `describe` gives its other fields."""
+    """`find` selects one row for each finding, and `describe` puts a row into words.
+
+    A column named `execution_id`, `harness`, `session_id` or `agent_version` becomes that field as it is.
+    """
 
     kind: FindingKind
-    find: Callable[[Scope], Rows]
-    describe: Callable[[Any, Scope], dict[str, Any]]
+    find: Callable[[ReportScope], Rows]
+    describe: Callable[[FindingRow, ReportScope], Details]
     is_cause: Callable[[str], bool] = bool
     """Picks from the row's `causes` those that bear on this kind."""
     state: tuple[str, ...] = ("at",)
     """The finding has changed when its causes or one of these columns have."""
     active_at: str | None = None
     """For a kind that a backfill can cause, the column that says when the agent was at work."""
-    is_passing: bool = False
+    is_momentary: bool = False
     """Whether sound replication also causes it for a moment."""
 
 

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
-from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import Row, Subquery, any_, case, cast, exists, func, literal, select, tuple_
+from sqlalchemy import Subquery, any_, case, cast, exists, func, literal, select, tuple_
 from sqlalchemy import Text as SqlText
 
 from seshmagic.filters import ReportQuery
@@ -23,7 +22,7 @@ from seshmagic.hub.read.report import (
     session_checks,
     source_checks,
 )
-from seshmagic.hub.read.report.scope import Check, Scope
+from seshmagic.hub.read.report.scope import Check, Details, FindingRow, ReportScope
 from seshmagic.hub.read.view import View
 from seshmagic.protocol.errors import NotFound
 from seshmagic.protocol.ids import Text
@@ -38,6 +37,7 @@ CHECKS = {
     for check in group.CHECKS
 }
 _ORDER = list(MEANINGS)
+_SUBJECT = ("execution_id", "harness", "session_id", "agent_version")
 _FIRST_KINDS = (
     "log_fault,rewritten_transcript,missing_bodies,parked_job,unfinished_erasure,stuck_replication,"
     "refused_replication,silent_source,deletion_burst,diverged_session,redacted_secrets,abandoned_run,"
@@ -46,7 +46,7 @@ _FIRST_KINDS = (
 
 
 async def fleet_report(view: View, query: ReportQuery) -> FleetReport:
-    async with _looking(view, query) as (tx, scope):
+    async with _fresh_snapshot(view, query) as (tx, scope):
         tallies = [await _tally(tx, scope, CHECKS[kind]) for kind in query.kinds()]
         page = await _page(tx, scope, [tally.kind for tally in tallies if tally.count])
         witnesses = await witnesses_of(tx, view)
@@ -65,7 +65,7 @@ async def fleet_report(view: View, query: ReportQuery) -> FleetReport:
 
 async def headlines(view: View) -> list[tuple[Tally, Finding]]:
     """Each kind that needs attention, with its newest finding."""
-    async with _looking(view, ReportQuery(limit=1)) as (tx, scope):
+    async with _fresh_snapshot(view, ReportQuery(limit=1)) as (tx, scope):
         kinds = [kind for kind, meaning in MEANINGS.items() if meaning.severity != "info"]
         tallies = [await _tally(tx, scope, CHECKS[kind]) for kind in kinds]
         return [(each, (await _page(tx, scope, [each.kind])).items[0]) for each in tallies if each.count]
@@ -74,17 +74,17 @@ async def headlines(view: View) -> list[tuple[Tally, Finding]]:
 @routes.get("/v1/audit/report", "metadata")
 async def get_report(call: Call, query: ReportQuery) -> FleetReport:
     """What needs attention on all sources: every finding counted, and the first page of them."""
-    return await fleet_report(View(call.hub, call.caller), _decodable(call, query))
+    return await fleet_report(View(call.hub, call.caller), _for_first_client(call, query))
 
 
 @routes.get("/v1/audit/findings", "metadata")
 async def list_findings(call: Call, query: ReportQuery) -> Page[Finding]:
     """The report's findings without its counts, gravest kind and newest first."""
-    async with _looking(View(call.hub, call.caller), _decodable(call, query)) as (tx, scope):
+    async with _fresh_snapshot(View(call.hub, call.caller), _for_first_client(call, query)) as (tx, scope):
         return await _page(tx, scope, scope.query.kinds())
 
 
-def _decodable(call: Call, query: ReportQuery) -> ReportQuery:
+def _for_first_client(call: Call, query: ReportQuery) -> ReportQuery:
     """The first client rejects a report with a kind that it does not know."""
     return replace(query, kind=(_FIRST_KINDS,)) if call.is_from_first_client and not query.kind else query
 
@@ -92,7 +92,7 @@ def _decodable(call: Call, query: ReportQuery) -> ReportQuery:
 async def find_finding(view: View, finding_id: str) -> Finding:
     """It may have been listed with other thresholds than the default ones."""
     for query in ReportQuery(), ReportQuery(silent_seconds=0, abandoned_seconds=0, burst_size=1):
-        async with _looking(view, query) as (tx, scope):
+        async with _fresh_snapshot(view, query) as (tx, scope):
             for check in CHECKS.values():
                 found = select_findings(scope, check)
                 for row in await tx.execute(select(found).where(found.c.finding_id == finding_id)):
@@ -110,19 +110,19 @@ async def refresh_findings(view: View) -> None:
 
 
 @asynccontextmanager
-async def _looking(view: View, query: ReportQuery) -> AsyncIterator[tuple[Tx, Scope]]:
+async def _fresh_snapshot(view: View, query: ReportQuery) -> AsyncIterator[tuple[Tx, ReportScope]]:
     """One moment, which includes every change that the hub has accepted."""
     view = view.acting_as("metadata")
     for source in query.source_instance_id:
         view.require(source)
     await refresh_findings(view)
-    scope = Scope(view, query, datetime.now(UTC))
+    scope = ReportScope(view, query, datetime.now(UTC))
     async with view.hub.db.snapshot() as tx:
         await tx.execute(PLAN_AFRESH)
         yield tx, scope
 
 
-def select_findings(scope: Scope, check: Check) -> Subquery:
+def select_findings(scope: ReportScope, check: Check) -> Subquery:
     """The check's rows, each with its id and any acknowledgement."""
     found, noted = check.find(scope).subquery(), scope.view.acknowledgements
     # As text, a time would depend on the connection's time zone.
@@ -144,7 +144,7 @@ def select_findings(scope: Scope, check: Check) -> Subquery:
     return rows.subquery()
 
 
-async def _tally(tx: Tx, scope: Scope, check: Check) -> Tally:
+async def _tally(tx: Tx, scope: ReportScope, check: Check) -> Tally:
     found = select_findings(scope, check)
     total = acknowledged = 0
     causes: Counter[str] = Counter()
@@ -158,10 +158,10 @@ async def _tally(tx: Tx, scope: Scope, check: Check) -> Tally:
     return Tally(check.kind, *MEANINGS[check.kind], total, dict(commonest_first), acknowledged)
 
 
-async def _page(tx: Tx, scope: Scope, kinds: list[FindingKind]) -> Page[Finding]:
+async def _page(tx: Tx, scope: ReportScope, kinds: list[FindingKind]) -> Page[Finding]:
     limit, cursor = scope.query.limit, scope.query.cursor
     start = read_cursor(cursor, tuple[FindingKind, Time, Text]) if cursor else None
-    rows: list[tuple[Check, Row[Any]]] = []
+    rows: list[tuple[Check, FindingRow]] = []
     for kind in kinds:
         if len(rows) > limit or (start and _ORDER.index(kind) < _ORDER.index(start[0])):
             continue
@@ -179,7 +179,8 @@ async def _page(tx: Tx, scope: Scope, kinds: list[FindingKind]) -> Page[Finding]
     return Page(findings, write_cursor((check.kind, last.at, last.place)))
 
 
-def finding_of(scope: Scope, check: Check, row: Row[Any]) -> Finding:
+def finding_of(scope: ReportScope, check: Check, row: FindingRow) -> Finding:
+    subject: Details = {name: getattr(row, name, None) for name in _SUBJECT}
     return Finding(
         kind=check.kind,
         severity=MEANINGS[check.kind].severity,
@@ -188,5 +189,5 @@ def finding_of(scope: Scope, check: Check, row: Row[Any]) -> Finding:
         causes=list(filter(check.is_cause, row.causes)),
         id=row.finding_id,
         acknowledgement=row.acknowledged_at and Acknowledgement(row.acknowledged_at, row.actor, row.note),
-        **check.describe(row, scope),
+        **subject | check.describe(row, scope),
     )

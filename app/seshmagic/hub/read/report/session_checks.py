@@ -2,14 +2,13 @@
 
 from collections import Counter
 from functools import partial
-from typing import Any
 
-from sqlalchemy import BigInteger, Row, Subquery, Text, case, cast, func, literal_column, select, true
+from sqlalchemy import BigInteger, Subquery, Text, case, cast, func, literal_column, select, true
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB, aggregate_order_by, distinct_on
 
 from seshmagic.harnesses.capabilities import by_type
 from seshmagic.hub.core.keys import key_range
-from seshmagic.hub.read.report.scope import Check, Rows, Scope, heading, listed
+from seshmagic.hub.read.report.scope import Check, Details, FindingRow, ReportScope, Rows, heading, listed
 from seshmagic.hub.read.view import comparisons
 from seshmagic.protocol.hashes import format_hash
 from seshmagic.protocol.units import count
@@ -19,7 +18,7 @@ _DESCRIBED_COPIES = 3
 _AGREES = comparisons.c.verdict.in_(["identical", "extended"])
 
 
-def _pairs(scope: Scope) -> Subquery:
+def _pairs(scope: ReportScope) -> Subquery:
     """The comparisons of two visible versions, each under the newer one's copy."""
     older, newer = scope.view.versions.alias(), scope.view.versions
     return (
@@ -40,7 +39,7 @@ def _pairs(scope: Scope) -> Subquery:
     )
 
 
-def _find_rewritten(scope: Scope) -> Rows:
+def _find_rewritten(scope: ReportScope) -> Rows:
     """The latest rewrite of each copy."""
     pair = _pairs(scope).c
     return (
@@ -57,7 +56,7 @@ def _find_rewritten(scope: Scope) -> Rows:
     )
 
 
-def _rewritten(row: Row[Any], _: Scope) -> dict[str, Any]:
+def _rewritten(row: FindingRow, _: ReportScope) -> Details:
     detail = {
         "rewritten": f"line {row.line} differs between two versions",
         "shortened": f"a later version lacks everything from line {row.line} on",
@@ -66,10 +65,10 @@ def _rewritten(row: Row[Any], _: Scope) -> dict[str, Any]:
     if row.rewrites > 1:
         detail += f"; this is the latest of {row.rewrites:,} rewrites"
     hashes = [format_hash(row.older_hash), format_hash(row.content_hash)]
-    return _about(row, row.rewrites, detail) | {"content_hashes": hashes}
+    return {"count": row.rewrites, "detail": detail, "content_hashes": hashes}
 
 
-def _shared(scope: Scope, *, agree: bool) -> Rows:
+def _shared(scope: ReportScope, *, agree: bool) -> Rows:
     """One row a session, under the source of its longest copy."""
     pair = _pairs(scope).c
     verdict = pair.verdict
@@ -101,7 +100,7 @@ def _shared(scope: Scope, *, agree: bool) -> Rows:
     )
 
 
-def _copies(row: Row[Any], _: Scope) -> dict[str, Any]:
+def _copies(row: FindingRow, _: ReportScope) -> Details:
     states = {
         "identical": "is identical",
         "extended": "is an earlier state of it",
@@ -116,11 +115,10 @@ def _copies(row: Row[Any], _: Scope) -> dict[str, Any]:
     said = [f"the copy on {name} {states[verdict].format(line)}" for name, verdict, line in others]
     if len(said) > _DESCRIBED_COPIES:
         said[_DESCRIBED_COPIES:] = [f"and {len(said) - _DESCRIBED_COPIES:,} more"]
-    detail = "; ".join(said)
-    return _about(row, len(row.others) + 1, detail) | {"other_sources": row.others}
+    return {"count": len(row.others) + 1, "detail": "; ".join(said), "other_sources": row.others}
 
 
-def _find_secrets(scope: Scope) -> Rows:
+def _find_secrets(scope: ReportScope) -> Rows:
     """A secret stays in every longer version, so each kind counts as often as in the version with most."""
     versions = scope.view.versions
     found = func.jsonb_each_text(versions.c.redactions).table_valued("key", "value").lateral()
@@ -146,18 +144,17 @@ def _find_secrets(scope: Scope) -> Rows:
     )
 
 
-def _secrets(row: Row[Any], _: Scope) -> dict[str, Any]:
+def _secrets(row: FindingRow, _: ReportScope) -> Details:
     most: Counter[str] = Counter()
     for kind, amount in zip(row.kinds, row.amounts, strict=True):
         most[kind] = max(most[kind], int(amount))
     secrets = dict(sorted(most.items()))
     kinds = ", ".join(f"{kind} {amount:,}" for kind, amount in secrets.items())
-    return _about(row, most.total(), f"{count(most.total(), 'secret')} redacted: {kinds}") | {
-        "secrets": secrets
-    }
+    detail = f"{count(most.total(), 'secret')} redacted: {kinds}"
+    return {"count": most.total(), "detail": detail, "secrets": secrets}
 
 
-def _having(scope: Scope, counts: str) -> Subquery:
+def _having(scope: ReportScope, counts: str) -> Subquery:
     """The latest readings in which a column of counts is not empty."""
     readings = scope.view.readings
     at = readings.c.last_activity_at
@@ -165,7 +162,7 @@ def _having(scope: Scope, counts: str) -> Subquery:
     return select(readings).where(readings.c[counts] != literal_column("'{}'"), *wanted).subquery()
 
 
-def _find_not_understood(scope: Scope) -> Rows:
+def _find_not_understood(scope: ReportScope) -> Rows:
     """One row for each version of a harness on a source, which leads to its newest such session."""
     read = _having(scope, "not_understood")
     group = read.c["source", "harness", "agent_version"]
@@ -202,16 +199,13 @@ def _find_not_understood(scope: Scope) -> Rows:
     ).join_from(newest, types, types.c.name == newest.c.name)
 
 
-def _not_understood(row: Row[Any], _: Scope) -> dict[str, Any]:
+def _not_understood(row: FindingRow, _: ReportScope) -> Details:
     writer = f"{row.harness} {row.agent_version or 'of unknown version'}"
     detail = f"{count(row.sessions, 'session')} of {writer} with {by_type(row.amounts)}"
-    return _about(row, row.sessions, detail) | {
-        "agent_version": row.agent_version,
-        "not_understood": row.amounts,
-    }
+    return {"count": row.sessions, "detail": detail, "not_understood": row.amounts}
 
 
-def _find_differing_totals(scope: Scope) -> Rows:
+def _find_differing_totals(scope: ReportScope) -> Rows:
     read = _having(scope, "token_differences")
     counters = select(func.jsonb_object_keys(read.c.token_differences)).correlate(read).scalar_subquery()
     return select(
@@ -222,14 +216,10 @@ def _find_differing_totals(scope: Scope) -> Rows:
     )
 
 
-def _differing_totals(row: Row[Any], _: Scope) -> dict[str, Any]:
+def _differing_totals(row: FindingRow, _: ReportScope) -> Details:
     differences = ", ".join(f"{name} {amount:+,}" for name, amount in sorted(row.token_differences.items()))
-    about = _about(row, len(row.token_differences), f"the harness's totals less the hub's: {differences}")
-    return about | {"agent_version": row.agent_version, "token_differences": row.token_differences}
-
-
-def _about(row: Row[Any], amount: int, detail: str) -> dict[str, Any]:
-    return {"harness": row.harness, "session_id": row.session_id, "count": amount, "detail": detail}
+    detail = f"the harness's totals less the hub's: {differences}"
+    return {"count": len(row.token_differences), "detail": detail, "token_differences": row.token_differences}
 
 
 _of_copies = partial(Check, describe=_copies, state=("others", "verdicts", "lines"), active_at="active_at")

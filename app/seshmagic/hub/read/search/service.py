@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
-from sqlalchemy import Select
+from sqlalchemy import Select, exists, select
 
 from seshmagic.filters import ActionQuery, SearchQuery
+from seshmagic.hub.catalog.copies import stands_for
 from seshmagic.hub.catalog.model import Version
 from seshmagic.hub.catalog.streams import Streams, open_streams
 from seshmagic.hub.core.queries import Time, read_cursor, write_cursor
@@ -182,7 +183,7 @@ class _Finder:
     """One request's search, in one snapshot. The terms' clauses come first among its clauses."""
 
     def __init__(self, view: View, streams: Streams, terms: list[Term], statements: _Statements) -> None:
-        self._streams, self._terms, self._statements = streams, terms, statements
+        self._view, self._streams, self._terms, self._statements = view, streams, terms, statements
         self._checker = Checker(view, streams)
         self._tx = streams.tx
         self._clauses: list[str] = []
@@ -217,15 +218,23 @@ class _Finder:
             group = candidates[: max(bisect(list(scanned), _MOST_SCANNED_BYTES), 1)]
             for candidate, matches in zip(group, await self._check(group), strict=True):
                 version, is_last = candidate.version, candidate is candidates[-1]
-                page.position = None if is_last else (version.last_activity_at, candidate.reading_id)
-                if matches is not None and not _is_repeat(version, page.hits):
+                if matches is not None and not await self._is_repeat(version, page):
                     page.hits.append((version, matches))
+                page.position = None if is_last else (version.last_activity_at, candidate.reading_id)
                 if is_last or len(page.hits) == wanted.limit:
                     return
             if page.hits:
                 on_hit()
             count = min(max(2 * len(group), _FEWEST_CANDIDATES), _MOST_CANDIDATES)
         page.position = None
+
+    async def _is_repeat(self, version: Version, page: _Page) -> bool:
+        """Whether the page has this session already, as a newer batch copy."""
+        if not (keys := [hit.copy_key for hit, _ in page.hits if hit.session_key == version.session_key]):
+            return False
+        own, listed = self._view.copies.alias(), self._view.copies.alias()
+        pair = own.c.key == version.copy_key, listed.c.key.in_(keys), stands_for(own, listed)
+        return bool(await self._tx.scalar(select(exists().where(*pair))))
 
     async def _candidates(self, position: _Position, limit: int) -> Sequence[Candidate]:
         parameters = {"clauses": self._clauses, "common": self._common, "limit": limit}
@@ -272,8 +281,3 @@ class _Finder:
         first = candidate.first_blocks[self._common.index(clause)]
         places = [] if first == ELSEWHERE else [Place(candidate.reading_id, first)]
         return TermCheck(candidate, term, clause, places, is_complete=False)
-
-
-def _is_repeat(version: Version, hits: list[tuple[Version, list[Match]]]) -> bool:
-    """Whether the page has this session already, as a newer batch copy."""
-    return any(version.stands_for(hit) for hit, _ in hits)
