@@ -3,7 +3,8 @@
 import pytest
 
 from seshmagic.inventory.view import RunView
-from seshmagic.protocol.inventory import Binding, Edge, Gap, Node, Ref
+from seshmagic.protocol.hashes import node_key
+from seshmagic.protocol.inventory import Binding, Edge, Gap, Membership, Node, Ref, Run
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,28 @@ def test_a_stock_runs_outcome_follows_from_its_gaps(coverage, reasons, outcome, 
     view = RunView(Gap(reason, (reason,), ()) for reason in reasons)
 
     assert (view.outcome(coverage), len(view.failed_agents())) == (outcome, failed)
+
+
+@pytest.mark.parametrize(
+    ("launches", "outcome"),
+    [
+        ([("build", "9", "invocation_failed"), ("build", "10", None)], "succeeded"),
+        ([("build", "1", None), ("build", "2", "invocation_failed")], "failed"),
+        ([("build", "1", "invocation_failed"), ("build", "2", "invocation_cancelled")], "stopped"),
+        ([("build", "1", "invocation_failed"), ("build", "1", None)], "failed"),
+        ([("build", "1", "invocation_failed"), ("test", "2", None)], "failed"),
+        ([("build", "in no", "invocation_failed"), ("build", "known order", None)], "failed"),
+    ],
+)
+def test_only_the_last_attempt_of_a_phase_decides(launches, outcome):
+    view = RunView()
+    for number, (phase, attempt, reason) in enumerate(launches):
+        node = Ref("invocation", "s", str(number))
+        place = {"phase_id": phase, "attempt_id": attempt, "confidence": "registered"}
+        view.add([Membership(node=node, run=Run("s", "r"), evidence=(), **place)])
+        view.add([Gap(reason, (node_key(node),), ())] if reason else [])
+
+    assert view.outcome("reconciled") == outcome and view.failed_agents()
 
 
 def test_a_launch_and_its_transcript_are_one_agent_and_a_forks_origin_is_none():

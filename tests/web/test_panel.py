@@ -55,6 +55,17 @@ async def test_a_runs_tokens_count_a_request_that_two_transcripts_repeat_once(pa
     assert "Tokens, at least" in seen and "Of them output 123" in seen and "Tokens by phase" in seen
 
 
+async def test_what_an_earlier_run_had_captured_of_a_session_stays_that_runs(panel, local_source):
+    earlier, later = spend("m1", 100), spend("m2", 23)
+    for execution, requests in {"exec-0": [earlier], "exec-1": [earlier, later]}.items():
+        local_source.append_all(base_run(execution).batches())
+        local_source.archive.capture(execution, "claude", "r", own("r", *requests))
+    local_source.reconstruct()
+
+    assert "Of them output 23 " in words(await panel.get("/run", params=RUN))
+    assert "Of them output 100 " in words(await panel.get("/run", params=RUN | {"execution": "exec-0"}))
+
+
 async def test_a_failed_agent_shows_its_last_error_which_can_be_opened(panel, local_source):
     two_phases(local_source)
     local_source.archive.capture("exec-1", "claude", "c", own("c", *failure("c1", "no more pears")))

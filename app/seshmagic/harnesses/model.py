@@ -212,6 +212,9 @@ class Failure(Struct):
     offset: int
     tool_name: str | None
 
+    def is_before(self, moment: datetime | None) -> bool:
+        return bool(moment and self.ts_ms and self.ts_ms < round(moment.timestamp() * 1000))
+
 
 class Counts(Struct):
     """`prompts` are a person's; `task_prompts` are what a Claude subagent was asked to do.

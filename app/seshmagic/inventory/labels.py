@@ -9,6 +9,8 @@ from typing import NamedTuple
 from seshmagic.protocol.inventory import Proof
 
 WORKFLOW, TAG, REPOSITORY = "workflow", "tag", "repository"
+CI_ACTOR = "ci_actor"
+"""It names a person, and a hub's inventories cannot be erased. So it is sent as a tag on the transcripts."""
 SIGNAL, IS_COMMAND, ENDED = "signal", "is_command", "ended"
 STARTED_MS, EXITED_MS = "started_ms", "exited_ms"
 """When a process did, by its machine's clock."""
@@ -18,7 +20,7 @@ RUN_LABELS = {
     REPOSITORY: "Repository",
     "commit": "Commit",
     "ci_job": "CI job",
-    "ci_actor": "CI actor",
+    CI_ACTOR: "CI actor",
 }
 """Those that describe the whole run, with their titles."""
 

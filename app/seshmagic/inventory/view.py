@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property
+from operator import itemgetter
 
 from seshmagic.harnesses.formats import COMMAND
 from seshmagic.inventory.confidence import STRENGTH, VERIFIED
@@ -34,7 +35,7 @@ from seshmagic.protocol.inventory import (
 )
 from seshmagic.protocol.runs import FailedAgent, GapView, Link, Outcome, Phase, Placement, RunShape, TreeNode
 
-_MILLISECONDS = re.compile("[0-9]{1,14}")
+_NUMBER = re.compile("[0-9]{1,14}")
 _CANCELLED = "invocation_cancelled"
 _UNFINISHED = {"invocation_pending", "invocation_running"}
 _CUT_OFF = {"capture_wrapper_killed", "invocation_unsettled_at_seal"}
@@ -69,6 +70,7 @@ class RunView:
         self._times: dict[str, dict[Ref, datetime]] = {STARTED_MS: {}, EXITED_MS: {}}
         self._commands: set[Ref] = set()
         """Invocations that are no agent, such as a script."""
+        self._is_backfilled = False
         self.add(payloads)
 
     def add(self, payloads: Iterable[Payload]) -> None:
@@ -82,6 +84,7 @@ class RunView:
                     self._add_labels(payload)
                 case Membership():
                     self._placements[payload.node][Placement(payload.phase_id, payload.attempt_id)] = None
+                    self._is_backfilled |= payload.confidence == "candidate"
                 case Edge():
                     link = Link(payload.parent, payload.relation, payload.confidence)
                     self._parents[payload.child][link] = None
@@ -105,7 +108,7 @@ class RunView:
             elif label.name == IS_COMMAND:
                 self._commands.add(node.ref)
             elif label.name in self._times:
-                if _MILLISECONDS.fullmatch(label.value):
+                if _NUMBER.fullmatch(label.value):
                     self._times[label.name][node.ref] = datetime.fromtimestamp(int(label.value) / 1000, UTC)
             elif label.name == SIGNAL:
                 self._signals[node.ref] = label.value
@@ -174,12 +177,37 @@ class RunView:
         has_ended = ENDED in self._labels or coverage not in ("open", "unknown")
         if not has_ended or (reasons & _UNFINISHED and not reasons & _CUT_OFF):
             return "running"
+        retried = {key for key, ref in self._by_key.items() if self._was_retried(ref)}
+        reasons = {gap.reason for gap in self._gaps if not retried.issuperset(gap.node_keys or ("",))}
         # A signal also fails the scripts above it, while a failure also cancels the subagents below it.
-        if self._signals:
+        if not all(map(self._was_retried, self._signals)):
             return "stopped"
         if any(reason.startswith(_ERRORS) for reason in reasons):
             return "failed"
         return "stopped" if any(map(is_failure, reasons)) else "succeeded"
+
+    def _was_retried(self, ref: Ref) -> bool:
+        places = [place for place in self._placements.get(ref, ()) if place.attempt_id]
+        return bool(places) and self._retried_attempts.issuperset(places)
+
+    @cached_property
+    def _retried_attempts(self) -> set[Placement]:
+        """Those that another of their phase is known to follow: by its number, or else by its start."""
+        starts: dict[Placement, datetime] = {}
+        for ref, start in sorted(self._times[STARTED_MS].items(), key=itemgetter(1), reverse=True):
+            starts |= dict.fromkeys(self._placements.get(ref, ()), start)
+        phases: dict[str | None, set[Placement]] = defaultdict(set)
+        for places in self._placements.values():
+            for place in places:
+                if place.attempt_id:
+                    phases[place.phase_id].add(place)
+        retried = set()
+        for attempts in phases.values():
+            if all(_NUMBER.fullmatch(each.attempt_id or "") for each in attempts):
+                retried |= attempts - {max(attempts, key=lambda each: int(each.attempt_id or 0))}
+            elif attempts <= starts.keys():
+                retried |= attempts - {max(attempts, key=starts.__getitem__)}
+        return retried
 
     def agent_count(self) -> int:
         """The sessions that worked in the run, and the launches of agents that left none."""
@@ -197,6 +225,13 @@ class RunView:
         if not (starts := self._times[STARTED_MS].values()):
             return None
         return min(starts), max([*starts, *self._times[EXITED_MS].values()])
+
+    def own_from(self) -> datetime | None:
+        """If a recorded run resumed or forked a session, its start: what came before is not its work."""
+        links = (link for links in self._parents.values() for link in links)
+        if self._is_backfilled or all(link.relation == "spawn" for link in links):
+            return None
+        return min(self._times[STARTED_MS].values(), default=None)
 
     def resumed_at(self, owner: Ref, transcript: Ref) -> datetime | None:
         """When a later launch of this run took the transcript over, if that was recorded."""

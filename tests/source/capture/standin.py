@@ -149,6 +149,11 @@ class Claude(Agent):
     def step_fail(self, text):
         self.say("user", [{"type": "tool_result", "tool_use_id": text, "content": text, "is_error": True}])
 
+    def step_spend(self, output):
+        usage = {"input_tokens": 1, "output_tokens": output}
+        message = {"id": f"msg_{uuid.uuid4().hex}", "model": "claude-opus-4-1", "content": [], "usage": usage}
+        self.say("assistant", "", message=message)
+
     def step_clear(self):
         self.hook("SessionEnd", reason="clear")
         self.begin(str(uuid.uuid4()), "clear")

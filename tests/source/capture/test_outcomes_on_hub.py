@@ -4,9 +4,13 @@ import asyncio
 import json
 import os
 import signal
+import subprocess
 
+from seshmagic.protocol.inventory import Run
+from seshmagic.web.local.reads import LocalReads
 from tests.mcp.agents import over_http
 from tests.source.capture.machine import claude, script
+from tests.support.remains import readable_in
 from tests.web.visiting import signed_in, words
 
 GITHUB = {
@@ -30,12 +34,54 @@ def test_a_retry_that_resumes_a_session_has_its_own_error_and_a_later_run_its_ow
     record("mon", "disk-full", 1)
     record("mon", "harmless", 0, "--resume", connected.files()[0].stem)
     record("tue", "no-route", 1, "--resume", connected.files()[0].stem)
+    connected.cli("execution", "end", "mon")
     connected.cli("sync")
 
+    assert (read("mon")["outcome"], read("mon")["failed_count"]) == ("succeeded", 1)
     for execution, text in (("mon", "disk-full"), ("tue", "no-route")):
         [failure] = read(f"{execution}/failures")["items"]
         assert (failure["placements"][0]["attempt_id"], failure["last_error"]["text"]) == (text, text)
     assert read("mon")["started_at"] < read("mon")["ended_at"] < read("tue")["started_at"]
+
+
+def test_a_run_is_not_charged_what_a_session_spent_before_it_on_the_hub_or_the_panel(connected, hub):
+    def outside(*steps, options=()):
+        command = claude(*steps, options=options)
+        subprocess.run(command, env=connected.environment, cwd=connected.work, check=True)
+
+    outside(["spend", 1000], ["fail", "long ago"])
+    resume = "--resume", connected.files()[0].stem
+    connected.record(claude(["spend", 20], options=(*resume, "--fork-session")), "forked")
+    connected.record(claude(["spend", 3], ["exit", 1], options=resume), "resumed")
+    outside(["spend", 50_000], options=resume)
+    connected.record(claude(["spend", 400], options=resume), "again")
+    assert connected.cli("sync").returncode == 0
+    spent, panel = {"forked": 20, "resumed": 3, "again": 400}, LocalReads(connected.source)
+
+    for name, output in spent.items():
+        usage = hub.admin.get(f"/v1/workflow-runs/laptop/{name}/usage").json()
+        local = asyncio.run(panel.run(Run("laptop", name), None))
+        assert (usage["usage"]["output_tokens"], local.spending.usage.output_tokens) == (output, output)
+        assert ("inherited-requests" in usage["diagnostics"]) == (name != "resumed")
+        assert "long ago" not in str(local.last_errors)
+    totals = hub.admin.get("/v1/usage", params={"group_by": "run"}).json()
+    assert {each["key"]: each["usage"]["output_tokens"] for each in totals["items"]} == spent | {None: 51_000}
+    assert totals["total"]["session_count"] == 2
+    assert "long ago" not in hub.admin.get("/v1/workflow-runs/laptop/resumed/failures").text
+
+
+def test_erasing_a_person_s_sessions_removes_their_name_from_their_runs(connected, hub):
+    hub.assign("laptop", owner="m@example.com")
+    connected.record(claude(), **GITHUB | {"GITHUB_ACTOR": "mallory-to-erase"})
+    connected.cli("sync")
+    labels = hub.admin.get("/v1/workflow-runs/laptop/run").json()["labels"]
+    assert labels.pop("ci_actor") == ["mallory-to-erase"]
+
+    hub.admin.post("/v1/bulk-erasures", json={"owner": "m@example.com"}).raise_for_status()
+    hub.finish_jobs()
+
+    assert hub.admin.get("/v1/workflow-runs").json()["items"][0]["labels"] == labels
+    assert readable_in(hub, "mallory-to-erase") == []
 
 
 def test_every_face_tells_how_runs_ended_and_groups_them(connected, hub):

@@ -194,7 +194,7 @@ def _print_bulk_preview(preview: BulkErasurePreview) -> None:
         print_text(f"The hub holds no session of {preview.owner or preview.source_instance_id}.")
     if preview.runs:
         print_text(
-            f"The inventories of {text.count(preview.runs, 'run')} stay, with their labels but no text."
+            f"The inventories of {text.count(preview.runs, 'run')} stay, with no text and no CI actor."
         )
     _print_others(preview.others, preview.other_count)
     print()

@@ -31,7 +31,7 @@ from seshmagic.hub.core.schema import (
     tombstones,
     versions,
 )
-from seshmagic.inventory.labels import REPOSITORY, TAG, WORKFLOW
+from seshmagic.inventory.labels import CI_ACTOR, REPOSITORY, TAG, WORKFLOW
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol.hashes import format_hash, parse_hash
 from seshmagic.protocol.inventory import Ref
@@ -49,7 +49,7 @@ _NEIGHBOURS = 4
 _REWRITES = 4
 """Some harnesses rewrite their file at every turn, and a copy keeps few readings of older versions."""
 _CONTENT_HASH = re.compile("sha256:[0-9a-f]{64}")
-_TAGS_OF_IDS = ("execution_id:", "workflow_id:", "phase_id:")
+_TAGS_OF_IDS = ("execution_id:", "workflow_id:", "phase_id:", f"{CI_ACTOR}:")
 
 
 class Captures(NamedTuple):
@@ -183,6 +183,8 @@ class Holdings:
         if not item.labels:
             item.labels = _labels([*dated, *(batch for each in held for batch in each.batches)])
             item.workflow_id = min(item.labels.get(WORKFLOW, ()), default=None)
+        if actors := _actors(max(dated, key=_growth, default=None)):
+            item.labels = item.labels | {CI_ACTOR: actors}
         return item
 
 
@@ -352,6 +354,12 @@ def _latest(found: Iterable[Dated]) -> Dated | None:
 def _newest(named: Iterable[Dated]) -> Dated | None:
     by_content = {version.content_hash: version for version in sorted(named, key=_authority)}
     return max(by_content.values(), key=_growth, default=None)
+
+
+def _actors(newest: Version | FormerVersion | None) -> list[str]:
+    """An older version, such as a fork's origin, may have come with another run."""
+    tags = own_tags(newest) if isinstance(newest, Version) else ()
+    return sorted({tag.partition(":")[2] for tag in tags if tag.startswith(f"{CI_ACTOR}:")})
 
 
 def _labels(described: Iterable[Version | FormerVersion]) -> dict[str, list[str]]:

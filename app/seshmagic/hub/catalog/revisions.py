@@ -54,6 +54,12 @@ class Published(NamedTuple):
     header: Revision
 
 
+def own_from(published: Published, inventory: RunView) -> datetime | None:
+    """Requests from a clock that runs ahead are dated at their arrival, so this bound must not be later."""
+    start = inventory.own_from()
+    return start and min(start, published.first_published_at)
+
+
 async def select_published(
     tx: Tx, *conditions: ColumnElement[bool], limit: int | None = None
 ) -> list[Published]:

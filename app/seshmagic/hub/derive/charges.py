@@ -8,6 +8,7 @@ and among equals the original. So nothing that one source sends changes what ano
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from decimal import Decimal
 from importlib import import_module
 from typing import Any, Final
@@ -84,9 +85,9 @@ class CountedReading(Struct, frozen=True, gc=False):
         return Session(self.session_key, self.harness)
 
     @property
-    def lacks_usage(self) -> bool:
-        """The transcript of a run's own command makes no model requests."""
-        return not self.has_usage and self.harness != COMMAND.harness
+    def is_command(self) -> bool:
+        """The log of a run's own command is no agent's session, and makes no model requests."""
+        return self.harness == COMMAND.harness
 
 
 class Spent(Struct, gc=False):
@@ -125,6 +126,10 @@ class Charge(Spent, gc=False):
     label: Any
     quarter_ms: int | None
     outranked_by: list[UUID] | None
+
+
+def in_ms(moment: datetime) -> int:
+    return round(moment.timestamp() * 1000)
 
 
 def bounded_sum(column: ColumnElement[Any]) -> ColumnElement[Any]:

@@ -20,7 +20,7 @@ from seshmagic.hub.catalog.holdings import (
     session_of,
 )
 from seshmagic.hub.catalog.model import FormerVersion, Version
-from seshmagic.hub.catalog.revisions import Published, run_view_of, select_published
+from seshmagic.hub.catalog.revisions import Published, own_from, run_view_of, select_published
 from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.database import Tx
 from seshmagic.hub.core.jobs import Job, Kind
@@ -81,7 +81,7 @@ async def errors_of(hub: Hub, tx: Tx, tenant_id: int, wanted: Collection[Version
 async def errors_in_run(
     hub: Hub, tx: Tx, published: Published, inventory: RunView, holdings: Holdings
 ) -> list[AgentErrors]:
-    """The last error in each failed agent's transcripts, unless an earlier run had left it there."""
+    """The last error in each failed agent's transcripts, unless it was there before the run."""
     failed = inventory.failed_agents()
     sessions = {ref: session_of(published.tenant_id, ref) for agent in failed for ref in _transcripts(agent)}
     held = {ref: holdings.sessions[session] for ref, session in sessions.items()}
@@ -94,7 +94,11 @@ async def errors_in_run(
     wanted = [each for each in (*chosen.values(), *before.values()) if isinstance(each, Version)]
     errors = await errors_of(hub, tx, published.tenant_id, wanted)
 
+    since = own_from(published, inventory)
+
     def is_inherited(error: FoundError) -> bool:
+        if error.failure.is_before(since):
+            return True
         match before.get(error.version.session):
             case Version(id=version_id):
                 return version_id in errors and errors[version_id].failure == error.failure

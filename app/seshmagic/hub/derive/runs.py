@@ -19,7 +19,13 @@ from seshmagic.hub.catalog.holdings import (
     sees_only,
 )
 from seshmagic.hub.catalog.model import Session, believable
-from seshmagic.hub.catalog.revisions import Published, in_thread_if_many, run_view_of, select_published
+from seshmagic.hub.catalog.revisions import (
+    Published,
+    in_thread_if_many,
+    own_from,
+    run_view_of,
+    select_published,
+)
 from seshmagic.hub.catalog.tombstones import notify_runs
 from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.database import Tx, driver_of, is_any
@@ -30,6 +36,7 @@ from seshmagic.inventory.view import RunView
 from seshmagic.protocol.runs import RunListItem
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_decode_item = msgspec.json.Decoder(RunListItem).decode
 
 SeenBy = Literal["all", "bound", "unbound"]
 
@@ -40,6 +47,7 @@ class _Head(NamedTuple):
     run_key: UUID
     owner: str | None
     first_published_at: datetime
+    own_from: datetime | None
     claimed: RunListItem
     named: Mapping[Session, Captures]
 
@@ -84,7 +92,8 @@ async def _summarise(_: Hub, tx: Tx, tenant_id: int, run_keys: list[UUID]) -> No
     for published in await select_published(tx, *at_head):
         inventory = await run_view_of(tx, published)
         claimed, named = await claimed_item(published, inventory), await captures_of(tenant_id, inventory)
-        found.append(_Head(published.run_key, published.owner, published.first_published_at, claimed, named))
+        times = published.first_published_at, own_from(published, inventory)
+        found.append(_Head(published.run_key, published.owner, *times, claimed, named))
         del inventory  # The next step can reuse its memory.
     await _save(tx, tenant_id, found)
     if any(head.named for head in found):
@@ -95,21 +104,19 @@ async def _retime(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) ->
     await lock_run_list(tx, tenant_id)
     affected = select(run_sessions.c.run_key).where(is_any(run_sessions.c.session_key, session_keys))
     stored = (
-        select(*runs.c["key", "owner", "first_published_at", "claimed"])
+        select(*runs.c["key", "owner", "first_published_at", "own_from", "claimed"])
         .where(runs.c.key.in_(affected))
         .distinct()
     )
     members = select(*run_sessions.c["session_key", "harness", *Captures._fields])
     found, outdated = [], []
-    for run_key, owner, first_published_at, claimed in await tx.execute(stored):
+    for run_key, owner, first_published_at, since, claimed in await tx.execute(stored):
         if claimed is None:
             outdated.append(run_key)
             continue
         rows = await tx.execute(members.where(run_sessions.c.run_key == run_key))
         named = {Session(key, harness): Captures(*captures) for key, harness, *captures in rows}
-        found.append(
-            _Head(run_key, owner, first_published_at, msgspec.json.decode(claimed, type=RunListItem), named)
-        )
+        found.append(_Head(run_key, owner, first_published_at, since, _decode_item(claimed), named))
     if outdated:
         await _summarise(hub, tx, tenant_id, outdated)
     await _save(tx, tenant_id, found, set(session_keys))
@@ -124,7 +131,7 @@ async def _save(tx: Tx, tenant_id: int, found: list[_Head], only: set[UUID] | No
     names = {head.claimed.source_instance_id for head in found}
     of_runs = select(sources.c.name).where(sources.c.tenant_id == tenant_id, is_any(sources.c.name, names))
     handed_down = set(await tx.scalars(of_runs.where(sources.c.handed_down)))
-    for run_key, owner, first_published_at, claimed, named in found:
+    for run_key, owner, first_published_at, since, claimed, named in found:
         bound = whole = await holdings_of(tx, claimed.source_instance_id, named, sees_all)
         variants: dict[SeenBy, Holdings] = {"all": whole}
         if whole.has_unowned or claimed.source_instance_id in handed_down:
@@ -136,7 +143,7 @@ async def _save(tx: Tx, tenant_id: int, found: list[_Head], only: set[UUID] | No
                 msgspec.structs.asdict(item)
                 | {"key": run_key, "tenant_id": tenant_id, "seen_by": seen_by, "owner": owner}
                 | {"first_published_at": first_published_at, "claimed": msgspec.json.encode(claimed)}
-                | {"absent_count": holdings.count_absent()}
+                | {"own_from": since, "absent_count": holdings.count_absent()}
             )
         members.append(_members(run_key, named, bound, only))
     run_keys = [head.run_key for head in found]

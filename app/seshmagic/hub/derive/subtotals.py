@@ -51,6 +51,7 @@ from seshmagic.hub.derive.charges import (
     CountedReading,
     charge_requests,
     find_readings,
+    in_ms,
     sharing_requests,
     sums_of,
 )
@@ -61,9 +62,12 @@ _HAS_RIVALS = copy_totals.c.rivals != literal_column("'{}'")
 
 
 class _RunShare(NamedTuple):
-    """A run is charged a copy's requests up to `until_ms`, but for those of earlier runs. None is no end."""
+    """A run is charged a copy's requests up to `until_ms`, but for those of earlier runs. None is no end.
 
-    run_key: UUID
+    What a run only inherited is the share of no run.
+    """
+
+    run_key: UUID | None
     until_ms: int | None
 
 
@@ -164,6 +168,7 @@ async def run_shares(tx: Tx, own: Sequence[CountedReading]) -> dict[UUID, list[_
     """By copy, earliest run first. A source's copy belongs only to that source's runs."""
     named = (
         select(copies.c.key, run_sessions.c.run_key, run_sessions.c.captured_until, copies.c.last_activity_at)
+        .add_columns(runs.c.own_from)
         .join_from(copies, run_sessions, run_sessions.c.session_key == copies.c.session_key)
         .join(runs, runs.c.key == run_sessions.c.run_key)
         .where(
@@ -173,10 +178,15 @@ async def run_shares(tx: Tx, own: Sequence[CountedReading]) -> dict[UUID, list[_
         .order_by(run_sessions.c.captured_until.nulls_last(), runs.c.first_published_at, runs.c.key)
     )
     shares: dict[UUID, list[_RunShare]] = defaultdict(list)
-    for copy_key, run_key, until, last_activity_at in await tx.execute(named):
-        if not shares[copy_key] or shares[copy_key][-1].until_ms is not None:
-            has_end = until is not None and until < last_activity_at
-            shares[copy_key].append(_RunShare(run_key, round(until.timestamp() * 1000) if has_end else None))
+    for copy_key, run_key, until, last_activity_at, own_from in await tx.execute(named):
+        earlier = shares[copy_key]
+        taken_ms = earlier[-1].until_ms if earlier else 0
+        if taken_ms is None or (own_from and until and until < own_from):
+            continue
+        if own_from and in_ms(own_from) > taken_ms:
+            earlier.append(_RunShare(None, in_ms(own_from) - 1))
+        has_end = until is not None and until < last_activity_at
+        earlier.append(_RunShare(run_key, in_ms(until) if has_end else None))
     return dict(shares)
 
 
@@ -226,6 +236,8 @@ def _describe_copies(
     owned = {each.session for each in own if each.source is not None}
 
     def is_listed(copy: CountedReading) -> bool:
+        if copy.is_command:
+            return False
         if copy.source is None:
             return copy.session not in owned
         return not copy.is_batch or (copy.session, copy.source) not in sent_directly
@@ -236,9 +248,9 @@ def _describe_copies(
             "tenant_id": tenant_id,
             "session_key": held[0].session_key,
             "session": _session_number(held[0]),
-            "run_key": shares[key][0].run_key if key in shares else None,
+            "run_key": next((run_key for run_key, _ in shares.get(key, ()) if run_key), None),
             "is_listed": is_listed(held[0]),
-            "lacks_usage": all(each.lacks_usage for each in held),
+            "lacks_usage": not any(each.has_usage for each in held),
             "is_understood": all(each.is_understood for each in held),
             "rivals": rivals[held[0].session_key],
             "price_list": PRICE_LIST,

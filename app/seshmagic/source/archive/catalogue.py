@@ -79,6 +79,19 @@ class Catalogue:
         )
         return dict(rows)
 
+    def captured_before(
+        self, session: Session, run_id: int, own_sha256: str | None
+    ) -> tuple[str, str] | None:
+        """The execution id and hash of another run's newest capture that came before this run's own."""
+        own = self.find(session, own_sha256) if own_sha256 else None
+        rows = self._database.execute(
+            "SELECT (SELECT execution_id FROM runs WHERE run_id = captures.run_id), archive_sha256"
+            f" FROM versions JOIN captures USING (version_id) WHERE {OF_SESSION} AND side_file IS NULL"
+            " AND run_id < ? AND version_id <= coalesce(?, version_id) ORDER BY version_id DESC LIMIT 1",
+            (*session, run_id, own.version_id if own else None),
+        )
+        return next(iter(rows), None)
+
     def tombstone(self, archive_sha256: str, reason: Reason, now: float) -> bool:
         """The first reason stays, except that an owner's replaces an expiry. True if this one took."""
         return bool(

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from seshmagic.harnesses.discovery.checkouts import remote_of
-from seshmagic.inventory.labels import Label
+from seshmagic.inventory.labels import CI_ACTOR, Label
 
 _GIT_SECONDS = 5
 _FROM_ENVIRONMENT = {
@@ -17,7 +17,7 @@ _FROM_ENVIRONMENT = {
         "{CIRCLE_BUILD_URL}",
         "{BUILD_URL}",
     ),
-    "ci_actor": ("{GITHUB_ACTOR}", "{GITLAB_USER_LOGIN}", "{BUILDKITE_BUILD_CREATOR}", "{CIRCLE_USERNAME}"),
+    CI_ACTOR: ("{GITHUB_ACTOR}", "{GITLAB_USER_LOGIN}", "{BUILDKITE_BUILD_CREATOR}", "{CIRCLE_USERNAME}"),
     "repository": ("{GITHUB_SERVER_URL}/{GITHUB_REPOSITORY}", "{CI_PROJECT_URL}"),
     "commit": ("{GITHUB_SHA}", "{CI_COMMIT_SHA}", "{CIRCLE_SHA1}"),
 }

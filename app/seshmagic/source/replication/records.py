@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from seshmagic.inventory.labels import CI_ACTOR, label_of
 from seshmagic.inventory.snapshot import SECTIONS
-from seshmagic.protocol.inventory import FactKind
+from seshmagic.protocol.inventory import FactKind, Proof
 from seshmagic.protocol.limits import KIB, MAX_LIST_ITEMS, MAX_RECORD_BYTES
 from seshmagic.source.revisions import CHUNK_FACTS, Published
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _MAX_PAYLOAD_BYTES = MAX_RECORD_BYTES - 8 * KIB
 """Leaves room for the record's own ids."""
+_ACTOR = f'"locator":"{CI_ACTOR}:'.encode()
 
 
 class Numbered(NamedTuple):
@@ -54,6 +56,20 @@ def split(payload: bytes) -> list[bytes]:
         length //= 2
 
 
+def _payloads(source: "Source", fact_ids: list[int]) -> list[bytes]:
+    return [_without_actor(each) if _ACTOR in each else each for each in source.revisions.payloads(fact_ids)]
+
+
+def _without_actor(payload: bytes) -> bytes:
+    fact: dict[str, Any] = msgspec.json.decode(payload)
+    if isinstance(fact.get("evidence"), list):
+        proofs = msgspec.convert(fact["evidence"], list[Proof])
+        fact["evidence"] = [
+            each for each in proofs if not (label := label_of(each)) or label.name != CI_ACTOR
+        ]
+    return msgspec.json.encode(fact)
+
+
 def number(source: "Source", revision: Published) -> list[Numbered]:
     """A revision's facts in order, giving sequences to those that have none yet."""
     database, revisions = source.database, source.revisions
@@ -84,7 +100,7 @@ def _assign(source: "Source", run_id: int, fact_ids: list[int], floor: int) -> d
     db = source.database.connection
     (last,) = db.execute("SELECT max(last_sequence, ?) FROM record_counter", (floor,)).fetchone()
     assigned = {}
-    for fact_id, payload in zip(fact_ids, source.revisions.payloads(fact_ids), strict=True):
+    for fact_id, payload in zip(fact_ids, _payloads(source, fact_ids), strict=True):
         parts = len(split(payload))
         assigned[fact_id] = last + 1, parts
         last += parts
@@ -101,7 +117,7 @@ def encode(source: "Source", revision: Published, facts: Sequence[Numbered]) -> 
     opening = msgspec.json.encode({"run": revision.snapshot.run, "producer_id": source.producer_id})[:-1]
     for start in range(0, len(facts), CHUNK_FACTS):
         chunk = facts[start : start + CHUNK_FACTS]
-        payloads = source.revisions.payloads([fact.fact_id for fact in chunk])
+        payloads = _payloads(source, [fact.fact_id for fact in chunk])
         for fact, payload in zip(chunk, payloads, strict=True):
             parts = [payload] if fact.parts == 1 else split(payload)
             for sequence, part in enumerate(parts, fact.first_sequence):

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from seshmagic.client.errors import BadReply, status_of
-from seshmagic.inventory.labels import TAG
+from seshmagic.inventory.labels import CI_ACTOR, TAG
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol.appends import AppendReceipt
 from seshmagic.protocol.decoding import decode
@@ -103,7 +103,8 @@ class TranscriptSender:
             return Upload(version.identity, decode(data, EnvelopeHeader), text, on_receipt)
         latest = self._labelled(next(reversed(executions.values())))
         tags = [f"execution_id:{execution}" for execution in executions.values()][-_RUNS_TAGGED:]
-        tags += latest.labels().get(TAG, [])
+        labels = latest.labels()
+        tags += [*labels.get(TAG, ()), *(f"{CI_ACTOR}:{name}" for name in labels.get(CI_ACTOR, ()))]
         header = header_of(native_of(version, data), tags=tags, workflow_id=latest.workflow_id())
         return Upload(version.identity, header, text, on_receipt)
 

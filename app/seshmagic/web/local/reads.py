@@ -58,7 +58,8 @@ class LocalReads:
     async def run(self, run: Run, revision_id: str | None, *, with_errors: bool = True) -> reads.RunRecord:
         record, view = await asyncio.to_thread(self._run, run.execution_id, revision_id)
         if record.revision:
-            await asyncio.to_thread(self._accountant.complete, record, view)
+            earlier = await asyncio.to_thread(self._captured_before, record)
+            await asyncio.to_thread(self._accountant.complete, record, view, earlier)
         return record
 
     async def difference(self, run: Run, from_id: str | None, to_id: str | None) -> reads.Difference:
@@ -174,6 +175,17 @@ class LocalReads:
                         id=ref.local_id, harness=ref.harness, execution=execution_id, version=digest
                     )
         return bodies
+
+    def _captured_before(self, record: reads.RunRecord) -> dict[Ref, reads.Address]:
+        run, earlier = self.source.journal.find(record.row.execution_id), {}
+        for ref, body in record.bodies.items():
+            session = Session(self.source.source_id, ref.harness or "", ref.local_id)
+            own = body.address.version if body.address else None
+            if found := self.source.archive.catalogue.captured_before(session, run.run_id, own):
+                earlier[ref] = reads.Address(
+                    id=ref.local_id, harness=ref.harness, execution=found[0], version=found[1]
+                )
+        return earlier
 
     def _replica_text(self, local: Capture, remote: Capture) -> str:
         """A receipt says only that the hub took a version once. Deleting here reaches the hub later."""

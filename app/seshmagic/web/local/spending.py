@@ -1,15 +1,17 @@
 """What a local run spent, its titles and its last errors, read from its archived transcripts."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from math import inf
 from threading import Lock
 from time import monotonic
 from typing import NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
+from seshmagic.harnesses.formats import COMMAND
 from seshmagic.harnesses.model import Failure, Usage
 from seshmagic.harnesses.usage import add_up
 from seshmagic.harnesses.views.skim import Skim
@@ -21,6 +23,8 @@ from seshmagic.protocol.inventory import Ref
 from seshmagic.web.reads import Address, RunRecord, Spending
 
 Group = TypeVar("Group")
+_Key = tuple[str | None, str]
+"""A harness and a request's key."""
 
 _PATIENCE_SECONDS = 2
 _REMEMBERED_REQUESTS = 200_000
@@ -31,6 +35,7 @@ class _Cost(NamedTuple):
     request_key: str
     model: str | None
     usage: Usage
+    first_ts_ms: int | None
 
 
 class _Digest(NamedTuple):
@@ -49,25 +54,27 @@ class Accountant:
             _REMEMBERED_REQUESTS, lambda digest: min(len(digest.costs) + 1, _REMEMBERED_REQUESTS)
         )
 
-    def complete(self, record: RunRecord, view: RunView) -> None:
-        deadline = monotonic() + _PATIENCE_SECONDS
+    def complete(self, record: RunRecord, view: RunView, earlier: Mapping[Ref, Address]) -> None:
+        """`earlier` is what other runs had captured of its sessions, which stays theirs."""
+        deadline, since = monotonic() + _PATIENCE_SECONDS, view.own_from()
+        before = {ref: self._digest(address, deadline) for ref, address in earlier.items()}
         digests = {ref: self._digest(body.address, deadline) for ref, body in record.bodies.items()}
         for ref, body in record.bodies.items():
             body.title, body.started_at = digests[ref].title, body.started_at or digests[ref].started_at
-        record.spending = _spending(record, digests)
+        inherited = {(ref.harness, cost.request_key) for ref, each in before.items() for cost in each.costs}
+        record.spending = _spending(record, digests, inherited, since)
         for agent in record.failed_agents:
             errors = record.last_errors[agent.node_key] = []
             for ref in dict.fromkeys(filter(None, [*agent.transcripts, agent.command_log])):
                 if ref not in digests:
                     continue
                 error, address = digests[ref].last_error, record.bodies[ref].address
-                resumed_at = agent.ref and view.resumed_at(agent.ref, ref)
+                if not (error and address) or error.is_before(since):
+                    continue
                 # An error from after a resume belongs to the later launch.
-                if (
-                    error
-                    and address
-                    and not (resumed_at and (error.ts_ms or 0) >= resumed_at.timestamp() * 1000)
-                ):
+                resumed_at = agent.ref and view.resumed_at(agent.ref, ref)
+                is_later = resumed_at and error.ts_ms and not error.is_before(resumed_at)
+                if not is_later and not (ref in before and before[ref].last_error == error):
                     named = ref.harness or "", ref.local_id, address.version or ""
                     errors.append(LastError(*named, error.text, error.ts_ms, error.tool_name))
 
@@ -78,24 +85,33 @@ class Accountant:
         with self._lock, suppress(Refusal):  # One damaged body must not hide the run.
             if key not in self._known and monotonic() < deadline:
                 read = self._skim(address)
-                costs = [_Cost(r.request_key, r.model, r.usage) for r in read.requests if r.usage]
+                costs = [
+                    _Cost(r.request_key, r.model, r.usage, r.first_ts_ms) for r in read.requests if r.usage
+                ]
                 self._known[key] = _Digest(costs, read.header.title, read.last_error, read.header.started_at)
         with self._lock:
             return self._known.get(key, _Digest([]))
 
 
-def _spending(record: RunRecord, digests: dict[Ref, _Digest]) -> Spending:
+def _spending(
+    record: RunRecord, digests: dict[Ref, _Digest], inherited: set[_Key], since: datetime | None
+) -> Spending:
     """A request that several transcripts repeat goes to the fullest copy, and then to the earliest."""
-    charged: dict[tuple[str | None, str], tuple[Ref, _Cost]] = {}
+    charged: dict[_Key, tuple[Ref, _Cost]] = {}
     for ref in sorted(digests, key=lambda ref: record.bodies[ref].started_at or _UNDATED):
         for cost in digests[ref].costs:
             rival = charged.get(key := (ref.harness, cost.request_key))
             if not rival or (cost.usage.output_tokens or 0) > (rival[1].usage.output_tokens or 0):
                 charged[key] = ref, cost
-    placed, won = placements_of(record.shape), charged.values()
+    placed, since_ms = placements_of(record.shape), round(since.timestamp() * 1000) if since else -inf
+    won = [
+        (ref, cost)
+        for key, (ref, cost) in charged.items()
+        if key not in inherited and (cost.first_ts_ms or 0) >= since_ms
+    ]
     return Spending(
         usage=add_up(cost.usage for _, cost in won)[0],
-        partial=not all(digest.costs for digest in digests.values()),
+        partial=not all(each.costs for ref, each in digests.items() if ref.harness != COMMAND.harness),
         phases=_totals((placed[ref], cost) for ref, cost in won if ref in placed),
         models=_totals((cost.model, cost) for _, cost in won),
         sessions=_totals(((ref.harness or "", ref.local_id), cost) for ref, cost in won),

@@ -38,7 +38,8 @@ DROP TABLE subtotalled;
 
 -- A copy whose requests were added up. It has no foreign key to the copy, so that a deletion never waits.
 -- `rivals` are the other sessions that then shared a request with it. `session` numbers a harness and an id.
--- `is_listed` is false for a batch upload that another copy stands for. `price_list` is the list's version.
+-- `is_listed` is false for a command's log, and for a batch upload that another copy stands for.
+-- `price_list` is the list's version.
 CREATE TABLE copy_totals (
     copy_key uuid PRIMARY KEY,
     tenant_id integer NOT NULL REFERENCES tenants ON DELETE CASCADE,

@@ -46,6 +46,7 @@ ALTER TABLE run_sessions
 -- A run that names a batch upload which is nobody's has two rows: one for the tokens that may see such uploads,
 -- and one for those that are bound to sources.
 -- `claimed` is the list item that the inventory alone gives; null until the run is summarised again.
+-- `own_from` is the start of a run that resumed or forked a session, whose earlier work is not the run's.
 -- `cause` is a keyed hash of the error with which the run failed, and `cause_version` is the version that has it.
 ALTER TABLE runs
     ADD COLUMN seen_by text NOT NULL DEFAULT 'all' CHECK (seen_by IN ('all', 'bound', 'unbound')),
@@ -54,6 +55,7 @@ ALTER TABLE runs
     ADD COLUMN labels jsonb NOT NULL DEFAULT '{}',
     ADD COLUMN follows_latest boolean NOT NULL DEFAULT true,
     ADD COLUMN claimed bytea,
+    ADD COLUMN own_from timestamptz,
     ADD COLUMN cause bytea,
     ADD COLUMN cause_version bigint,
     DROP CONSTRAINT runs_pkey,

@@ -177,9 +177,10 @@ def _runs_naming(view: View, reading: FromClause) -> Select[Any]:
 
 def _run_of(view: View, reading: FromClause, at_ms: ColumnElement[Any]) -> ColumnElement[Any]:
     """Of the runs that share a session, the first whose captured version reaches that time."""
-    until = run_sessions.c.captured_until
+    until, since = run_sessions.c.captured_until, view.runs.c.own_from
     reaching = _runs_naming(view, reading).where(
-        until.is_(None) | (func.extract("epoch", until) * 1000 >= at_ms)
+        until.is_(None) | (func.extract("epoch", until) * 1000 >= at_ms),
+        since.is_(None) | (func.extract("epoch", since) * 1000 <= at_ms),
     )
     return reaching.order_by(until, view.runs.c.started_at, view.runs.c.key).limit(1).scalar_subquery()
 

@@ -174,7 +174,7 @@ async def get_session_usage(view: View, session_id: Id, query: UsageQuery) -> re
         session_count=1 + len(delegates),
         sessions_without_usage=1
         + len(delegates)
-        - len({each.session for each in held if not each.lacks_usage}),
+        - len({each.session for each in held if each.has_usage or each.is_command}),
     )
 
 

@@ -68,13 +68,14 @@ def total_of(spent: Collection[Spent], readings: Collection[CountedReading] = ()
         diagnostics.update(_diagnostics_of(each))
     by_session: dict[Session, list[CountedReading]] = defaultdict(list)
     for reading in readings:
-        by_session[reading.session].append(reading)
+        if not reading.is_command:
+            by_session[reading.session].append(reading)
     return Total(
         usage=usage,
         request_count=sum(each.request_count for each in counted),
         total_request_count=sum(each.request_count for each in spent),
         session_count=len(by_session),
-        sessions_without_usage=sum(all(each.lacks_usage for each in held) for held in by_session.values()),
+        sessions_without_usage=sum(not any(one.has_usage for one in held) for held in by_session.values()),
         sessions_not_understood=len({each.session for each in readings if not each.is_understood}),
         diagnostics=sorted(diagnostics),
     )

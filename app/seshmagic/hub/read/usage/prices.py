@@ -10,9 +10,8 @@ from sqlalchemy import BigInteger, ColumnElement, Subquery, func, literal, selec
 
 from seshmagic.hub.core.queries import Query
 from seshmagic.hub.core.routing import Routes
-from seshmagic.hub.derive.charges import overrides_of
+from seshmagic.hub.derive.charges import in_ms, overrides_of
 from seshmagic.hub.read.costs import counts_for
-from seshmagic.hub.read.usage.totals import in_ms
 from seshmagic.hub.read.view import View, charges
 from seshmagic.periods import named_period
 from seshmagic.pricing import PICODOLLARS, Prices, current_prices

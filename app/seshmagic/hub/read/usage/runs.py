@@ -2,18 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 from msgspec.structs import asdict
-from sqlalchemy import BigInteger, ColumnElement, and_, exists, literal, select
+from sqlalchemy import BigInteger, ColumnElement, and_, exists, func, literal, select
 
+from seshmagic.harnesses.formats import COMMAND
 from seshmagic.harnesses.model import Usage
 from seshmagic.harnesses.usage import add_up
 from seshmagic.hub.catalog.holdings import captured_before, session_of
 from seshmagic.hub.catalog.model import FormerVersion, Session, Version
+from seshmagic.hub.catalog.revisions import own_from
 from seshmagic.hub.core.database import Tx, is_any
 from seshmagic.hub.core.routing import Routes
-from seshmagic.hub.derive.charges import Charge, CountedReading
+from seshmagic.hub.derive.charges import Charge, CountedReading, in_ms
 from seshmagic.hub.derive.failures import errors_in_run, most_telling
 from seshmagic.hub.derive.indexing import index_missing
 from seshmagic.hub.read.runs import RUN, OpenRun, Pinned, open_run
@@ -100,7 +103,7 @@ async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
 
 async def _charge(view: View, run: OpenRun, earlier: Earlier) -> tuple[_Spending, bool]:
     """Also says whether the run's sessions repeat requests of a session outside it, which are not its own."""
-    held = run.holdings.sessions.values()
+    held = [each for session, each in run.holdings.sessions.items() if session.harness != COMMAND.harness]
     captured = [version for each in held for version in each.distinct]
     followed = [each.version for each in held if each.follows_latest and each.version]
     wanted = [*captured, *(version for version in earlier.values() if isinstance(version, Version))]
@@ -117,24 +120,30 @@ async def _charge(view: View, run: OpenRun, earlier: Earlier) -> tuple[_Spending
         async with view.hub.db.snapshot() as tx:
             if not (wanted and await tx.scalar(select(unread))):
                 own = await ranked_readings(tx, view, is_captured | is_followed)
-                return await _charge_readings(tx, view, own, _is_new(view, own, earlier))
+                since = own_from(run.published, run.inventory)
+                return await _charge_readings(tx, view, own, _is_new(view, own, earlier), since)
         async with view.hub.db.transaction() as tx:
             await index_missing(view.hub, tx, wanted)
     raise Unavailable("the run's sessions are changing too fast to be read; try again")
 
 
 async def _charge_readings(
-    tx: Tx, view: View, own: list[CountedReading], kept: ColumnElement[bool] | None
+    tx: Tx, view: View, own: list[CountedReading], is_new: list[ColumnElement[bool]], since: datetime | None
 ) -> tuple[_Spending, bool]:
     ids, ranked = {reading.reading_id for reading in own}, await with_rivals(tx, view, own)
-    charges = [each for each in await charges_of(tx, view, ranked, kept=kept) if each.reading_id in ids]
-    alone = await charges_of(tx, view, own, kept=kept) if len(ranked) > len(own) else charges
+    is_own = [func.coalesce(requests.c.first_ts_ms, 0) >= literal(in_ms(since), BigInteger)] if since else []
+    kept = and_(*is_new, *is_own) if is_new or is_own else None
+    charges = alone = [
+        each for each in await charges_of(tx, view, ranked, kept=kept) if each.reading_id in ids
+    ]
+    if since or len(ranked) > len(own):
+        alone = await charges_of(tx, view, own, kept=and_(*is_new) if is_new else None)
     inherits = sum(each.request_count for each in alone) > sum(each.request_count for each in charges)
     return _Spending(charges, own), inherits
 
 
-def _is_new(view: View, own: Collection[CountedReading], earlier: Earlier) -> ColumnElement[bool] | None:
-    """A condition on `requests`: no earlier run had captured this one."""
+def _is_new(view: View, own: Collection[CountedReading], earlier: Earlier) -> list[ColumnElement[bool]]:
+    """Conditions on `requests`: no earlier run had captured this one."""
     conditions: list[ColumnElement[bool]] = []
     if version_ids := [version.id for version in earlier.values() if isinstance(version, Version)]:
         readings, old = view.readings, requests.alias()
@@ -143,11 +152,11 @@ def _is_new(view: View, own: Collection[CountedReading], earlier: Earlier) -> Co
     for reading in own:
         # Of a version that is gone, only the dates are left.
         if isinstance(gone := earlier.get(reading.session), FormerVersion):
-            until_ms = literal(round(gone.last_activity_at.timestamp() * 1000), BigInteger)
+            until_ms = literal(in_ms(gone.last_activity_at), BigInteger)
             conditions.append(
                 (requests.c.reading_id != reading.reading_id) | (requests.c.first_ts_ms > until_ms)
             )
-    return and_(*conditions) if conditions else None
+    return conditions
 
 
 def _agents_and_phases(
@@ -160,7 +169,7 @@ def _agents_and_phases(
     for node in tree.nodes:
         while above and above[-1] >= node.depth:
             above.pop()
-        if node.ref.kind == "transcript":
+        if node.ref.kind == "transcript" and node.ref.harness != COMMAND.harness:
             session = session_of(run.published.tenant_id, node.ref)
             if spending := spent.get(session):
                 phases.setdefault(placed[node.ref], _Spending([], [])).add(spending)

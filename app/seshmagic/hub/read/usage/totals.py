@@ -26,7 +26,7 @@ from seshmagic.filters import UsageFilter
 from seshmagic.hub.core.database import PLAN_AFRESH, Tx, is_any
 from seshmagic.hub.core.queries import read_cursor, write_cursor
 from seshmagic.hub.core.routing import Routes
-from seshmagic.hub.derive.charges import MOMENT_MS, QUARTER_MS, Spent, sums_of
+from seshmagic.hub.derive.charges import MOMENT_MS, QUARTER_MS, Spent, in_ms, sums_of
 from seshmagic.hub.derive.subtotals import charge_again
 from seshmagic.hub.read.costs import counts_for
 from seshmagic.hub.read.filtering import among, chosen_sessions
@@ -225,10 +225,6 @@ class _Question:
             moment_ms >= literal(in_ms(self.since), BigInteger) if self.since else true(),
             moment_ms < literal(in_ms(self.until) - length_ms, BigInteger) if self.until else true(),
         )
-
-
-def in_ms(moment: datetime) -> int:
-    return round(moment.timestamp() * 1000)
 
 
 def periods_of(wanted: UsageFilter) -> tuple[tuple[datetime | None, datetime | None], Period | None]:
