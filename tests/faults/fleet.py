@@ -48,7 +48,9 @@ class Disk:
 
 
 class Fleet:
-    def __init__(self, stack: ExitStack):
+    def __init__(self, stack: ExitStack, release):
+        """With a `release`, it runs that code until `upgrade`."""
+        self._code = release.environment if release else {}
         self.machine = stack.enter_context(scratch_installation())
         self.machine.directory.chmod(0o711)
         self.disk = Disk(self.machine.directory / "database", stack)
@@ -60,6 +62,7 @@ class Fleet:
         self.machine.environment |= {
             "SESHMAGIC_DATABASE_URL": self.postgres.url,
             "SESHMAGIC_MASTER_KEY": b64encode(os.urandom(32)).decode(),
+            "SESHMAGIC_ALERT_ALLOW_PRIVATE": "1",
         }
         self.ports = free_ports(2)
         self.urls = [f"http://127.0.0.1:{port}" for port in self.ports]
@@ -70,11 +73,21 @@ class Fleet:
     def start(self, *members):
         def started(member):
             role, number = member
-            arguments = ["--port", str(self.ports[number]), "--workers", "1"]
-            self.running[member] = self.machine.serve(*arguments) if role == "node" else self.machine.worker()
+            start = self.machine.serve if role == "node" else self.machine.worker
+            arguments = ["--port", str(self.ports[number]), "--workers", "1"] if role == "node" else []
+            self.running[member] = start(*arguments, **self._code)
 
         with ThreadPoolExecutor() as threads:
             list(threads.map(started, members))
+
+    def upgrade(self):
+        """The operator's steps in the changelog."""
+        assert self.value("SELECT to_regclass('alerts') IS NULL"), "today's code has run already"
+        self.machine.output("backup", self.machine.directory / "backup", **self._code)
+        for serving in self.running.values():
+            serving.press_ctrl_c()
+        self._code = {}
+        self.start(*self.running)
 
     def _stop(self):
         for serving in self.running.values():

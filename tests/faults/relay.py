@@ -22,7 +22,8 @@ class Version(NamedTuple):
 class Relay:
     """`doomed` holds what was asked to be deleted, and `deleted` what the hub said that it had.
 
-    Each is a `Version`, or the id of an erased session.
+    Each is a `Version`, or the id of an erased session. `restoring` and `restored` are the like for
+    restorations, which hold against a version's later deletions, but not against an erasure.
     """
 
     def __init__(self, nodes, seed, stack):
@@ -30,6 +31,7 @@ class Relay:
         self._pool = stack.enter_context(urllib3.PoolManager(maxsize=32, retries=False, timeout=60))
         self._losing = False
         self.stored, self.doomed, self.deleted = {}, set(), set()
+        self.restoring, self.restored = set(), set()
         self.counts, self.violations = Counter(), []
         server = stack.enter_context(scripted_server(self._respond))
         server.handle_error = lambda *_: None  # Killed producers hang up.
@@ -41,15 +43,14 @@ class Relay:
         yield
         self._losing = False
 
-    def is_doomed(self, version):
-        return version in self.doomed or version.session in self.doomed
-
-    def is_deleted(self, version):
-        return version in self.deleted or version.session in self.deleted
+    def is_deleted(self, version, deleted=None):
+        """`deleted` is what that set held when a request began."""
+        deleted = self.deleted if deleted is None else deleted
+        return version.session in deleted or (version in deleted and version not in self.restoring)
 
     def _note_stored(self, version, deleted_before):
         self.stored[version] = None
-        if version in deleted_before or version.session in deleted_before:
+        if self.is_deleted(version, deleted_before):
             self.violations.append(f"{version} was accepted after its deletion")
 
     def _respond(self, request):

@@ -1,4 +1,4 @@
-"""Those who use the hub meanwhile: our producers, a stock installation, an admin and a reader."""
+"""Those who use the hub meanwhile: our producers, a stock installation, admins and a reader."""
 
 import json
 import os
@@ -8,20 +8,24 @@ import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 
 import httpx
 
 from tests.faults.producer import some_length, whole_text
+from tests.faults.relay import Version
 from tests.support import wire
 from tests.support.installation import PROGRAM
 
 _CHECKOUT = Path(__file__).parents[2]
+SPARED = "spared"
+"""The source of which nothing is deleted."""
 
 
 class Producer:
-    def __init__(self, name, seed, environment, directory):
+    def __init__(self, name, seed, environment, directory, release):
+        self.release = release
         self.name, self._seed, self._lives = name, f"{seed}/{name}", count()
         self.environment = environment | {
             "PATH": os.defpath,
@@ -42,9 +46,11 @@ class Producer:
             str(next(self._lives)),
             self.files,
         ]
+        environment = self.environment | (self.release.environment if self.release else {})
+        checkout = self.release.directory if self.release else _CHECKOUT
         with self._said.open("a") as said, self._errors.open("a") as errors:
             self._process = subprocess.Popen(
-                command, env=self.environment, cwd=_CHECKOUT, stdout=said, stderr=errors
+                command, env=environment, cwd=checkout, stdout=said, stderr=errors
             )
 
     def kill(self):
@@ -149,13 +155,51 @@ class Admin(Actor):
     PAUSE_SECONDS = 1.5
 
     def step(self):
-        if recent := list(self.relay.stored)[-10:]:
+        if recent := [version for version in list(self.relay.stored)[-10:] if version.source != SPARED]:
             version = self.dice.choice(recent)
             if self.dice.random() < 0.3:
                 reply = self.insist(self.http.delete, f"/v1/sessions/{version.session}?harness=claude")
             else:
                 reply = self.insist(self.http.delete, "/v1/transcripts", params=naming(version))
             reply.raise_for_status()
+
+
+class Restorer(Actor):
+    """Restores some deletions and purges others, and then tries to undo either."""
+
+    PAUSE_SECONDS = 2.5
+
+    def __init__(self, *arguments):
+        self.purged, self._verdicts = set(), cycle([self._restore, self._purge])
+        super().__init__(*arguments)
+
+    def step(self):
+        listed = self.insist(self.http.get, "/v1/deletions?limit=20").raise_for_status().json()["items"]
+        named = {
+            Version(each["source_instance_id"], each["session_id"], each["content_hash"]): each["id"]
+            for each in listed
+        }
+        assert named.keys().isdisjoint(self.purged | self.relay.restored)
+        if arrived := [version for version in named if version in self.relay.stored]:
+            version = self.dice.choice(arrived)
+            next(self._verdicts)(version, named[version])
+
+    def _restore(self, version, number):
+        self.relay.restoring.add(version)
+        self._settle("restore", number)
+        self.relay.restored.add(version)
+        assert not self._settle("purge", number)
+        self.insist(self.http.delete, "/v1/transcripts", params=naming(version)).raise_for_status()
+
+    def _purge(self, version, number):
+        self._settle("purge", number)
+        self.relay.deleted.add(version)
+        self.purged.add(version)
+        assert not self._settle("restore", number)
+
+    def _settle(self, verdict, number):
+        reply = self.insist(self.http.post, f"/v1/deletions/{verdict}", json={"ids": [number]})
+        return reply.raise_for_status().json()["settled"]
 
 
 class Reader(Actor):
@@ -188,13 +232,15 @@ class Reader(Actor):
 
     def body(self, version):
         """Whether it is served. It must be whole if so, and absent only if somebody deleted it."""
-        was_deleted = self.relay.is_deleted(version)
+        relay = self.relay
+        deleted, was_restored = relay.deleted & {version, version.session}, version in relay.restored
         reply = self.insist(self.http.get, "/v1/transcripts/raw", params=naming(version))
         if reply.is_success:
-            assert not was_deleted, f"{version} is back"
+            assert not relay.is_deleted(version, deleted), f"{version} is back"
             assert wire.hash_of(wire.envelope(version.session, reply.text)) == version.content_hash
         else:
-            assert self.relay.is_doomed(version), f"{version} is lost: {reply.text}"
+            is_doomed = version.session in relay.doomed or (version in relay.doomed and not was_restored)
+            assert is_doomed, f"{version} is lost: {reply.text}"
         return reply.is_success
 
 

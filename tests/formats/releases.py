@@ -14,17 +14,18 @@ RELEASED = tomllib.loads(Path(__file__).with_name("released.toml").read_text())
 
 class Release:
     def __init__(self, commit, directory):
-        self._directory = directory
+        self.directory = directory
+        self.environment = {"PYTHONPATH": f"{directory / 'app'}{os.pathsep}{directory / 'workers'}"}
         directory.mkdir()
         if subprocess.run(["git", "cat-file", "-e", commit], cwd=CHECKOUT, capture_output=True).returncode:
             pytest.skip("this checkout lacks the history")
-        tree = subprocess.check_output(["git", "archive", commit, "app", "tests"], cwd=CHECKOUT)
+        tree = subprocess.check_output(["git", "archive", commit, "app", "workers", "tests"], cwd=CHECKOUT)
         subprocess.run(["tar", "x", "-C", directory], input=tree, check=True)
 
     def python(self, *arguments):
         """What the program prints."""
-        environment = os.environ | {"PYTHONPATH": str(self._directory / "app")}
+        environment = os.environ | self.environment
         command = [sys.executable, *map(str, arguments)]
-        done = subprocess.run(command, cwd=self._directory, env=environment, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=self.directory, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
