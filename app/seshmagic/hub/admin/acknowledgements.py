@@ -46,3 +46,4 @@ async def reopen_finding(view: View, finding_id: ShortId) -> None:
         await audit.record(
             tx, view.tenant_id, view.caller.actor, "finding_reopened", {"finding_id": finding_id}
         )
+    await view.hub.ledger.copy()

@@ -15,6 +15,7 @@ from seshmagic.hub.core.schema import budgets, charges, copy_totals, prices
 from seshmagic.hub.derive.charges import overrides_of
 from seshmagic.hub.derive.subtotals import lock_totals
 from seshmagic.hub.read.usage.prices import describe_prices
+from seshmagic.hub.read.view import View
 from seshmagic.pricing import Prices
 from seshmagic.protocol.errors import Malformed, NotFound
 from seshmagic.protocol.ids import Id
@@ -35,9 +36,12 @@ class Budget(Query, kw_only=True):
 @routes.post("/v1/prices", "admin", takes=NewPrices)
 async def set_prices(call: Call) -> ModelPrices:
     """Override or add a model's prices. Every estimate is made again, and `unindexed` counts what is left."""
-    call.caller.require_scope("admin")
-    new, tenant_id = await call.json(NewPrices), call.caller.tenant_id
-    model = new.model.strip().lower()
+    return await save_prices(View(call.hub, call.caller), await call.json(NewPrices))
+
+
+async def save_prices(view: View, new: NewPrices) -> ModelPrices:
+    view.caller.require_scope("admin")
+    tenant_id, model = view.tenant_id, new.model.strip().lower()
     given = {kind: Decimal(str(price)) for kind in PRICE_KINDS if (price := getattr(new, kind)) is not None}
     if not given or not model:
         raise Malformed("give a model and at least one price")
@@ -46,26 +50,28 @@ async def set_prices(call: Call) -> ModelPrices:
     except ValueError as error:
         raise Malformed(str(error)) from None
     row = insert(prices).values(tenant_id=tenant_id, model=model, **given)
-    async with call.hub.db.transaction() as tx:
+    async with view.hub.db.transaction() as tx:
         await _price_again(tx, tenant_id, model)
         await tx.execute(row.on_conflict_do_update(index_elements=["tenant_id", "model"], set_=given))
         subject = {"model": model} | {kind: f"{price:f}" for kind, price in given.items()}
-        await audit.record(tx, tenant_id, call.caller.actor, "price_set", subject)
+        await audit.record(tx, tenant_id, view.caller.actor, "price_set", subject)
         overrides = await overrides_of(tx, tenant_id)
+    await view.hub.ledger.copy()
     return (await asyncio.to_thread(describe_prices, [model], overrides))[0]
 
 
 @routes.delete("/v1/prices", "admin")
-async def remove_prices(call: Call, query: Model) -> None:
+async def remove_prices(view: View, query: Model) -> None:
     """Go back to a model's list prices."""
-    call.caller.require_scope("admin")
-    tenant_id, model = call.caller.tenant_id, query.model.lower()
+    view.caller.require_scope("admin")
+    tenant_id, model = view.tenant_id, query.model.lower()
     removed = delete(prices).where(prices.c.tenant_id == tenant_id, prices.c.model == model)
-    async with call.hub.db.transaction() as tx:
+    async with view.hub.db.transaction() as tx:
         await _price_again(tx, tenant_id, model)
         if not (await tx.execute(removed)).rowcount:
             raise NotFound("the tenant has no prices of its own for this model")
-        await audit.record(tx, tenant_id, call.caller.actor, "price_removed", {"model": model})
+        await audit.record(tx, tenant_id, view.caller.actor, "price_removed", {"model": model})
+    await view.hub.ledger.copy()
 
 
 async def _price_again(tx: Tx, tenant_id: int, model: str) -> None:
@@ -89,30 +95,36 @@ def _name(budget: Budget | NewBudget) -> str:
 @routes.put("/v1/budgets", "admin", takes=NewBudget)
 async def set_budget(call: Call) -> NewBudget:
     """Set a monthly budget. The fleet report has a finding from 80% of it, and another from 100%."""
-    call.caller.require_scope("admin")
-    new, tenant_id = await call.json(NewBudget), call.caller.tenant_id
+    return await save_budget(View(call.hub, call.caller), await call.json(NewBudget))
+
+
+async def save_budget(view: View, new: NewBudget) -> NewBudget:
+    view.caller.require_scope("admin")
+    tenant_id = view.tenant_id
     named = {"tenant_id": tenant_id, "scope": new.scope, "name": _name(new)}
     amount = {"monthly_usd": Decimal(str(new.monthly_usd))}
-    async with call.hub.db.transaction() as tx:
+    async with view.hub.db.transaction() as tx:
         row = insert(budgets).values(named | amount)
         await tx.execute(row.on_conflict_do_update(index_elements=list(named), set_=amount))
         subject = {"scope": new.scope, "name": new.name, "monthly_usd": f"{amount['monthly_usd']:f}"}
-        await audit.record(tx, tenant_id, call.caller.actor, "budget_set", subject)
+        await audit.record(tx, tenant_id, view.caller.actor, "budget_set", subject)
+    await view.hub.ledger.copy()
     return new
 
 
 @routes.delete("/v1/budgets", "admin")
-async def remove_budget(call: Call, query: Budget) -> None:
+async def remove_budget(view: View, query: Budget) -> None:
     """Remove a monthly budget."""
-    call.caller.require_scope("admin")
-    tenant_id = call.caller.tenant_id
+    view.caller.require_scope("admin")
+    tenant_id = view.tenant_id
     named = (
         budgets.c.tenant_id == tenant_id,
         budgets.c.scope == query.scope,
         budgets.c.name == _name(query),
     )
-    async with call.hub.db.transaction() as tx:
+    async with view.hub.db.transaction() as tx:
         if not (await tx.execute(delete(budgets).where(*named))).rowcount:
             raise NotFound("there is no such budget")
         subject = {"scope": query.scope, "name": query.name}
-        await audit.record(tx, tenant_id, call.caller.actor, "budget_removed", subject)
+        await audit.record(tx, tenant_id, view.caller.actor, "budget_removed", subject)
+    await view.hub.ledger.copy()

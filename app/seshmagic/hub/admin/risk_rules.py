@@ -34,12 +34,16 @@ async def list_risk_rules(view: View) -> Page[RiskRule]:
 @routes.post("/v1/actions/rules/{name}", "admin", takes=RuleChange)
 async def set_risk_rule(call: Call, name: RuleName) -> RiskRule:
     """Turn a rule off or on at once. With a `pattern`, add or replace one, also for stored sessions."""
-    change, tenant_id = await call.json(RuleChange), call.caller.tenant_id
+    return await save_risk_rule(View(call.hub, call.caller), name, await call.json(RuleChange))
+
+
+async def save_risk_rule(view: View, name: str, change: RuleChange) -> RiskRule:
+    tenant_id = view.tenant_id
     if change.pattern is not None:
         _check(change.pattern)
-    async with call.hub.db.transaction() as tx:
+    async with view.hub.db.transaction() as tx:
         await lock(tx, scoped_key(tenant_id, "risk rules"))
-        key = await call.hub.keyring.of(tx, tenant_id)
+        key = await view.hub.keyring.of(tx, tenant_id)
         rules = await risk_rules_of(tx, key, tenant_id)
         held = rules.by_name.get(name)
         if held and held.is_built_in and (change.pattern or change.severity):
@@ -59,23 +63,26 @@ async def set_risk_rule(call: Call, name: RuleName) -> RiskRule:
         await tx.execute(stored.on_conflict_do_update(index_elements=["tenant_id", "name"], set_=columns))
         subject = {"rule": name, "is_enabled": change.is_enabled, "severity": columns["severity"]}
         subject["pattern_changed"] = pattern != (held and held.pattern)
-        await audit.record(tx, tenant_id, call.caller.actor, "risk_rule_set", subject)
+        await audit.record(tx, tenant_id, view.caller.actor, "risk_rule_set", subject)
         await schedule_extraction(tx, key, tenant_id)
-        return (await risk_rules_of(tx, key, tenant_id)).by_name[name]
+        rules = await risk_rules_of(tx, key, tenant_id)
+    await view.hub.ledger.copy()
+    return rules.by_name[name]
 
 
 @routes.delete("/v1/actions/rules/{name}", "admin")
-async def remove_risk_rule(call: Call, name: RuleName) -> None:
+async def remove_risk_rule(view: View, name: RuleName) -> None:
     """Remove a pattern of the tenant's own, and its findings."""
-    tenant_id = call.caller.tenant_id
+    tenant_id = view.tenant_id
     named = risk_rules.c.tenant_id == tenant_id, risk_rules.c.name == name
-    async with call.hub.db.transaction() as tx:
+    async with view.hub.db.transaction() as tx:
         await lock(tx, scoped_key(tenant_id, "risk rules"))
         removed = await tx.execute(delete(risk_rules).where(*named, risk_rules.c.sealed_pattern.is_not(None)))
         if not removed.rowcount:
             raise NotFound("the tenant has no pattern of that name; a built-in rule can only be turned off")
-        await audit.record(tx, tenant_id, call.caller.actor, "risk_rule_removed", {"rule": name})
-        await schedule_extraction(tx, await call.hub.keyring.of(tx, tenant_id), tenant_id)
+        await audit.record(tx, tenant_id, view.caller.actor, "risk_rule_removed", {"rule": name})
+        await schedule_extraction(tx, await view.hub.keyring.of(tx, tenant_id), tenant_id)
+    await view.hub.ledger.copy()
 
 
 def _check(pattern: str) -> None:

@@ -5,7 +5,10 @@ from uuid import UUID
 
 from msgspec import Raw, Struct
 
+from seshmagic.protocol.actions import Severity
+from seshmagic.protocol.alerts import Format
 from seshmagic.protocol.people import Provider
+from seshmagic.protocol.prices import BudgetScope
 
 
 class TenantMark(Struct, frozen=True):
@@ -112,6 +115,58 @@ class RuleAdded(_Change, tag="rule_added"):
     sealed: str
 
 
+class PriceSet(_Change, tag="price_set"):
+    model: str
+    input: float | None
+    output: float | None
+    cache_read: float | None
+    cache_write: float | None
+    cache_write_1h: float | None
+
+
+class PriceRemoved(_Change, tag="price_removed"):
+    model: str
+
+
+class BudgetSet(_Change, tag="budget_set"):
+    scope: BudgetScope
+    name: str
+    monthly_usd: float
+
+
+class BudgetRemoved(_Change, tag="budget_removed"):
+    scope: BudgetScope
+    name: str
+
+
+class RiskRuleSet(_Change, tag="risk_rule_set"):
+    name: str
+    is_enabled: bool
+    severity: Severity
+    sealed_pattern: str | None
+
+
+class RiskRuleRemoved(_Change, tag="risk_rule_removed"):
+    name: str
+
+
+class AlertAdded(_Change, tag="alert_added"):
+    id: str
+    kinds: list[str]
+    format: Format
+    host: str
+    dashboard_url: str
+    sealed: str
+
+
+class AlertRemoved(_Change, tag="alert_removed"):
+    id: str
+
+
+class FindingReopened(_Change, tag="finding_reopened"):
+    finding_id: str
+
+
 class Window(Struct, frozen=True):
     """A time whose deletions and revocations, if there were any, are lost."""
 
@@ -132,6 +187,17 @@ class Recovery(Struct, tag_field="kind", tag="recovered"):
     epochs: dict[str, int]
 
 
+SettingChange = (
+    PriceSet
+    | PriceRemoved
+    | BudgetSet
+    | BudgetRemoved
+    | RiskRuleSet
+    | RiskRuleRemoved
+    | AlertAdded
+    | AlertRemoved
+    | FindingReopened
+)
 TenantChange = (
     TenantCreated
     | TenantRemoved
@@ -149,6 +215,7 @@ TenantChange = (
     | PersonRemoved
     | ProviderChanged
     | RuleAdded
+    | SettingChange
 )
 Change = TenantChange | Recovery
 

@@ -45,7 +45,7 @@ async def risk_rules_of(tx: Tx, key: Key, tenant_id: int) -> RiskRules:
                 description="Matches a pattern of this tenant",
                 is_enabled=row.is_enabled,
                 is_built_in=False,
-                pattern=key.open(row.sealed_pattern, _identity(row.name)).decode(),
+                pattern=open_pattern(key, row.name, row.sealed_pattern),
             )
         elif row.name in rules:
             rules[row.name].is_enabled = row.is_enabled
@@ -54,6 +54,10 @@ async def risk_rules_of(tx: Tx, key: Key, tenant_id: int) -> RiskRules:
 
 def seal_pattern(key: Key, name: str, pattern: str) -> bytes:
     return key.seal(pattern.encode(), _identity(name))
+
+
+def open_pattern(key: Key, name: str, sealed: bytes) -> str:
+    return key.open(sealed, _identity(name)).decode()
 
 
 def _identity(name: str) -> bytes:

@@ -21,6 +21,7 @@ from seshmagic.hub.admin.alerts.messages import LISTED_NOTICES, body_of
 from seshmagic.hub.admin.tenants import operator_of
 from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.database import Tx
+from seshmagic.hub.core.encryption import Key
 from seshmagic.hub.core.jobs import Periodic
 from seshmagic.hub.core.log import log_failure
 from seshmagic.hub.core.schema import alert_conditions, alerts, tenants
@@ -157,8 +158,11 @@ def sealed_for(alert_id: str) -> bytes:
 
 
 async def receiver_of(hub: Hub, tx: Tx, alert: Row[Any]) -> webhooks.Receiver:
-    key = await hub.keyring.of(tx, alert.tenant_id)
-    return msgspec.json.decode(key.open(alert.sealed, sealed_for(alert.id)), type=webhooks.Receiver)
+    return open_receiver(await hub.keyring.of(tx, alert.tenant_id), alert.id, alert.sealed)
+
+
+def open_receiver(key: Key, alert_id: str, sealed: bytes) -> webhooks.Receiver:
+    return msgspec.json.decode(key.open(sealed, sealed_for(alert_id)), type=webhooks.Receiver)
 
 
 PERIODIC = (Periodic("alerts", _start_due, every_seconds=1),)

@@ -5,7 +5,9 @@ from base64 import b64encode
 
 import msgspec
 from litestar.types import Scope
-from sqlalchemy import case, delete, func, insert, select, update
+from msgspec.structs import replace
+from sqlalchemy import case, delete, func, select, update
+from sqlalchemy.dialects.postgresql import insert
 
 from seshmagic.actions.extraction import EXTRACTOR_VERSION
 from seshmagic.hub.admin.alerts import webhooks
@@ -54,34 +56,40 @@ async def post_alert(call: Call) -> AddedAlert:
 
 async def add_alert(view: View, new: NewAlert, asked: Scope) -> AddedAlert:
     new.check()
-    hub, tenant_id, alert_id = view.hub, view.tenant_id, secrets.token_hex(6)
-    host = await webhooks.checked_host(new.url, allow_private=hub.settings.alert_allow_private)
-    receiver = webhooks.Receiver(
-        new.url, webhooks.SECRET_PREFIX + b64encode(secrets.token_bytes(32)).decode()
-    )
+    settings = view.hub.settings
+    host = await webhooks.checked_host(new.url, allow_private=settings.alert_allow_private)
+    secret = webhooks.SECRET_PREFIX + b64encode(secrets.token_bytes(32)).decode()
     asked_at = dict(asked["headers"]).get(b"host", b"").decode("latin-1")
-    dashboard_url = new.dashboard_url or f"{asked['scheme']}://{asked_at}{hub.settings.path_prefix}"
-    shown = {"host": host, "kinds": list(dict.fromkeys(new.kinds)), "format": new.format}
+    dashboard_url = new.dashboard_url or f"{asked['scheme']}://{asked_at}{settings.path_prefix}"
+    new = replace(new, kinds=list(dict.fromkeys(new.kinds)), dashboard_url=dashboard_url.rstrip("/"))
+    return AddedAlert(await save_alert(view, secrets.token_hex(6), new, host, secret), secret)
+
+
+async def save_alert(view: View, alert_id: str, new: NewAlert, host: str, secret: str) -> Alert:
+    tenant_id, receiver = view.tenant_id, webhooks.Receiver(new.url, secret)
+    shown = {"host": host, "kinds": new.kinds, "format": new.format}
+    others = select(func.count()).where(alerts.c.tenant_id == tenant_id, alerts.c.id != alert_id)
     await refresh_findings(view)
-    async with hub.db.transaction() as tx:
+    async with view.hub.db.transaction() as tx:
         await lock(tx, scoped_key(tenant_id, "alerts"))
-        if (
-            await tx.execute(select(func.count()).where(alerts.c.tenant_id == tenant_id))
-        ).scalar_one() >= MAX_ALERTS:
+        if (await tx.execute(others)).scalar_one() >= MAX_ALERTS:
             raise TooLarge(f"a tenant has at most {MAX_ALERTS} alerts")
         added = insert(alerts).values(
             id=alert_id,
             tenant_id=tenant_id,
-            dashboard_url=dashboard_url.rstrip("/"),
+            dashboard_url=new.dashboard_url,
             sealed=(await view.key(tx)).seal(msgspec.json.encode(receiver), sealed_for(alert_id)),
             extractor_version=EXTRACTOR_VERSION,
             **shown,
         )
-        await tx.execute(added)
-        await look(tx, view, alert_id, is_first=True)
-        await audit.record(tx, tenant_id, view.caller.actor, "alert_added", {"alert_id": alert_id, **shown})
+        if (await tx.execute(added.on_conflict_do_nothing())).rowcount:
+            await look(tx, view, alert_id, is_first=True)
+            await audit.record(
+                tx, tenant_id, view.caller.actor, "alert_added", {"alert_id": alert_id, **shown}
+            )
         row = (await tx.execute(_ALERTS.where(alerts.c.id == alert_id))).one()
-    return AddedAlert(msgspec.convert(row, Alert, from_attributes=True), receiver.secret)
+    await view.hub.ledger.copy()
+    return msgspec.convert(row, Alert, from_attributes=True)
 
 
 @routes.post("/v1/alerts/{alert_id}/test", "admin")
@@ -117,3 +125,4 @@ async def remove_alert(view: View, alert_id: ShortId) -> None:
         ).rowcount:
             raise NotFound(_NO_SUCH_ALERT)
         await audit.record(tx, view.tenant_id, view.caller.actor, "alert_removed", {"alert_id": alert_id})
+    await view.hub.ledger.copy()

@@ -3,10 +3,15 @@
 from contextlib import suppress
 from typing import NamedTuple, assert_never
 
+from msgspec import convert
 from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Text, cast, func, literal, select, text, update
 from sqlalchemy.dialects.postgresql import JSONB, insert
 
+from seshmagic.hub.admin import prices
+from seshmagic.hub.admin.acknowledgements import reopen_finding
+from seshmagic.hub.admin.alerts.delivery import open_receiver
+from seshmagic.hub.admin.alerts.routes import remove_alert, save_alert
 from seshmagic.hub.admin.bulk_erasure import erase_copy
 from seshmagic.hub.admin.deletion import ERASE, delete_version
 from seshmagic.hub.admin.erasure import erase_session
@@ -14,6 +19,7 @@ from seshmagic.hub.admin.people import assign_source, remove_person
 from seshmagic.hub.admin.redaction import add_rule
 from seshmagic.hub.admin.restoration import purge, restore, set_window, settle
 from seshmagic.hub.admin.retention import set_policy
+from seshmagic.hub.admin.risk_rules import remove_risk_rule, save_risk_rule
 from seshmagic.hub.admin.sign_ins import save_provider
 from seshmagic.hub.admin.tenants import operator_of, remove_tenant
 from seshmagic.hub.admin.tokens import register_person, retire_source, revoke_tokens
@@ -27,10 +33,15 @@ from seshmagic.hub.core.jobs import catch_up
 from seshmagic.hub.core.keys import session_key
 from seshmagic.hub.core.ledger_entries import Entry, Recovery
 from seshmagic.hub.core.schema import bulk_erasures, ledger, tenants, tokens, tombstones
+from seshmagic.hub.derive.risk_rules import open_pattern
 from seshmagic.hub.ingest.rules import open_rule
+from seshmagic.hub.read.view import View
+from seshmagic.protocol.actions import RuleChange
 from seshmagic.protocol.administration import NewRule, Policy, RecoveryPolicy
+from seshmagic.protocol.alerts import NewAlert
 from seshmagic.protocol.errors import NotFound, Refusal, Unavailable
 from seshmagic.protocol.people import Assignment
+from seshmagic.protocol.prices import NewBudget, NewPrices
 
 _SKIP_TENANT_NUMBERS = text("""
     SELECT setval(name, greatest(pg_sequence_last_value(name), :highest))
@@ -135,8 +146,41 @@ async def replay(hub: Hub, change: ledger_entries.TenantChange) -> None:
         case ledger_entries.PolicyChanged():
             await set_policy(hub, operator, Policy(change.retention_days))
         case _:
-            assert_never(change)
+            with suppress(NotFound):  # It has been removed already.
+                await _replay_setting(View(hub, operator), change)
     return None
+
+
+async def _replay_setting(view: View, change: ledger_entries.SettingChange) -> None:
+    async with view.hub.db.read() as tx:
+        key = await view.key(tx)
+    match change:
+        case ledger_entries.PriceSet():
+            await prices.save_prices(view, convert(change, NewPrices, from_attributes=True))
+        case ledger_entries.PriceRemoved():
+            await prices.remove_prices(view, prices.Model(model=change.model))
+        case ledger_entries.BudgetSet():
+            await prices.save_budget(view, NewBudget(change.monthly_usd, change.scope, change.name or None))
+        case ledger_entries.BudgetRemoved():
+            await prices.remove_budget(view, prices.Budget(scope=change.scope, name=change.name or None))
+        case ledger_entries.RiskRuleSet():
+            rule = RuleChange(is_enabled=change.is_enabled)
+            if change.sealed_pattern:
+                rule.pattern = open_pattern(key, change.name, _bytes(change.sealed_pattern))
+                rule.severity = change.severity
+            await save_risk_rule(view, change.name, rule)
+        case ledger_entries.RiskRuleRemoved():
+            await remove_risk_rule(view, change.name)
+        case ledger_entries.AlertAdded():
+            receiver = open_receiver(key, change.id, _bytes(change.sealed))
+            new = NewAlert(receiver.url, change.kinds, change.format, change.dashboard_url)
+            await save_alert(view, change.id, new, change.host, receiver.secret)
+        case ledger_entries.AlertRemoved():
+            await remove_alert(view, change.id)
+        case ledger_entries.FindingReopened():
+            await reopen_finding(view, change.finding_id)
+        case _:
+            assert_never(change)
 
 
 def _deletion_of(operator: Caller, change: ledger_entries.VersionChange) -> list[ColumnElement[bool]]:

@@ -112,4 +112,27 @@ CREATE TABLE budgets (
     PRIMARY KEY (tenant_id, scope, name)
 );
 
+-- It now also notes a row's removal.
+CREATE OR REPLACE FUNCTION note_in_ledger() RETURNS trigger LANGUAGE plpgsql SET bytea_output = 'hex' AS $$
+DECLARE
+    changed jsonb := coalesce(to_jsonb(NEW), to_jsonb(OLD));
+    details jsonb := (SELECT jsonb_object_agg(name, changed -> name) FROM unnest(TG_ARGV[1:]) AS name);
+BEGIN
+    INSERT INTO ledger (tenant_id, change)
+    SELECT id, ledger_change(TG_ARGV[0], tenants, details) FROM tenants
+    WHERE id = coalesce(changed -> 'tenant_id', changed -> 'id')::integer;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER ledger_price AFTER INSERT OR UPDATE ON prices FOR EACH ROW
+    EXECUTE FUNCTION note_in_ledger(
+        'price_set', 'model', 'input', 'output', 'cache_read', 'cache_write', 'cache_write_1h'
+    );
+CREATE TRIGGER ledger_price_removal AFTER DELETE ON prices FOR EACH ROW
+    EXECUTE FUNCTION note_in_ledger('price_removed', 'model');
+CREATE TRIGGER ledger_budget AFTER INSERT OR UPDATE ON budgets FOR EACH ROW
+    EXECUTE FUNCTION note_in_ledger('budget_set', 'scope', 'name', 'monthly_usd');
+CREATE TRIGGER ledger_budget_removal AFTER DELETE ON budgets FOR EACH ROW
+    EXECUTE FUNCTION note_in_ledger('budget_removed', 'scope', 'name');
+
 INSERT INTO jobs (tenant_id, kind, subject) SELECT DISTINCT tenant_id, 'subtotal', session_key FROM copies;

@@ -74,3 +74,7 @@ CREATE TABLE risk_rules (
     sealed_pattern bytea,
     PRIMARY KEY (tenant_id, name)
 );
+CREATE TRIGGER ledger_risk_rule AFTER INSERT OR UPDATE ON risk_rules FOR EACH ROW
+    EXECUTE FUNCTION note_in_ledger('risk_rule_set', 'name', 'is_enabled', 'severity', 'sealed_pattern');
+CREATE TRIGGER ledger_risk_rule_removal AFTER DELETE ON risk_rules FOR EACH ROW
+    EXECUTE FUNCTION note_in_ledger('risk_rule_removed', 'name');

@@ -29,6 +29,10 @@ CREATE TABLE alerts (
     last_result jsonb
 );
 CREATE INDEX ON alerts (tenant_id);
+CREATE TRIGGER ledger_alert AFTER INSERT ON alerts FOR EACH ROW
+    EXECUTE FUNCTION note_in_ledger('alert_added', 'id', 'kinds', 'format', 'host', 'dashboard_url', 'sealed');
+CREATE TRIGGER ledger_alert_removal AFTER DELETE ON alerts FOR EACH ROW
+    EXECUTE FUNCTION note_in_ledger('alert_removed', 'id');
 
 -- The conditions that an alert knows of. `notice` is what it has yet to say of one, from `due_at` on.
 CREATE TABLE alert_conditions (
@@ -55,3 +59,5 @@ CREATE TABLE acknowledgements (
     acknowledged_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (tenant_id, finding_id)
 );
+CREATE TRIGGER ledger_reopening AFTER DELETE ON acknowledgements FOR EACH ROW
+    EXECUTE FUNCTION note_in_ledger('finding_reopened', 'finding_id');
