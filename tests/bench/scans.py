@@ -1,48 +1,68 @@
-"""A new redaction rule and a rare phrase, beside decrypting, decompressing and scanning on all cores."""
+"""A rare phrase, a new redaction rule and a new extractor, beside a bare scan of the chunks on all cores.
+
+`SCAN_SESSIONS=3000` takes three minutes and not ten, most of which go to the push.
+"""
 
 import asyncio
 import json
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from functools import partial
 from multiprocessing import get_context
 from urllib.parse import quote
 
 import asyncpg
+import msgspec
 
-from seshmagic.hub.catalog.chunks import CHUNK_BYTES, compress, decompress
+from seshmagic.hub.catalog.chunks import decompress
+from seshmagic.hub.catalog.streams import StoredChunk, open_excerpt
 from seshmagic.hub.core.encryption import Key
+from seshmagic.hub.core.master_key import key_path, read_master_key
 from seshmagic.redaction.prefilter import Prefilter
 from tests.bench.harness import Bench, default_hub, timed
 from tests.bench.searchable import push
+from tests.support.postgres import fetch_value
 
 PHRASES = ["the the to to and and", "error config the test"]
+CORES = os.cpu_count()
+
+# What `schedule_extraction` does when it finds that another release made the facts.
+OUTDATE_FACTS = """
+    WITH outdated AS (UPDATE readings SET extracted_by = 0)
+    INSERT INTO jobs (tenant_id, kind, subject) SELECT DISTINCT tenant_id, 'extract', session_key FROM copies
+"""
+SHARE_OF_CHUNKS = """
+    SELECT stream_id, start, stop, mark, sealed FROM chunks
+    WHERE abs(uuid_hash(stream_id) % $1) = $2 ORDER BY stream_id, start
+"""
 
 
 def run(bench: Bench):
-    sessions = bench.size(10_000, 100)
-    with default_hub() as hub:
+    sessions = bench.size(int(os.environ.get("SCAN_SESSIONS", 10_000)), 100)
+    with default_hub() as hub, ProcessPoolExecutor(CORES, get_context("spawn")) as pool:
         truth = bench.place_corpus(hub.installation.home, sessions)
         push(hub)
         hub.settle()
-        baseline = bare_scan(bench.corpus(sessions)[0], truth)
-        print(f"  PostgreSQL alone sends the chunks in {timed(asyncio.run, fetch_chunks(hub)):.2f} s")
+        bare_scan(hub, pool)  # Its processes start.
+
+        def report(work, seconds, *, parse=False):
+            bench.report(work, seconds, timed(bare_scan, hub, pool, parse), "s", at_most=2)
+
         for phrase in PHRASES:
-            search_to_the_end(hub, phrase)  # The helper processes start.
-            started = time.perf_counter()
+            # A hub's helper processes start, and compile the phrase.
             pages = search_to_the_end(hub, phrase)
             work = f'"{phrase}", {sum(map(len, pages))} hits on {len(pages)} pages'
-            bench.report(work, time.perf_counter() - started, baseline, "s", at_most=2)
-        first, second, third = list(truth["planted"])[:3]
-        bench.report("a rule until all is scrubbed", timed(scrub, hub, first), baseline, "s", at_most=2)
-        pattern = f"{second[:6]}[a-z]+"
-        bench.report("  with a pattern", timed(scrub, hub, pattern, True), baseline, "s", at_most=2)
-        started = time.perf_counter()
-        assert hub.installation.run("redact", "add", "--yes", stdin=third).returncode == 0
-        seconds = time.perf_counter() - started
-        bench.report("`redact add`, which scans for its preview too", seconds, baseline, "s", at_most=2)
-        for word in (first, second, third):
-            assert search_to_the_end(hub, word) == [[]]
+            report(work, timed(search_to_the_end, hub, phrase))
+        first, second = list(truth["planted"])[:2]
+        report("`redact add` until all is scrubbed", timed(redact_add, hub, first))
+        report("  with a pattern", timed(redact_add, hub, "", "--pattern", f"{second[:6]}[a-z]+"))
+        assert search_to_the_end(hub, first) == search_to_the_end(hub, second) == [[]]
+        hub.settle()
+        tools = hub.request("GET", "/v1/tools")
+        report("a raised extractor version", timed(extract_again, hub), parse=True)
+        assert hub.request("GET", "/v1/tools") == tools
 
 
 def search_to_the_end(hub, phrase):
@@ -54,37 +74,46 @@ def search_to_the_end(hub, phrase):
     return pages
 
 
-def scrub(hub, text, is_pattern=False):
-    added = hub.request("POST", "/v1/redaction/rules", json.dumps({"text": text, "is_pattern": is_pattern}))
-    path = f"/v1/redaction/rules/{json.loads(added)['id']}"
-    while (report := json.loads(hub.request("GET", path)))["progress"]["pending"]:
-        time.sleep(0.1)
-    assert report["scrubbed"]
+def redact_add(hub, literal, *options):
+    done = hub.installation.run("redact", "add", "--yes", "--json", *options, stdin=literal)
+    report = json.loads(done.stdout)
+    assert report["scrubbed"] and not report["progress"]["pending"]
 
 
-async def fetch_chunks(hub):
-    connection = await asyncpg.connect(hub.database_url)
-    async with connection.transaction():
-        async for _ in connection.cursor("SELECT sealed FROM chunks", prefetch=200):
-            pass
-    await connection.close()
+def extract_again(hub):
+    fetch_value(hub.database_url, OUTDATE_FACTS)
+    while fetch_value(hub.database_url, "SELECT true FROM jobs WHERE kind = 'extract' LIMIT 1"):
+        time.sleep(0.25)
+    assert not fetch_value(
+        hub.database_url, "SELECT true FROM readings WHERE is_counted AND extracted_by = 0"
+    )
 
 
-def bare_scan(directory, truth):
-    """Seconds, with the chunks in memory already and shared out evenly among the cores."""
-    paths, cores = [directory / each["path"] for each in truth["sessions"]], os.cpu_count()
-    with ProcessPoolExecutor(cores, get_context("spawn")) as pool:
-        return sum(pool.map(_scan, [paths[core::cores] for core in range(cores)])) / cores
+def bare_scan(hub, pool, parse=False):
+    """Each core fetches its share of the chunks from PostgreSQL, where the hub's begin too."""
+    master = Key(read_master_key(key_path(hub.installation.data)))
+    key = Key(master.open(fetch_value(hub.database_url, "SELECT wrapped_key FROM tenants"), b"tenant key"))
+    scanned_bytes = sum(pool.map(partial(_scan, hub.database_url, key, parse), range(CORES)))
+    assert scanned_bytes == fetch_value(hub.database_url, "SELECT sum(length) FROM streams")
 
 
-def _scan(paths):
-    key, sought = Key(bytes(32)), Prefilter([(b"nowhere-to-be-found", False)])
-    sought.scan(b"compiled now")
-    sealed = [
-        key.seal(compress(data[at : at + CHUNK_BYTES]), b"chunk")
-        for data in (path.read_bytes() for path in paths)
-        for at in range(0, len(data), CHUNK_BYTES)
-    ]
-    started = time.process_time()
-    assert not any(sought.scan(decompress(key.open(chunk, b"chunk"))) for chunk in sealed)
-    return time.process_time() - started
+def _scan(database_url, key, parse, core):
+    sought, decode = Prefilter([(b"nowhere-to-be-found", False)]), msgspec.json.Decoder().decode
+
+    async def scan():
+        connection, scanned_bytes, rest = await asyncpg.connect(database_url), 0, b""
+        async with connection.transaction():
+            async for row in connection.cursor(SHARE_OF_CHUNKS, CORES, core, prefetch=200):
+                chunk = StoredChunk(*row)
+                [(_, compressed)] = open_excerpt(key, [chunk], {}, chunk.start, chunk.stop).chunks
+                scanned_bytes += len(text := decompress(compressed))
+                assert not sought.scan(text)
+                if parse:
+                    *lines, rest = (rest + text if chunk.start else text).split(b"\n")
+                    for line in lines:
+                        with suppress(msgspec.DecodeError):
+                            decode(line)
+        await connection.close()
+        return scanned_bytes
+
+    return asyncio.run(scan())

@@ -216,9 +216,9 @@ class RunView:
             link.parent for links in self._parents.values() for link in links if link.relation == "fork"
         }
         only_forked = origins - bound - self._placements.keys()
-        sessions = {ref for ref in self.transcripts() if ref.harness != COMMAND.harness} - only_forked
+        sessions = (ref for ref in self.transcripts() if ref.harness != COMMAND.harness)
         launches = {ref for ref in self.nodes if ref.kind == "invocation"} - owners - self._commands
-        return len(sessions) + len(launches)
+        return sum(ref not in only_forked for ref in sessions) + len(launches)
 
     def period(self) -> tuple[datetime, datetime] | None:
         """From the first start of a recorded command to the last start or exit. A stock run records none."""

@@ -1,26 +1,81 @@
 """A large body travels to its helper process compressed, and is checked there without a copy."""
 
+import gzip
 import json
 import tracemalloc
 
 import pytest
 
 from seshmagic.hub.core import bodies
+from seshmagic.hub.ingest import long_texts
 from seshmagic.protocol.decoding import split_object
 from seshmagic.protocol.errors import Malformed
+from seshmagic.protocol.hashes import content_hash
 from seshmagic.protocol.limits import MIB
 from tests.support import wire
 from tests.support.indexed import prompts
 
+SECRET = "ghp_" + "aB3dE5gH7jK9mN1pQ2sT4vW6yZ8cF0hJ2kL4"
+KEY_LINES = (
+    "-----BEGIN RSA PRIVATE KEY-----\n" + ("MIIE" * 16 + "\n") * 20 + "-----END RSA PRIVATE KEY-----\n"
+)
+TEXTS = {
+    "records": prompts(*(f'{n} é😀\\"\0 {SECRET * (n % 7 == 0)} {"x" * 3000}' for n in range(150))).decode(),
+    "no records": f"plain {SECRET}\n" * 200 + KEY_LINES + "unfinished",
+    "escapes only": "\\" * 3000 + "😀" * 1000 + '"' * 999,
+}
 
-def test_a_body_that_is_compressed_on_arrival_is_stored_as_it_was_sent(hub, monkeypatch):
-    monkeypatch.setattr(bodies, "_LARGE_BYTES", 0)
-    raw = prompts(*(f"line {number} é" for number in range(300))).decode()
 
-    wire.upload(hub.admin, wire.envelope("s1", raw))
-    wire.upload_batch(hub.admin, wire.envelope("s2", raw))
+@pytest.fixture
+def all_is_large(monkeypatch):
+    """Gives the count of windows that were read."""
 
-    assert [hub.admin.get(f"/v1/sessions/{name}/raw").text for name in ("s1", "s2")] == [raw, raw]
+    def begin():
+        monkeypatch.setattr(bodies, "_LARGE_BYTES", 0)
+        monkeypatch.setattr(long_texts, "_PIECE_BYTES", 1000)
+        monkeypatch.setattr(long_texts, "_WINDOW_BYTES", 1500)
+        monkeypatch.setattr(long_texts, "read_window", lambda *given: windows.append(1) or read(*given))
+        return windows
+
+    windows, read = [], long_texts.read_window
+    return begin
+
+
+@pytest.mark.parametrize("raw", TEXTS.values(), ids=TEXTS)
+def test_a_long_text_is_stored_as_if_it_had_been_prepared_at_once(hub, all_is_large, raw):
+    def send(name, **spelling):
+        envelope = wire.envelope(name, raw)
+        path = f"/v1/transcripts?source_instance_id=lab&harness=claude&native_session_id={name}"
+        receipt = hub.admin.post(path, content=json.dumps(envelope, **spelling)).json()
+        assert receipt["content_hash"] == content_hash(raw, envelope["source_format"], name)
+        return receipt["stored_content_hash"], hub.admin.get(f"/v1/sessions/{name}/raw").text
+
+    at_once = send("s1")
+    windows = all_is_large()
+
+    assert send("s2") == send("s3", ensure_ascii=False, indent=1) == at_once
+    assert SECRET not in at_once[1] and len(windows) > 4
+
+
+def test_each_long_text_of_a_batch_goes_with_its_own_envelope(hub, all_is_large):
+    windows, long = all_is_large(), prompts("word " * 1000).decode()
+    envelopes = [
+        wire.envelope("first", long + "1"),
+        wire.envelope("broken", long + "\ud800" + long),
+        wire.envelope("nested", [{"raw": long}], source_format="other"),
+        wire.envelope("last", long + "2") | {"extra": {"raw": long}},
+    ]
+    body = gzip.compress(json.dumps({"envelopes": envelopes}).encode())
+
+    reply = hub.admin.post("/v1/sessions/batch", content=body, headers={"Content-Encoding": "gzip"})
+
+    statuses = [each["status"] for each in reply.json()["results"]]
+    assert statuses == ["accepted", "rejected", "accepted", "accepted"] and windows
+    first, nested, last = (
+        hub.admin.get(f"/v1/sessions/{name}/raw").text for name in ("first", "nested", "last")
+    )
+    assert (first, json.loads(nested), last) == (long + "1", {"raw": long}, long + "2")
+    assert hub.admin.get("/v1/sessions/last").json()["extra"] == {"raw": long}
 
 
 def test_white_space_costs_no_copy_and_hides_no_repeated_key():

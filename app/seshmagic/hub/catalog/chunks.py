@@ -61,9 +61,9 @@ class Body(NamedTuple):
         return max(index * CHUNK_BYTES, self.start), self.chunks[index - self.start // CHUNK_BYTES]
 
 
-def cut(body: bytes, start: int = 0, hashed: Sha256 | None = None) -> Body:
-    """`hashed` has seen the `start` bytes before `body`, and is moved on to its end."""
-    length = max(body.rfind(b"\n") + 1, len(body) - _LONGEST_TAIL_BYTES)
+def cut(body: bytes, start: int = 0, hashed: Sha256 | None = None, *, more: bool = False) -> Body:
+    """`hashed` has seen the `start` bytes before `body`, and is moved on to its end. With `more`, no tail."""
+    length = len(body) if more else max(body.rfind(b"\n") + 1, len(body) - _LONGEST_TAIL_BYTES)
     view, digest, chunks, at = memoryview(body)[:length], hashed or sha256(), [], 0
     while chunk := view[at : at + CHUNK_BYTES - (start + at) % CHUNK_BYTES]:
         digest.update(chunk)

@@ -72,19 +72,21 @@ def session_of(tenant_id: int, ref: Ref) -> Session:
 
 
 async def captures_of(tenant_id: int, inventory: RunView) -> dict[Session, Captures]:
-    def collect() -> dict[Session, Captures]:
-        withheld, named = inventory.withheld(), {}
-        for ref in inventory.transcripts():
-            hashes = filter(_CONTENT_HASH.fullmatch, inventory.remote_hashes.get(ref, ()))
-            captures = Captures(
-                frozenset(map(parse_hash, hashes)) or (),
-                bytes.fromhex(digest) if (digest := inventory.archived_hash(ref)) else None,
-                ref in withheld,
-            )
-            named[session_of(tenant_id, ref)] = captures if any(captures) else _NOT_CAPTURED
-        return named
+    return await in_thread_if_many(len(inventory.nodes), lambda: dict(each_capture(tenant_id, inventory)))
 
-    return await in_thread_if_many(len(inventory.nodes), collect)
+
+def each_capture(tenant_id: int, inventory: RunView) -> Iterator[tuple[Session, Captures]]:
+    """A session's key is made when its turn comes, and `inventory` is not kept: a run may have a million."""
+    withheld, transcripts, found = inventory.withheld(), inventory.transcripts(), []
+    for ref in transcripts:
+        hashes = filter(_CONTENT_HASH.fullmatch, inventory.remote_hashes.get(ref, ()))
+        captures = Captures(
+            frozenset(map(parse_hash, hashes)) or (),
+            bytes.fromhex(digest) if (digest := inventory.archived_hash(ref)) else None,
+            ref in withheld,
+        )
+        found.append(captures if any(captures) else _NOT_CAPTURED)
+    return zip((session_of(tenant_id, ref) for ref in transcripts), found, strict=True)
 
 
 def in_parts(sessions: Iterable[T]) -> Iterator[list[T]]:
@@ -168,24 +170,24 @@ class Holdings:
         """How many bodies never arrived, though their source meant to send them."""
         return sum(each.state == "not_received" and not each.withheld for each in self.sessions.values())
 
-    def complete(self, claimed: RunListItem) -> RunListItem:
-        """Add what the transcripts say to what the inventory does."""
-        held = self.sessions.values()
-        item = replace(claimed, follows_latest=any(each.follows_latest for each in held))
-        dated = [each.dated for each in held if each.dated]
-        if dated and claimed.times_from == "arrival":
-            item.times_from = "activity"
-            item.started_at = min(version.started_at for version in dated)
-            item.ended_at = max(version.last_activity_at for version in dated)
-        elif dated and claimed.outcome in ("running", "stopped"):
-            # Its exit may not have been recorded.
-            item.ended_at = max(claimed.ended_at, *(version.last_activity_at for version in dated))
-        if not item.labels:
-            item.labels = _labels([*dated, *(batch for each in held for batch in each.batches)])
-            item.workflow_id = min(item.labels.get(WORKFLOW, ()), default=None)
-        if actors := _actors(max(dated, key=_growth, default=None)):
-            item.labels = item.labels | {CI_ACTOR: actors}
-        return item
+
+def complete(claimed: RunListItem, held: Collection[Holding]) -> RunListItem:
+    """Add what the transcripts say to what the inventory does."""
+    item = replace(claimed, follows_latest=any(each.follows_latest for each in held))
+    dated = [each.dated for each in held if each.dated]
+    if dated and claimed.times_from == "arrival":
+        item.times_from = "activity"
+        item.started_at = min(version.started_at for version in dated)
+        item.ended_at = max(version.last_activity_at for version in dated)
+    elif dated and claimed.outcome in ("running", "stopped"):
+        # Its exit may not have been recorded.
+        item.ended_at = max(claimed.ended_at, *(version.last_activity_at for version in dated))
+    if not item.labels:
+        item.labels = _labels([*dated, *(batch for each in held for batch in each.batches)])
+        item.workflow_id = min(item.labels.get(WORKFLOW, ()), default=None)
+    if actors := _actors(max(dated, key=_growth, default=None)):
+        item.labels = item.labels | {CI_ACTOR: actors}
+    return item
 
 
 def sees_all(_: FromClause) -> ColumnElement[bool]:

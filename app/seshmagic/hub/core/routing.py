@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from seshmagic.hub.core.access import PRODUCER_SCOPES, READING_SCOPES, Caller, Token
-from seshmagic.hub.core.bodies import read_body
+from seshmagic.hub.core.bodies import Shorten, read_body
 from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.helper_process import Packed
 from seshmagic.hub.core.queries import parse_query
@@ -94,9 +94,13 @@ class Call:
             self._body = body if self.route.is_read else None  # A read may begin again.
         return body
 
-    async def packed_body(self, limit_bytes: int, *, for_worker: bool = True) -> Packed:
+    async def packed_body(
+        self, limit_bytes: int, *, for_worker: bool = True, shorten: Shorten | None = None
+    ) -> Packed:
         hold = partial(self.hub.body_budget.hold, self.request)
-        return await read_body(self.request, self.headers, limit_bytes, hold, for_worker=for_worker)
+        return await read_body(
+            self.request, self.headers, limit_bytes, hold, for_worker=for_worker, shorten=shorten
+        )
 
     async def json(self, shape: type[T], limit_bytes: int = MIB) -> T:
         return decode(await self.body(limit_bytes), shape)

@@ -1,8 +1,8 @@
 """Keeps the `runs` table, which the run list filters, in step with heads and transcripts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import chain
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
@@ -11,8 +11,10 @@ from sqlalchemy import delete, insert, select
 
 from seshmagic.hub.catalog.holdings import (
     Captures,
+    Holding,
     Holdings,
-    captures_of,
+    complete,
+    each_capture,
     holdings_of,
     in_parts,
     sees_all,
@@ -37,6 +39,8 @@ from seshmagic.protocol.runs import RunListItem
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _decode_item = msgspec.json.Decoder(RunListItem).decode
+_MEMBER = "run_key", "session_key", "harness", *Captures._fields, "captured_until"
+_MEMBERS_PER_COPY = 10_000
 
 SeenBy = Literal["all", "bound", "unbound"]
 
@@ -49,11 +53,23 @@ class _Head(NamedTuple):
     first_published_at: datetime
     own_from: datetime | None
     claimed: RunListItem
-    named: Mapping[Session, Captures]
+    named: Iterable[tuple[Session, Captures]]
+
+
+@dataclass
+class _Held:
+    """What a row of `runs` needs of its sessions. One of which nothing has arrived is only counted."""
+
+    known: list[Holding] = field(default_factory=list)
+    absent_count: int = 0
+
+    def add(self, holdings: Holdings) -> None:
+        self.known += (each for each in holdings.sessions.values() if each.dated or each.batches)
+        self.absent_count += holdings.count_absent()
 
 
 async def claimed_item(published: Published, inventory: RunView) -> RunListItem:
-    """The run as its inventory alone describes it. `Holdings.complete` adds the rest."""
+    """The run as its inventory alone describes it. `complete` adds the rest."""
     header = published.header
 
     def describe() -> RunListItem:
@@ -91,12 +107,13 @@ async def _summarise(_: Hub, tx: Tx, tenant_id: int, run_keys: list[UUID]) -> No
     found = []
     for published in await select_published(tx, *at_head):
         inventory = await run_view_of(tx, published)
-        claimed, named = await claimed_item(published, inventory), await captures_of(tenant_id, inventory)
+        claimed = await claimed_item(published, inventory)
+        named = await in_thread_if_many(len(inventory.nodes), each_capture, tenant_id, inventory)
         times = published.first_published_at, own_from(published, inventory)
         found.append(_Head(published.run_key, published.owner, *times, claimed, named))
         del inventory  # The next step can reuse its memory.
     await _save(tx, tenant_id, found)
-    if any(head.named for head in found):
+    if any(head.claimed.session_count for head in found):
         await notify_runs(tx, run_keys)
 
 
@@ -115,7 +132,7 @@ async def _retime(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) ->
             outdated.append(run_key)
             continue
         rows = await tx.execute(members.where(run_sessions.c.run_key == run_key))
-        named = {Session(key, harness): Captures(*captures) for key, harness, *captures in rows}
+        named = ((Session(key, harness), Captures(*captures)) for key, harness, *captures in rows)
         found.append(_Head(run_key, owner, first_published_at, since, _decode_item(claimed), named))
     if outdated:
         await _summarise(hub, tx, tenant_id, outdated)
@@ -126,42 +143,51 @@ async def _save(tx: Tx, tenant_id: int, found: list[_Head], only: set[UUID] | No
     """With `only`, the other sessions' rows stay as they are."""
     if not found:
         return
+    run_keys = [head.run_key for head in found]
+    dropped = delete(run_sessions).where(is_any(run_sessions.c.run_key, run_keys))
+    dropped = dropped if only is None else dropped.where(is_any(run_sessions.c.session_key, only))
+    # Subtotals say which run spent them.
+    returning = dropped.returning(*run_sessions.c["run_key", "session_key", "captured_until"])
+    gone = set(map(tuple, await tx.execute(returning)))
+    members: list[tuple[Any, ...]] = []
+
+    async def save_members() -> None:
+        present = {(run_key, key, until) for run_key, key, *_, until in members}
+        await enqueue_each(tx, tenant_id, {key for _, key, _ in present - gone}, Kind.SUBTOTAL)
+        gone.difference_update(present)
+        await (await driver_of(tx)).copy_records_to_table(run_sessions.name, records=members, columns=_MEMBER)
+        members.clear()
+
     rows = []
-    members = []
     names = {head.claimed.source_instance_id for head in found}
     of_runs = select(sources.c.name).where(sources.c.tenant_id == tenant_id, is_any(sources.c.name, names))
     handed_down = set(await tx.scalars(of_runs.where(sources.c.handed_down)))
     for run_key, owner, first_published_at, since, claimed, named in found:
-        bound = whole = await holdings_of(tx, claimed.source_instance_id, named, sees_all)
-        variants: dict[SeenBy, Holdings] = {"all": whole}
-        if whole.has_unowned or claimed.source_instance_id in handed_down:
-            bound = await holdings_of(tx, claimed.source_instance_id, named, sees_only(owner))
-            variants = {"unbound": whole, "bound": bound}
-        for seen_by, holdings in variants.items():
-            item = await in_thread_if_many(len(named), holdings.complete, claimed)
+        source, whole, bound = claimed.source_instance_id, _Held(), _Held()
+        may_differ = source in handed_down
+        for part in map(dict, in_parts(named)):
+            whole.add(holdings := await holdings_of(tx, source, part, sees_all))
+            if holdings.has_unowned or source in handed_down:
+                holdings, may_differ = await holdings_of(tx, source, part, sees_only(owner)), True
+            bound.add(holdings)
+            members += _members(run_key, part, holdings, only)
+            if len(members) >= _MEMBERS_PER_COPY:
+                await save_members()
+        variants: dict[SeenBy, _Held] = {"unbound": whole, "bound": bound} if may_differ else {"all": whole}
+        for seen_by, held in variants.items():
+            item = await in_thread_if_many(len(held.known), complete, claimed, held.known)
             rows.append(
                 msgspec.structs.asdict(item)
                 | {"key": run_key, "tenant_id": tenant_id, "seen_by": seen_by, "owner": owner}
                 | {"first_published_at": first_published_at, "claimed": msgspec.json.encode(claimed)}
-                | {"own_from": since, "absent_count": holdings.count_absent()}
+                | {"own_from": since, "absent_count": held.absent_count}
             )
-        members.append(_members(run_key, named, bound, only))
-    run_keys = [head.run_key for head in found]
+    if members:
+        await save_members()
     await tx.execute(delete(runs).where(is_any(runs.c.key, run_keys)))
     await tx.execute(insert(runs), rows)
     if failed := [head.run_key for head in found if head.claimed.outcome == "failed"]:
         await enqueue_each(tx, tenant_id, failed, Kind.FIND_CAUSE)
-    dropped = delete(run_sessions).where(is_any(run_sessions.c.run_key, run_keys))
-    dropped = dropped if only is None else dropped.where(is_any(run_sessions.c.session_key, only))
-    before = await tx.execute(dropped.returning(*run_sessions.c["run_key", "session_key", "captured_until"]))
-    # Subtotals say which run spent them.
-    gone = set(map(tuple, before))
-    columns = "run_key", "session_key", "harness", *Captures._fields, "captured_until"
-    for part in in_parts(chain.from_iterable(members)):
-        present = {(run_key, key, until) for run_key, key, *_, until in part}
-        await enqueue_each(tx, tenant_id, {key for _, key, _ in present - gone}, Kind.SUBTOTAL)
-        gone -= present
-        await (await driver_of(tx)).copy_records_to_table(run_sessions.name, records=part, columns=columns)
     for keys in in_parts({key for _, key, _ in gone}):
         await enqueue_each(tx, tenant_id, keys, Kind.SUBTOTAL)
 
@@ -169,7 +195,7 @@ async def _save(tx: Tx, tenant_id: int, found: list[_Head], only: set[UUID] | No
 def _members(
     run_key: UUID, named: Mapping[Session, Captures], holdings: Holdings, only: set[UUID] | None
 ) -> Iterator[tuple[Any, ...]]:
-    """Rows of `run_sessions`, made as they are needed: a run may have a million."""
+    """Rows of `run_sessions`."""
     for session, (content_hashes, *captures) in named.items():
         if only is None or session.key in only:
             held = holdings.sessions[session]

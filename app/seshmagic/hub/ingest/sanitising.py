@@ -33,10 +33,16 @@ _NUL_ESCAPES = re.compile(rb"(\\\\)|\\u0000")
 
 def sanitise(header: dict[str, Any], body: bytes, rules: tuple[CustomRule, ...] = ()) -> Sanitised:
     """`rules` are the tenant's own."""
-    clean_header, header_counts = sanitise_header(header, rules)
     redacted = redact(body, rules)
-    counts = Counter(header_counts) + Counter(redacted.counts)
-    return Sanitised(msgspec.json.encode(clean_header), cut(redacted.data), dict(counts))
+    return with_header(header, cut(redacted.data), redacted.counts, rules)
+
+
+def with_header(
+    header: dict[str, Any], body: Body, redactions: dict[str, int], rules: tuple[CustomRule, ...]
+) -> Sanitised:
+    """For a body that is sanitised already."""
+    clean, counts = sanitise_header(header, rules)
+    return Sanitised(msgspec.json.encode(clean), body, dict(Counter(counts) + Counter(redactions)))
 
 
 def sanitise_header(
@@ -91,6 +97,13 @@ def without_nul_escapes(json: bytes) -> bytes:
     return _NUL_ESCAPES.sub(rb"\1", json) if b"\\u0000" in json else json
 
 
+def redact_settled(text: bytes, rules: tuple[CustomRule, ...]) -> tuple[int, Redacted]:
+    """How much of the text is redacted alike whatever follows it, and the result."""
+    end = last_record_end(text)
+    records = redact_records(text[:end], rules) if end else None
+    return (0, Redacted(b"", {})) if records is None else (end, records)
+
+
 class Settled(msgspec.Struct, frozen=True, array_like=True):
     """Sanitised bytes up to a point before which nothing that follows can change their redaction."""
 
@@ -116,10 +129,7 @@ def sanitise_growth(
     With `more` to come, the body has only what is settled.
     """
     text = b"".join(pieces)
-    end = last_record_end(text)
-    records = redact_records(text[:end], rules) if end else None
-    if records is None:
-        end, records = 0, Redacted(b"", {})
+    end, records = redact_settled(text, rules)
     rest = redact(b"" if more else text[end:], rules)
     hashed = new_sha256(start.hashed)
     body = cut(records.data + rest.data, start.length, hashed)

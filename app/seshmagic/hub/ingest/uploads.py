@@ -31,6 +31,7 @@ from seshmagic.hub.core.routing import Call, Routes
 from seshmagic.hub.core.schema import bases, copies, versions
 from seshmagic.hub.ingest.append_preparation import BaseGone, Progress
 from seshmagic.hub.ingest.bases import Base, base_columns, usable_bases
+from seshmagic.hub.ingest.long_texts import LongTexts
 from seshmagic.hub.ingest.preparation import Prepared, Rejected, prepare, prepare_batch
 from seshmagic.hub.ingest.rules import Rulebook, begin_uploads, effort
 from seshmagic.hub.ingest.sanitising import sanitise_again
@@ -335,10 +336,9 @@ def authorise(call: Call, identity: TranscriptIdentity) -> None:
 async def upload(call: Call, query: TranscriptIdentity) -> CaptureReceipt:
     """Store one version of a source's transcript. The reply follows the commit."""
     authorise(call, query)
-    body = await call.packed_body(MAX_ENVELOPE_BYTES)
     rules = await call.hub.state(Rulebook).recent(call.caller.tenant_id)
-    prepared = await call.hub.offload(effort(body.size_bytes, rules.all), body.give_to, prepare, rules.all)
-    del body
+    texts = LongTexts(call, rules.all, depth=1)
+    prepared = texts.put_back(await texts.prepare(MAX_ENVELOPE_BYTES, prepare))
     header = decode_header(prepared.sanitised.header)
     if header.session_id != query.native_session_id:
         raise Malformed("`session_id` must equal `native_session_id`")
@@ -357,10 +357,10 @@ async def upload(call: Call, query: TranscriptIdentity) -> CaptureReceipt:
 @routes.post("/v1/sessions/batch", "write", takes=Envelopes)
 async def upload_batch(call: Call) -> BatchResults:
     """Store transcripts under the source to which the token is bound, if any. A bad envelope fails alone."""
-    body = await call.packed_body(MAX_ENVELOPE_BYTES + MIB)
     rules = await call.hub.state(Rulebook).recent(call.caller.tenant_id)
-    batch = await call.hub.offload(effort(body.size_bytes, rules.all), body.give_to, prepare_batch, rules.all)
-    del body
+    texts = LongTexts(call, rules.all, depth=3)
+    batch = await texts.prepare(MAX_ENVELOPE_BYTES + MIB, prepare_batch)
+    batch = [texts.put_back(item) if isinstance(item, Prepared) else item for item in batch]
     return BatchResults([await _receive_from_batch(call, item, rules.generation) for item in batch])
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Date, cast, exists, func, select, tuple_
 
 from seshmagic.filters import Filter, RunFilter
-from seshmagic.hub.catalog.holdings import Holdings, captures_of, session_of
+from seshmagic.hub.catalog.holdings import Holdings, captures_of, complete, session_of
 from seshmagic.hub.catalog.revisions import (
     Published,
     facts_of,
@@ -173,7 +173,7 @@ class OpenRun(NamedTuple):
         states: Counter[str] = Counter(body.state for body in bodies)
         kinds = {shape.__name__.lower(): count for shape, count in inventory.counts.items()}
         return RunSummary(
-            **msgspec.structs.asdict(holdings.complete(claimed)),
+            **msgspec.structs.asdict(complete(claimed, holdings.sessions.values())),
             revision=published.header,
             is_head=published.is_head,
             fact_counts={kind: kinds.get(kind, 0) for kind in get_args(FactKind)},
