@@ -22,6 +22,8 @@ group = options.Group(help="Scrub a secret that the built-in rules missed. Needs
 _rule_id = click.argument("rule_id")
 
 _SHOWN_MATCHES = 50
+_BACKOFF = 1.1
+_SLOW_POLL_SECONDS = 0.3
 _LONGEST_POLL_SECONDS = 2
 
 
@@ -37,20 +39,21 @@ def add(pattern: str | None, name: str | None, dry_run: bool, wait: bool, yes: b
     """Show where a secret is, scrub it from every version and later upload, and list who read it."""
     with connect(reading=False) as hub:
         rule = NewRule(_read_literal() if pattern is None else pattern, pattern is not None, name)
-        preview = _search(hub.admin, rule)
         if dry_run:
+            preview = _search(hub.admin, rule)
             return print_json(preview) if as_json else _print_preview(preview)
-        with redirect_stdout(sys.stderr):
-            _print_preview(preview)
+        # A preview reads all the text once more, and the secret stays readable meanwhile.
         if not yes:
+            with redirect_stdout(sys.stderr):
+                _print_preview(_search(hub.admin, rule))
             _confirm_scrub(stdin_is_spent=pattern is None and not sys.stdin.isatty())
         rule_id = hub.admin.add_rule(rule).id
         remark(f"Added {rule_id}, which covers every upload from now on.")
         report, pause_seconds = hub.admin.scrub_report(rule_id), 0.05
         while wait and report.progress.pending > report.progress.failing:
-            if pause_seconds < _LONGEST_POLL_SECONDS <= pause_seconds * 2:
+            if pause_seconds < _SLOW_POLL_SECONDS <= pause_seconds * _BACKOFF:
                 remark(f"Scrubbing. It goes on if you stop waiting: 'seshmagic redact show {rule_id}'.")
-            time.sleep(pause_seconds := min(pause_seconds * 2, _LONGEST_POLL_SECONDS))
+            time.sleep(pause_seconds := min(pause_seconds * _BACKOFF, _LONGEST_POLL_SECONDS))
             report = hub.admin.scrub_report(rule_id)
     return _print_report(report, as_json=as_json)
 

@@ -4,7 +4,7 @@ After a new release or pattern, an `EXTRACT` job reads the text for its facts al
 it commits.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -19,6 +19,7 @@ from seshmagic.hub.core.database import Tx, driver_of, is_any
 from seshmagic.hub.core.encryption import Key
 from seshmagic.hub.core.jobs import Job, Kind, Periodic, enqueue_each
 from seshmagic.hub.core.keys import lock_contents
+from seshmagic.hub.core.offload import in_groups
 from seshmagic.hub.core.schema import blocks, copies, counted_calls, facts, readings, tenants, versions
 from seshmagic.hub.derive.facts import (
     COLUMNS,
@@ -26,7 +27,7 @@ from seshmagic.hub.derive.facts import (
     Extraction,
     Progress,
     Window,
-    extract_window,
+    extract_windows,
 )
 from seshmagic.hub.derive.risk_rules import RiskRules, risk_rules_of
 from seshmagic.hub.derive.sealing import fact_secret, seal
@@ -38,7 +39,8 @@ _WINDOW_BYTES = 4 * MIB
 _PROGRESS = select(readings.c.extracted_by, readings.c.sealed_progress).where(
     readings.c.id == bindparam("id")
 )
-_LAST_START = select(func.max(blocks.c.start)).where(blocks.c.reading_id == bindparam("id"))
+_LAST_START = select(func.coalesce(func.max(blocks.c.start), 0)).where(blocks.c.reading_id == readings.c.id)
+_FINISH = update(readings).where(readings.c.id == bindparam("reading_id"))
 _DROP = delete(facts).where(facts.c.reading_id == bindparam("id"), facts.c.number > bindparam("count"))
 _DROP = _DROP.add_cte(delete(counted_calls).where(counted_calls.c.reading_id == bindparam("id")).cte())
 
@@ -125,45 +127,76 @@ def _outdated(rules: RiskRules) -> tuple[Any, ...]:
     return readings.c.is_counted, readings.c.extracted_by.is_distinct_from(rules.extracted_by)
 
 
+class _Unread(NamedTuple):
+    """What is left of a reading, and the reader's state before that."""
+
+    text: Text
+    extraction: Extraction
+    state: bytes
+    last_start: int
+    window_bytes: int
+
+    @property
+    def start(self) -> int:
+        return self.extraction.progress.start
+
+    @property
+    def last_block(self) -> int | None:
+        """Where the next window has it. It is read apart, so that progress ends where an append resumes."""
+        return self.last_start - self.start if self.last_start - self.start <= self.window_bytes else None
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.window_bytes if self.last_block is None else self.text.size_bytes
+
+
 async def _extract(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> None:
     await lock_contents(tx, session_keys)
     streams = await open_streams(hub, tx, tenant_id)
     writer = await open_writer(streams, tenant_id)
     outdated = (
-        VERSIONS.add_columns(readings.c.id, readings.c.earlier_versions)
+        VERSIONS.add_columns(readings.c.id, readings.c.earlier_versions, _LAST_START.scalar_subquery())
         .join(readings, readings.c.version_id == versions.c.id)
         .where(is_any(copies.c.session_key, session_keys), *_outdated(writer.rules))
         .order_by(readings.c.id)
         .with_for_update(of=readings)
     )
-    for *columns, reading_id, earlier_ids in (await tx.execute(outdated)).all():
+    unread = []
+    for *columns, reading_id, earlier_ids, last_start in (await tx.execute(outdated)).all():
         text = await text_of(tx, Version(*columns), earlier_ids)
-        if extraction := await writer.begin(reading_id, text.version, 0, is_new=False):
-            extraction = await _read(hub, streams, writer, text, extraction)
-        await tx.execute(
-            update(readings).where(readings.c.id == reading_id).values(writer.columns(extraction))
-        )
+        if extraction := await writer.begin(reading_id, text.version, 0, is_new=True):
+            unread.append(_Unread(text, extraction, first_state(text.version), last_start, _WINDOW_BYTES))
+    if unread:
+        await tx.execute(_DROP, [{"id": each.extraction.reading_id, "count": 0} for each in unread])
+    while unread:
+        groups = in_groups(unread, lambda each: each.stop - each.start, _WINDOW_BYTES)
+        unread = [rest for group in groups for rest in await _read(hub, streams, writer, group)]
     await enqueue_each(tx, tenant_id, session_keys, Kind.COUNT_CALLS)
 
 
-async def _read(
-    hub: Hub, streams: Streams, writer: FactWriter, text: Text, extraction: Extraction
-) -> Extraction:
-    """The last block is a window of its own, so that progress ends where an append resumes."""
-    last_start = await streams.tx.scalar(_LAST_START, {"id": extraction.reading_id}) or 0
-    state, stop, is_last = first_state(text.version), 0, False
-    while not is_last:
-        start, is_last = extraction.progress.start, stop == last_start
-        # If one line is longer than the window, the window grows.
-        stop = text.size_bytes if is_last else min(start + max(_WINDOW_BYTES, 2 * (stop - start)), last_start)
-        [content] = await read_ranges(streams, [(text, start, stop)])
-        window = Window(extraction, state, content, is_last)
-        extracted, state = await hub.offload(stop - start, extract_window, window)
-        extraction = writer.add(extraction, extracted)
-        await writer.write()
-    return extraction
+async def _read(hub: Hub, streams: Streams, writer: FactWriter, group: list[_Unread]) -> list[_Unread]:
+    """Read a window of each, and give what is left. Short texts thus share a task and its statements."""
+    contents = await read_ranges(streams, [(each.text, each.start, each.stop) for each in group])
+    windows = [
+        Window(each.extraction, each.state, content, each.last_block)
+        for each, content in zip(group, contents, strict=True)
+    ]
+    results = await hub.offload(sum(each.stop - each.start for each in group), extract_windows, windows)
+    unread, finished = [], []
+    for each, (extracted, state) in zip(group, results, strict=True):
+        extraction = writer.add(each.extraction, extracted)
+        if each.last_block is None:
+            # If one line is longer than the window, the window grows.
+            size_bytes = 2 * each.window_bytes if extraction.progress.start == each.start else _WINDOW_BYTES
+            unread.append(each._replace(extraction=extraction, state=state, window_bytes=size_bytes))
+        else:
+            finished.append({"reading_id": extraction.reading_id} | writer.columns(extraction))
+    await writer.write()
+    if finished:
+        await streams.tx.execute(_FINISH, finished)
+    return unread
 
 
-EXTRACT = Job(Kind.EXTRACT, _extract, batch_size=8)
+EXTRACT = Job(Kind.EXTRACT, _extract, batch_size=32)
 JOBS = (EXTRACT,)
 PERIODIC = (Periodic("schedule_extractions", schedule_extractions, every_seconds=3600),)

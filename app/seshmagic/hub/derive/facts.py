@@ -173,18 +173,27 @@ class FactMaker:
 
 
 class Window(NamedTuple):
-    """Bytes from `extraction.progress.start`, and the reader's state there. `is_last`: the last block."""
+    """Bytes from `extraction.progress.start`, and the reader's state there.
+
+    If it goes on to the end of the text, `last_block` is where in the window the last block begins.
+    """
 
     extraction: Extraction
     state: bytes
     content: Iterable[bytes]
-    is_last: bool
+    last_block: int | None
 
 
-def extract_window(window: Window) -> tuple[Extracted, bytes]:
-    """Reads for facts alone. Also gives the reader's state after what it read."""
-    data, state, maker = b"".join(window.content), window.state, FactMaker(window.extraction)
-    block = data if window.is_last else data[: data.rfind(b"\n") + 1]
-    steps, state = reader.read_steps(state, block)
-    (maker.take_last if window.is_last else maker.take)(steps, block)
-    return maker.finish(), state
+def extract_windows(windows: list[Window]) -> list[tuple[Extracted, bytes]]:
+    """Reads for facts alone. Also gives the reader's state after what it read of each."""
+    results = []
+    for extraction, state, content, last_block in windows:
+        data, maker = b"".join(content), FactMaker(extraction)
+        block = data[: data.rfind(b"\n") + 1 if last_block is None else last_block]
+        steps, state = reader.read_steps(state, block)
+        maker.take(steps, block)
+        if last_block is not None:
+            steps, state = reader.read_steps(state, block := data[last_block:])
+            maker.take_last(steps, block)
+        results.append((maker.finish(), state))
+    return results
