@@ -13,6 +13,8 @@ from pathlib import Path
 
 from tests.bench.harness import Bench, MissingTool
 
+_ONLY_BY_NAME = {"sizing"}
+
 
 def benchmark_names():
     modules = sorted(Path(__file__).parent.glob("*.py"))
@@ -21,8 +23,9 @@ def benchmark_names():
 
 def main():
     known = benchmark_names()
+    usual = [name for name in known if name not in _ONLY_BY_NAME]
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__.partition("\n")[0])
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(known)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(usual)}")
     parser.add_argument("--quick", action="store_true", help="small and short: checks answers, not targets")
     parser.add_argument("--seed", type=int, default=1, help="of the generated transcripts")
     options = parser.parse_args()
@@ -32,7 +35,7 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     bench = Bench(options.quick, options.seed)
     failed = []
-    for name in options.names or known:
+    for name in options.names or usual:
         try:
             module = import_module(f"tests.bench.{name}")
             print(f"\n{name}: {module.__doc__.splitlines()[0]}")

@@ -102,10 +102,10 @@ class BenchHub:
 
 
 @contextmanager
-def default_hub():
+def default_hub(**settings):
     """A new `seshmagic serve` with no setting but its directory, its port and your `SESHMAGIC_WORKERS`."""
     with scratch_installation() as installation:
-        serving = installation.serve(SESHMAGIC_WORKERS=os.environ.get("SESHMAGIC_WORKERS", ""))
+        serving = installation.serve(SESHMAGIC_WORKERS=os.environ.get("SESHMAGIC_WORKERS", ""), **settings)
         with installation.database() as database_url:
             yield BenchHub(installation, serving.url, serving.admin_token, database_url, serving.process.pid)
 

@@ -12,12 +12,12 @@ from seshmagic.hub.core.settings import HubSettings
 from seshmagic.mcp import local_tools
 from seshmagic.mcp.server import HUB_TOOLS
 from seshmagic.servers.hub import create_litestar
-from tests.bench import wide_changes, wide_reads
+from tests.bench import wide_changes, wide_reads, wide_team
 from tests.bench.harness import Bench, default_hub, memory_mib, peak_memory
 from tests.bench.wide_fleet import Fleet
 from tests.bench.wide_timer import Timer
 
-_NOT_THE_HUB = ("serve", "demo", "evidence", "execution", "source")
+_NOT_THE_HUB = ("serve", "demo", "evidence", "execution", "source", "status", "disconnect")
 """Commands that are servers, or touch only the machine's own state."""
 
 
@@ -43,7 +43,7 @@ def measure(bench, sessions):
     """Milliseconds by interface and sample."""
     corpus, truth = bench.corpus(sessions)
     fleet, megabytes = Fleet.of(truth), truth["totals"]["bytes"] / 1e6
-    with default_hub() as hub:
+    with default_hub(SESHMAGIC_ALERT_ALLOW_PRIVATE="1") as hub:
         timer = Timer(hub, wide_reads.facts_of(fleet), rounds=bench.size(5, 1))
         new = memory_mib(hub.pid)
         with peak_memory(hub.pid) as filling:
@@ -51,6 +51,7 @@ def measure(bench, sessions):
             records = fleet.publish(hub)
         with peak_memory(hub.pid) as serving:
             wide_reads.time_all(timer)
+            wide_team.time_all(timer)
             wide_changes.time_all(timer)
         hub.settle()
         time.sleep(bench.size(5, 0))

@@ -1,10 +1,14 @@
 """A sample of every change, and of the reads that show it. Those that set off long work come last."""
 
 import json
-import re
+from urllib.parse import urlencode
 
+from seshmagic.protocol.appends import Append, encode_appends
 from tests.bench.wide_fleet import batch_of
+from tests.bench.wide_timer import field
+from tests.harnesses.examples import claude_call, claude_result
 from tests.support import wire
+from tests.support.reading import own
 
 _NEW_TRANSCRIPT = "/v1/transcripts?source_instance_id=extra&harness=claude&native_session_id=new-{n}"
 _PROMPT = (
@@ -21,15 +25,17 @@ _PROMPT = (
 
 
 def time_all(timer):
-    for part in (_replication, _deletion, _administration, _forms, _commands, _whole_hub):
+    for part in (
+        _replication,
+        _actions,
+        _deletion,
+        _restoration,
+        _administration,
+        _forms,
+        _commands,
+        _whole_hub,
+    ):
         part(timer)
-
-
-def _field(answers, *path):
-    values = list(map(json.loads, answers))
-    for name in path:
-        values = [value[name] for value in values]
-    return values
 
 
 def _replication(timer):
@@ -46,8 +52,70 @@ def _replication(timer):
         wire.envelope(f"{use}-{{n}}", _PROMPT) for use in ("for-route", "for-page", "for-command", "kept")
     ]
     timer.route("POST /v1/sessions/batch", '"accepted"', {"envelopes": envelopes})
+    timer.route("POST /v1/transcripts/append?source_instance_id=extra", '"duplicate":false', _append)
+    timer.route("POST /v1/heartbeat", "204", {"source_instance_id": "extra"})
     timer.route("POST /v1/audit/witnesses", "204", {"name": "witness-{n}", "epoch": 1, "size": 1})
     timer.route("GET /v1/audit/witnesses", "witness-0")
+
+
+def _append(n):
+    header = wire.envelope(f"appended-{n}")
+    del header["raw"]
+    return encode_appends([(Append("claude", header, len(_PROMPT)), _PROMPT.encode())])
+
+
+def _upload(timer, source, session_id, raw=_PROMPT):
+    """Untimed. Gives the query that names the version."""
+    body = wire.envelope(session_id, raw)
+    path = "/v1/transcripts?" + urlencode(wire.identity(session_id, source))
+    timer.hub.request("POST", path, json.dumps(body))
+    return f"{path}&content_hash={wire.hash_of(body)}"
+
+
+def _actions(timer):
+    """The corpus has no risks, commits or pull requests, so these are each one among all of its calls."""
+    url = "https://github.com/acme/orchard/pull/17"
+    ran = {"git commit -m Mend": "[main abc1234] Mend", "gh pr create --fill": url, "git push --force": ""}
+    calls = [
+        record
+        for number, (command, output) in enumerate(ran.items())
+        for record in (
+            claude_call(f"c{number}", "Bash", command=command),
+            claude_result(f"c{number}", output),
+        )
+    ]
+    _upload(timer, "extra", "author", own("author", *calls).decode())
+    timer.hub.settle()
+    timer.route("GET /v1/actions?kind=risk", '"session_id":"author"')
+    timer.route("GET /v1/sessions/search?commit=abc1234", '"session_id":"author"')
+    timer.route("GET /v1/pull-requests", url)
+    timer.page("GET /actions", "git push --force")
+    timer.page("GET /actions/pull-requests", url)
+    timer.tool("list_pull_requests", url, {})
+    timer.command("pull-requests", url)
+
+
+def _restoration(timer):
+    def delete(use):
+        for n in range(timer.rounds):
+            timer.hub.request("DELETE", _upload(timer, "extra", f"{use}-{n}"))
+        timer.facts["id"] = [each["id"] for each in timer.get("/v1/deletions")["items"]]
+
+    def chosen(n):
+        return {"ids": [timer.facts["id"][n]]}
+
+    for verdict in "restore", "purge":
+        delete(f"{verdict}-by-route")
+        timer.route(f"POST /v1/deletions/{verdict}", '"settled":[{id}]', chosen)
+        delete(f"{verdict}-by-command")
+        timer.command(f"deletions {verdict} {{id}} --yes", "1")
+    delete("by-page")
+    timer.route("GET /v1/deletions", "by-page-0")
+    timer.page("GET /audit/deletions", "by-page-0")
+    timer.command("deletions list", "by-page-0")
+    timer.page("POST /audit/deletions", "303", {"id": "{id}", "verdict": "restore"})
+    timer.route("PUT /v1/policy/recovery", "3600", {"recovery_window_seconds": 3600})
+    timer.route("GET /v1/policy/recovery", "3600")
 
 
 def _deletion(timer):
@@ -55,15 +123,20 @@ def _deletion(timer):
     timer.route("DELETE " + _NEW_TRANSCRIPT + "&content_hash={new_hash}", "204")
     timer.facts["session_id"] = [f"for-route-{n}" for n in range(timer.rounds)]
     timer.route("DELETE /v1/sessions/{session_id}?harness=claude", '"session_id":"{session_id}"')
-    cursors = _field(timer.route("GET /v1/tombstones", "{new_hash}"), "cursor")
+    cursors = field(timer.route("GET /v1/tombstones", "{new_hash}"), "cursor")
     timer.route("POST /v1/tombstones/ack", "204", {"source_instance_id": "extra", "cursor": cursors[0]})
     timer.route("GET /v1/erasures", "for-route-0")
+    for n in range(timer.rounds):
+        _upload(timer, f"leaving-{n}", f"left-{n}")
+    timer.route("GET /v1/bulk-erasures/preview?source_instance_id=leaving-{n}", '"sessions":1')
+    timer.route("POST /v1/bulk-erasures", '"sessions":1', {"source_instance_id": "leaving-{n}"})
+    timer.route("GET /v1/bulk-erasures", "leaving-0")
 
 
 def _administration(timer):
     timer.facts["source"] = [f"retired-{n}" for n in range(timer.rounds)]
     grant = {"scope": "capture", "source_instance_id": "{source}"}
-    timer.facts["secret"] = _field(timer.route("POST /v1/tokens", '"secret":', {"grants": [grant]}), "secret")
+    timer.facts["secret"] = field(timer.route("POST /v1/tokens", '"secret":', {"grants": [grant]}), "secret")
     timer.route("POST /v1/tokens/revoke", '"revoked_at":"', {"token": "{secret}"})
     timer.route("POST /v1/sources/{source}/retire", '"retired_at":"')
     timer.route("POST /v1/policy/preview", '"versions":0', {"retention_days": 30})
@@ -71,25 +144,27 @@ def _administration(timer):
 
 
 def _forms(timer):
-    proof = {"proof": re.search(r'name="proof" value="(\w+)"', timer.page("GET /settings", "proof")[0])[1]}
-    timer.page("POST /settings/tokens", "by-form-{n}", proof | {"scopes": "read", "name": "by-form-{n}"})
-    tokens = json.loads(timer.hub.request("GET", "/v1/tokens"))["items"]
+    timer.page("POST /settings/tokens", "by-form-{n}", {"scopes": "read", "name": "by-form-{n}"})
+    tokens = timer.get("/v1/tokens")["items"]
     timer.facts["token_id"] = [each["id"] for each in tokens if (each["name"] or "").startswith("by-form")]
-    timer.page("POST /settings/revoke", "303", proof | {"id": "{token_id}"})
-    timer.page("POST /settings/policy", "303", proof | {"retention_days": "60"})
-    erased = {"harness": "claude", "id": "for-page-{n}", "confirmed": "yes"}
-    timer.page("POST /session/erase", "session_id=for-page-{n}", proof | erased)
+    timer.page("POST /settings/revoke", "303", {"id": "{token_id}"})
+    timer.page("POST /settings/policy", "303", {"retention_days": "60"})
+    erased = {"harness": "claude", "id": "for-page-{n}", "confirmed": "true"}
+    timer.page("POST /session/erase", "session_id=for-page-{n}", erased)
     timer.page("GET /audit/erasures", "for-page-0")
-    timer.page("POST /sign-out", "Max-Age=0", proof, rounds=1)
+    timer.page("POST /sign-out", "Max-Age=0", {}, rounds=1)
 
 
 def _commands(timer):
     hub, command = timer.hub, timer.command
-    timer.facts |= {"url": hub.url, "tenant": json.loads(hub.request("GET", "/v1/whoami"))["tenant"]}
+    timer.facts |= {"url": hub.url, "tenant": timer.get("/v1/whoami")["tenant"]}
     for n in range(timer.rounds):
         (hub.installation.home / f"00000000-0000-4000-8000-00000000000{n}.jsonl").write_text(_PROMPT)
     command("login {url}", "{tenant}", stdin=hub.token)
     command("logout", "Logged out")
+    (laptop := hub.installation.directory / "laptop").mkdir()
+    its_own = {"HOME": str(laptop), "SESHMAGIC_HOME": str(laptop / "state"), "SESHMAGIC_SOURCE": "laptop"}
+    command("connect {url} --no-service --yes", "Connected as laptop", rounds=1, environment=its_own)
     command("push 00000000-0000-4000-8000-00000000000{n}.jsonl", "Sent 1 ")
     command("run --execution local-{n} --end -- true", "local-{n}")
     command("sync --json", "{")
@@ -116,6 +191,18 @@ def _whole_hub(timer):
     def once(sample, expected):
         timer.command(sample, expected, rounds=1)
 
+    timer.facts["name"] = "own-rule"
+    timer.route("POST /v1/prices", '"input":1', {"model": "by-route-{n}", "input": 1})
+    timer.route("DELETE /v1/prices?model=by-route-{n}", "204")
+    timer.command("prices set by-command-{n} --input 1", "by-command-{n}")
+    timer.command("prices remove by-command-{n}", "by-command-{n}")
+    timer.route("POST /v1/actions/rules/{name}", "own-rule", {"pattern": "absent text"}, rounds=1)
+    once("rules add other-rule --pattern absent", "other-rule")
+    timer.command("rules disable other-rule", "other-rule")
+    timer.command("rules enable other-rule", "other-rule")
+    timer.route("DELETE /v1/actions/rules/{name}", "204", rounds=1)
+    once("rules remove other-rule", "other-rule")
+    timer.hub.settle()
     once("check", "Nothing wrong")
     once("check --deep", "Nothing wrong")
     once("backup backup", "holds the hub")
@@ -128,7 +215,7 @@ def _whole_hub(timer):
     )
     rules = json.loads(timer.route("GET /v1/redaction/rules", '"name":"rule"')[0])["items"]
     timer.facts["rule_id"] = next(rule["id"] for rule in rules if rule["is_pattern"])
-    timer.facts["other_rule_id"] = _field(added, "id")[0]
+    timer.facts["other_rule_id"] = field(added, "id")[0]
     timer.hub.settle()
     timer.route("GET /v1/redaction/rules/{rule_id}", "kept-0")
     timer.command("redact list", "{rule_id}")

@@ -10,6 +10,11 @@ from urllib.parse import quote, urlencode
 from tests.bench.wide_fleet import as_source
 
 
+def field(answers, name):
+    """Its value in each round's JSON answer."""
+    return [json.loads(each)[name] for each in answers]
+
+
 class Timer:
     """In a sample and in its expected text, `{name}` stands for one of `facts`, and `{n}` for the round.
 
@@ -33,8 +38,11 @@ class Timer:
 
     def page(self, sample, expected, form=None, **options):
         def call(n):
-            fields = {name: self.filled(value, n) for name, value in (form or {}).items()}
-            return self._request(sample, n, urlencode(fields) or None, {"Cookie": self.cookie})
+            given = {} if form is None else {"proof": self.facts.get("proof", "")} | form
+            fields = {name: self.filled(value, n) for name, value in given.items()}
+            return self._request(
+                sample, n, urlencode(fields) or None, {"Cookie": self.filled(self.cookie, n)}
+            )
 
         self.covered.add(sample.partition("?")[0])
         return self._time("page", sample, call, expected, **options)
@@ -60,6 +68,10 @@ class Timer:
         words = sample.split()
         self.covered |= {words[0], " ".join(words[:2])}
         return self._time("command", sample, call, expected, options.get("rounds", min(3, self.rounds)))
+
+    def get(self, path):
+        """Untimed."""
+        return json.loads(self.hub.request("GET", self.filled(path)))
 
     def tool_call(self, name, arguments):
         parameters = {"name": name, "arguments": arguments}

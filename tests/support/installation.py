@@ -59,7 +59,7 @@ class Installation:
         self.directory = directory
         self.home = directory / "home"
         self.data = directory / "hub data"
-        self.home.mkdir()
+        self.home.mkdir(exist_ok=True)
         self.environment = {
             "PATH": f"{postgres_binaries()}{os.pathsep}{os.defpath}",
             "HOME": str(self.home),

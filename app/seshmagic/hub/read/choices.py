@@ -16,7 +16,10 @@ _MAX_CHOICES = 500
 async def choices_of(view: View, name: str) -> list[str]:
     """Those of the newest rows, so that the cost does not grow with the fleet."""
     if name == "tool":
-        report = await tool_totals(view, ToolQuery(limit=_MAX_CHOICES), quotes_errors=False)
+        active = view.copies.c.last_activity_at
+        async with view.hub.db.read() as tx:
+            since = await tx.scalar(select(active).order_by(active.desc()).offset(_NEWEST_ROWS).limit(1))
+        report = await tool_totals(view, ToolQuery(since=since, limit=_MAX_CHOICES), quotes_errors=False)
         return sorted(each.key for each in report.items if each.key)
     await view.refresh_runs()
     values = union(*_selections(view)[name]).subquery().c[0]

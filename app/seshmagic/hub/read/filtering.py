@@ -38,7 +38,7 @@ def of_sources(view: View, wanted: OfSources, source: ColumnElement[Any]) -> Col
     """An owner is the one beside `source` in its relation, or else the source's present one."""
     for name in wanted.source_instance_id:
         view.require(name)
-    conditions = [among(source, wanted.source_instance_id)]
+    conditions = [among(source, wanted.source_instance_id)] if wanted.source_instance_id else []
     if owners := tuple(map(str.lower, wanted.owner)):
         kept = (
             source.table.c.get("owner")
@@ -50,7 +50,7 @@ def of_sources(view: View, wanted: OfSources, source: ColumnElement[Any]) -> Col
         )
     if wanted.team:
         conditions.append(_is_assigned(view, source, "team", wanted.team))
-    return and_(*conditions)
+    return and_(*conditions) if conditions else true()
 
 
 def _is_assigned(

@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, FromClause, Row, Select, func, select, tuple_
+from sqlalchemy import ColumnElement, FromClause, Row, Select, func, select
 
 from seshmagic.hub.catalog.revisions import decode_revision
 from seshmagic.hub.core.database import Tx
@@ -43,9 +43,9 @@ async def list_sources(view: View) -> Page[SourceHealth]:
     await view.refresh_runs()
     async with view.hub.db.snapshot() as tx:
         known = await tx.execute(select(view.sources).order_by("name"))
-        run_counts = await _count_by(tx, view.runs.c.source_instance_id, func.count())
-        sessions = func.count(tuple_(*view.copies.c["session_key", "harness"]).distinct())
-        session_counts = await _count_by(tx, view.copies.c.source, sessions)
+        run_counts = await _count_by(tx, view.runs.c.source_instance_id)
+        sessions = select(*view.copies.c["source", "session_key", "harness"]).distinct().subquery()
+        session_counts = await _count_by(tx, sessions.c.source)
         waiting = await _waiting(tx, view)
         refused = await _refusals(tx, view)
         expiring = await _expiring_tokens(tx, view)
@@ -70,8 +70,8 @@ async def list_sources(view: View) -> Page[SourceHealth]:
     )
 
 
-async def _count_by(tx: Tx, source: ColumnElement[Any], amount: ColumnElement[int]) -> dict[str, int]:
-    counted = select(source, amount).group_by(source)
+async def _count_by(tx: Tx, source: ColumnElement[Any]) -> dict[str, int]:
+    counted = select(source, func.count()).group_by(source)
     return {name or NO_SOURCE: count for name, count in await tx.execute(counted)}
 
 

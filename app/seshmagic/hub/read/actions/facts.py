@@ -11,7 +11,6 @@ from sqlalchemy import (
     FromClause,
     Select,
     and_,
-    any_,
     bindparam,
     case,
     exists,
@@ -55,12 +54,19 @@ def chosen_readings(view: View, wanted: FactFilter) -> list[ColumnElement[bool]]
     readings = view.readings
     conditions = chosen_sessions(view, wanted, readings)
     if wanted.session_id is not None:
-        conditions.append(readings.c.session_key == session_key(view.tenant_id, wanted.session_id))
+        copies, key = view.copies.alias(), session_key(view.tenant_id, wanted.session_id)
+        conditions.append(readings.c.copy_key.in_(select(copies.c.key).where(copies.c.session_key == key)))
     if wanted.execution_id is not None:
         conditions.append(
             _runs_naming(view, readings).where(view.runs.c.execution_id == wanted.execution_id).exists()
         )
     return conditions
+
+
+def chosen_ids(view: View, wanted: FactFilter) -> Select[int] | None:
+    """Those of the readings that the filter and the token keep, or None if they keep all."""
+    narrowing = chosen_readings(view, wanted)
+    return select(view.readings.c.id).where(*narrowing) if narrowing or not view.sees_all else None
 
 
 def counted_facts(
@@ -70,9 +76,10 @@ def counted_facts(
     found = select(facts).where(
         facts.c.tenant_id == view.tenant_id, in_period(wanted, facts.c.at_ms), *conditions
     )
-    if (narrowing := chosen_readings(view, wanted)) or not view.sees_all:
-        ids = select(view.readings.c.id).where(*narrowing).correlate(None).scalar_subquery()
-        found = found.where(facts.c.reading_id == any_(func.array(ids)))
+    if (ids := chosen_ids(view, wanted)) is not None:
+        # `IS TRUE` keeps this a test of each fact, so that `conditions` choose the index.
+        is_chosen = ids.where(view.readings.c.id == facts.c.reading_id).correlate(facts).exists()
+        found = found.where(is_chosen.is_(true()))
     if in_order:
         found = found.order_by(*(column.desc() for column in facts.c[ORDER])).limit(UNKNOWN_LIMIT)
     # The levels stay apart, so that copies are looked for only until a page is full.

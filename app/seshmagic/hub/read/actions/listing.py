@@ -1,9 +1,10 @@
 """Lists actions, and finds those that made a commit or a pull request."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
-from sqlalchemy import Select, func, literal, select, tuple_
+from sqlalchemy import ARRAY, BigInteger, Select, any_, bindparam, func, literal, select, true, tuple_
 
 from seshmagic.actions.git import SHA, pull_request_name
 from seshmagic.filters import ActionQuery
@@ -17,6 +18,7 @@ from seshmagic.hub.read.actions.facts import (
     ORDER,
     StoredFact,
     action_of,
+    chosen_ids,
     counted_facts,
     is_kind,
     refresh,
@@ -28,6 +30,9 @@ from seshmagic.protocol.errors import Malformed
 from seshmagic.protocol.ids import Count
 
 routes = Routes()
+
+_FEW_READINGS = 1000
+"""The facts of up to this many are all read and sorted. Of more, it is quicker to walk the newest facts."""
 
 _Number = Annotated[int, Meta(ge=0, lt=2**31)]
 
@@ -51,12 +56,13 @@ async def find_actions(
     async with view.hub.db.snapshot() as tx:
         await tx.execute(PLAN_AFRESH)
         key, rules = await view.key(tx), await view.risk_rules(tx)
-        page, unparsed_count = view.built(_statements, query, _hashes(query, Names(fact_secret(key)), rules))
-        found = await fetch(tx, StoredFact, page)
+        hashes, few = _hashes(query, Names(fact_secret(key)), rules), await _few_readings(tx, view, query)
+        page, unparsed_count = view.built(_statements, query, hashes, few is not None)
+        found = await fetch(tx, StoredFact, page, {"few": few})
         readable = (
             await readable_versions(tx, view, {fact.version_id for fact in found}) if with_text else set()
         )
-        unparsed = None if unparsed_count is None else (await tx.execute(unparsed_count)).scalar_one()
+        unparsed = None if unparsed_count is None else await tx.scalar(unparsed_count, {"few": few})
     opened = [(fact, fact.payload(key)) for fact in found[: query.limit]]
     last = opened[-1][0] if len(found) > query.limit else None
     opened = [(fact, payload) for fact, payload in opened if _is_its_commit(query, payload)]
@@ -67,6 +73,14 @@ async def find_actions(
     await view.log_read(*(fact for fact, item in zip(stored, items, strict=True) if item.text or item.error))
     cursor = last and write_cursor((last.at_ms, last.reading_id, last.number))
     return ActionPage(items, cursor, unindexed, unparsed), stored
+
+
+async def _few_readings(tx: Tx, view: View, query: ActionQuery) -> Sequence[int] | None:
+    """The ids of the chosen readings, unless there are many."""
+    if (chosen := view.built(chosen_ids, query)) is None:
+        return None
+    ids = (await tx.scalars(chosen.limit(_FEW_READINGS + 1))).all()
+    return ids if len(ids) <= _FEW_READINGS else None
 
 
 async def readable_versions(tx: Tx, view: View, version_ids: set[int]) -> set[int]:
@@ -110,9 +124,13 @@ def _hashes(query: ActionQuery, names: Names, rules: RiskRules) -> _Hashes:
     )
 
 
-def _statements(view: View, query: ActionQuery, hashes: _Hashes) -> tuple[Select[Any], Select[int] | None]:
+def _statements(
+    view: View, query: ActionQuery, hashes: _Hashes, has_few: bool
+) -> tuple[Select[Any], Select[int] | None]:
     """The page with one more row, and the count of unparsed commands where they could matter."""
+    of_few = facts.c.reading_id == any_(bindparam("few", type_=ARRAY(BigInteger))) if has_few else true()
     conditions = [
+        of_few,
         is_kind(query.kind) if query.kind else ~is_kind("tool_call"),
         ~is_kind("risk") | is_any(facts.c.name, hashes.rules),
     ]
@@ -139,4 +157,6 @@ def _statements(view: View, query: ActionQuery, hashes: _Hashes) -> tuple[Select
         or query.kind not in (None, "command", "risk")
     ):
         return page, None
-    return page, select(func.count()).select_from(counted_facts(view, query, ~facts.c.is_parsed).subquery())
+    return page, select(func.count()).select_from(
+        counted_facts(view, query, of_few, ~facts.c.is_parsed).subquery()
+    )

@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
+    CompoundSelect,
     FromClause,
     Select,
     and_,
@@ -184,7 +185,21 @@ class _Question:
             *copy_totals.c["lacks_usage", "is_understood"],
             (copy_totals.c.is_listed & self._was_active()).label("was_active"),
         )
-        return self._select(copy_totals, *facts, func.array_agg(copy_totals.c.session)).group_by(*facts)
+        selected = self._select(copy_totals, *facts, func.array_agg(copy_totals.c.session)).group_by(*facts)
+        if not (self.since or self.until):
+            return selected
+        return selected.where(copy_totals.c.session_key.in_(self._select_keys_in_period()))
+
+    def _select_keys_in_period(self) -> CompoundSelect[Any]:
+        """Of every session that was active in it, or may be charged in it."""
+        copies, charged = self.view.charged_copies, copy_totals.alias()
+        return union_all(
+            select(copies.c.session_key).where(self._was_active()).correlate(None),
+            select(charged.c.session_key)
+            .join_from(charges, charged, charged.c.copy_key == charges.c.copy_key)
+            .where(charges.c.tenant_id == self.view.tenant_id)
+            .where(self._in_period(charges.c.quarter_ms, before_ms=QUARTER_MS)),
+        )
 
     def _select(self, rows: FromClause, *columns: ColumnElement[Any]) -> Select[Any]:
         copies, runs = self.view.charged_copies, self.view.runs
@@ -220,9 +235,12 @@ class _Question:
             copies.c.started_at < self.until if self.until else true(),
         )
 
-    def _in_period(self, moment_ms: ColumnElement[Any], length_ms: int = 0) -> ColumnElement[bool]:
+    def _in_period(
+        self, moment_ms: ColumnElement[Any], length_ms: int = 0, before_ms: int = 0
+    ) -> ColumnElement[bool]:
+        """It must leave `length_ms` until the end, and may come `before_ms` before the start."""
         return and_(
-            moment_ms >= literal(in_ms(self.since), BigInteger) if self.since else true(),
+            moment_ms >= literal(in_ms(self.since) - before_ms, BigInteger) if self.since else true(),
             moment_ms < literal(in_ms(self.until) - length_ms, BigInteger) if self.until else true(),
         )
 
