@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from seshmagic.hub.derive.words import indexed_forms, rough_words
+from seshmagic.hub.derive.words import indexed_forms, spaced
 from seshmagic.hub.read.search.matching import parse_terms
 from seshmagic.protocol.errors import Malformed
 
@@ -10,7 +10,7 @@ from seshmagic.protocol.errors import Malformed
 def found(query, text):
     """What the index and the check together find of a query that is one term."""
     [term] = parse_terms(query)
-    forms = {form for word in rough_words(text.encode()) for form in indexed_forms(word)}
+    forms = {form for word in spaced(text.encode()).split() for form in indexed_forms(word)}
     if forms.issuperset(term.forms) and (occurrence := term.find(text)):
         folded, low, high = occurrence
         return folded.text[low:high]

@@ -12,7 +12,7 @@ from seshmagic.harnesses.model import Counts, Failure, Header, Relationship, Req
 from seshmagic.harnesses.reading import READER_VERSION, Summary, index_block, read_block, resume
 from seshmagic.hub.catalog.chunks import CHUNK_BYTES, compress
 from seshmagic.hub.derive.facts import Extracted, Extraction, FactMaker
-from seshmagic.hub.derive.words import Hasher, hasher_of
+from seshmagic.hub.derive.postings import posting_maker_of
 from seshmagic.pricing import billed, pack_key
 
 _LAYOUT_VERSION = 2
@@ -113,7 +113,7 @@ def pack(value: Overview | Failure | KeptRows | Relationship) -> bytes:
 
 def _derive_log(window: ByteWindow) -> Derived:
     data, state = b"".join(window.pieces), window.state
-    hasher, maker = _hasher(window), window.extraction and FactMaker(window.extraction)
+    maker = window.extraction and FactMaker(window.extraction)
     before = tally(resume(state).counts)
     blocks, models, overview = [], [], None
     cuts = list(_cuts(data, window))
@@ -131,7 +131,7 @@ def _derive_log(window: ByteWindow) -> Derived:
                 _error(summary),
                 _request_columns(window, summary.requests),
                 summary.relationships,
-                _posting(hasher, indexed.text, summary.tool_names, summary.edited_paths),
+                _posting(window, indexed.text, summary.tool_names, summary.edited_paths),
             )
         )
         if maker:
@@ -162,7 +162,7 @@ def _cuts(data: bytes, window: ByteWindow) -> Iterator[tuple[int, int]]:
 
 
 def _derive_document(window: ByteWindow) -> Derived:
-    data, hasher = b"".join(window.pieces), _hasher(window)
+    data = b"".join(window.pieces)
     indexed = index_block(window.state, data)
     summary, before, blocks = indexed.summary, [0] * len(RowKind), []
     for kept in _in_blocks(read_block(window.state, data), summary.requests):
@@ -171,7 +171,7 @@ def _derive_document(window: ByteWindow) -> Derived:
         paths = [path for edit in rows.file_edits for path in (edit.file_path, edit.moved_to) if path]
         texts = [*(event.text for event in rows.events), *(marker.text or "" for marker in rows.markers)]
         tools = {call.name for call in rows.tool_calls if call.name}
-        posting = _posting(hasher, "\n".join([*texts, *paths]).encode(), tools, paths)
+        posting = _posting(window, "\n".join([*texts, *paths]).encode(), tools, paths)
         requests = _request_columns(window, kept.requests)
         blocks.append(Block(0, len(data), None, before, through, pack(kept), None, requests, [], posting))
         before = through
@@ -194,12 +194,8 @@ def _in_blocks(rows: Rows, requests: list[Request]) -> Iterator[KeptRows]:
     yield kept
 
 
-def _hasher(window: ByteWindow) -> Hasher | None:
-    return None if window.word_secret is None else hasher_of(window.word_secret)
-
-
-def _posting(hasher: Hasher | None, text: bytes, tools: Iterable[str], paths: list[str]) -> bytes | None:
-    return None if hasher is None else hasher.posting(text, tools, paths)
+def _posting(window: ByteWindow, text: bytes, tools: Iterable[str], paths: list[str]) -> bytes | None:
+    return posting_maker_of(window.word_secret).posting(text, tools, paths) if window.word_secret else None
 
 
 def _error(summary: Summary) -> bytes | None:

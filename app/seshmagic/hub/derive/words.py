@@ -8,16 +8,16 @@ import codecs
 import re
 import struct
 import unicodedata
-from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from hashlib import blake2s
 from itertools import pairwise
 from typing import Any
 
 _MAX_JOINED_PARTS = 8
 _MOST_ACCENTS = 8
+_DEEPEST_SUFFIX = 32
 _TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\ufe00-\ufe0f]")
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana, Han and Hangul; then pictographs, which are no letters.
@@ -107,11 +107,11 @@ class Folded:
         return ends, growths
 
 
-def rough_words(text: bytes) -> set[bytes]:
-    """UTF-8 text, split at ASCII separators only. `indexed_forms` finishes each piece."""
+def spaced(text: bytes) -> bytes:
+    """UTF-8 text, with a space for each ASCII separator. `indexed_forms` finishes each piece between them."""
     if b"\x1b" in text:
         text = tidy(text.decode()).encode()
-    return set(text.translate(_SPLIT_AT_ASCII).split())
+    return text.translate(_SPLIT_AT_ASCII)
 
 
 def indexed_forms(rough_word: bytes) -> list[bytes]:
@@ -157,48 +157,15 @@ def _runs_of_parts(word: str, shape: str) -> list[str]:
     return [word, *(word[low:high] for low, high in ends)]
 
 
-# Turns words into the keyed hashes that the index holds. No I/O.
-#
-# A word's key has 32 bits: two words may share one, and search checks every hit against the text.
-# Tools and paths are not checked, so each has two keys.
+class Hasher:
+    """Turns words into the keyed hashes that one tenant's index holds.
 
-_REMEMBERED_WORDS = 200_000
-_LONGEST_REMEMBERED_BYTES = 40
-_DEEPEST_SUFFIX = 32
-_INT4_OID = 23
-_ELEMENT_BYTES = 8
-_ELEMENT_LENGTH = (4).to_bytes(4)
-
-
-class Hasher(dict[bytes, bytes]):
-    """One tenant's. It maps a rough word to its keys, as elements of a binary PostgreSQL array."""
+    A word's key has 32 bits: two words may share one, and search checks every hit against the text.
+    Tools and paths are not checked, so each has two keys.
+    """
 
     def __init__(self, secret: bytes) -> None:
         self._keyed = blake2s(key=secret, digest_size=8)
-
-    def __missing__(self, rough_word: bytes) -> bytes:
-        elements = b"".join([_ELEMENT_LENGTH + self._digest(form)[:4] for form in indexed_forms(rough_word)])
-        if len(rough_word) <= _LONGEST_REMEMBERED_BYTES:
-            if len(self) >= _REMEMBERED_WORDS:
-                self.clear()
-            self[rough_word] = elements
-        return elements
-
-    def posting(self, text: bytes, tools: Iterable[str], edited_paths: Iterable[str]) -> bytes | None:
-        """A block's keys as an `integer[]` in PostgreSQL's binary form, which no driver need walk."""
-        words = set(map(self.__getitem__, rough_words(text)))
-        elements = b"".join(words)
-        # A repeated key is harmless, and worth removing only where many words have parts.
-        if len(elements) > 1.25 * _ELEMENT_BYTES * len(words):
-            elements = array("q", set(array("q", elements))).tobytes()
-        suffixes = {suffix for path in edited_paths for suffix in _suffixes(path)}
-        named = [*map(self.tool_keys, tools), *map(self.path_keys, suffixes)]
-        elements += b"".join(
-            {_ELEMENT_LENGTH + key.to_bytes(4, signed=True) for keys in named for key in keys}
-        )
-        if not elements:
-            return None
-        return struct.pack("!5i", 1, 0, _INT4_OID, len(elements) // _ELEMENT_BYTES, 1) + elements
 
     def word_key(self, form: bytes) -> int:
         return int.from_bytes(self._digest(form)[:4], signed=True)
@@ -215,13 +182,10 @@ class Hasher(dict[bytes, bytes]):
         return keyed.digest()
 
 
-hasher_of = lru_cache(maxsize=4)(Hasher)
-
-
 def _segments(path: str) -> list[str]:
     return [segment for segment in path.replace("\\", "/").split("/") if segment not in ("", ".")]
 
 
-def _suffixes(path: str) -> list[str]:
+def path_suffixes(path: str) -> list[str]:
     segments = _segments(path)
     return [path, *("/".join(segments[-depth:]) for depth in range(1, min(len(segments), _DEEPEST_SUFFIX)))]
