@@ -69,7 +69,9 @@ class PostingMaker:
         found: list[int] = []
         fitting = {}
         for word, slot in slots.items():
-            keys = (self._remembered_keys if len(word) <= _LONGEST_REMEMBERED_BYTES else self._word_keys)(word)
+            keys = (self._remembered_keys if len(word) <= _LONGEST_REMEMBERED_BYTES else self._word_keys)(
+                word
+            )
             found += keys
             if len(word) <= _SHORT_BYTES and 0 < len(keys) <= _KEYS_PER_SLOT:
                 fitting[slot] = word, (keys * _KEYS_PER_SLOT)[:_KEYS_PER_SLOT]
