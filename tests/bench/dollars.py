@@ -1,41 +1,41 @@
-"""Dollars by day and model beside agentsview; then the same totals once every session came by both routes."""
+"""Totals over the whole corpus beside agentsview, and again once every session came by both routes."""
 
 import json
 
-from tests.bench.harness import Bench, default_hub, find_wrk, wrk
-from tests.bench.peer import find_peer, fresh_peer
-from tests.bench.searchable import push
+from tests.bench.harness import wrk
+from tests.bench.peer import rates_beside
 
-_OURS = "/v1/usage?group_by=day,model&limit=500"
-_THEIRS = "/api/v1/usage/summary?from=2000-01-01&to=2100-01-01&timezone=UTC"
+_DOLLARS = "/v1/usage?group_by=day,model&limit=500"
+_ALL_TIME = "from=2000-01-01&to=2100-01-01&timezone=UTC"
 
 
-def run(bench: Bench):
-    find_peer(), find_wrk()
-    load = {"connections": 1, "seconds": bench.size(3, 1)}
-    with default_hub() as hub, fresh_peer(hub.installation.home) as peer:
-        truth = bench.place_corpus(hub.installation.home, bench.size(1000, 20))
-        push(hub)
-        peer.push()
-        hub.settle()
-        report = json.loads(hub.request("GET", _OURS))
-        total = report["total"]
-        assert total["request_count"] == sum(each["requests"] for each in truth["sessions"])
-        assert total["usage"]["estimated_cost_usd"] > 0 and not total["usage"]["unpriced_request_count"]
+def compare_totals(bench, hub, server, truth):
+    total = json.loads(hub.request("GET", _DOLLARS))["total"]
+    assert total["request_count"] == sum(each["requests"] for each in truth["sessions"])
+    assert total["usage"]["estimated_cost_usd"] > 0 and not total["usage"]["unpriced_request_count"]
+    assert json.loads(hub.request("GET", "/v1/tools"))["items"]
+    for work, path, peer_path, rows in [
+        ("dollars by day and model", _DOLLARS, f"/api/v1/usage/summary?{_ALL_TIME}", "daily"),
+        ("calls and failures by tool", "/v1/tools", f"/api/v1/analytics/tools?{_ALL_TIME}", "by_category"),
+    ]:
+        assert server.json(peer_path)[rows]
+        rates = rates_beside(bench, hub, server, path, peer_path, connections=1)
+        bench.report(work, *(1000 / each for each in rates), "ms", at_most=0.2)
 
-        def ours_ms():
-            size = len(hub.request("GET", _OURS))
-            return 1000 / wrk(hub.url + _OURS, "same_page", size, token=hub.token, **load)
 
-        with peer.serving() as server:
-            assert server.json(_THEIRS)["daily"]
-            times = bench.alternate(ours_ms, lambda: 1000 / server.rate(_THEIRS, **load))
-        bench.report("dollars by day and model", *times, "ms", at_most=0.2)
+def compare_routes(bench, hub, truth):
+    report = hub.request("GET", _DOLLARS)
 
-        by_one_route = ours_ms()
-        upload_again_by_batch(hub, truth)
-        assert json.loads(hub.request("GET", _OURS)) == report
-        bench.report("the same, by both routes", ours_ms(), by_one_route, "ms", at_most=1.2)
+    def milliseconds():
+        load = {"connections": 1, "seconds": bench.size(3, 1)}
+        return 1000 / wrk(hub.url + _DOLLARS, "same_page", len(report), token=hub.token, **load)
+
+    by_one_route = milliseconds()
+    upload_again_by_batch(hub, truth)
+    assert hub.request("GET", _DOLLARS) == report
+    bench.report(
+        "dollars, once every session came by both routes", milliseconds(), by_one_route, "ms", at_most=1.2
+    )
 
 
 def upload_again_by_batch(hub, truth):

@@ -116,3 +116,12 @@ def fresh_peer(home):
                 "AGENTSVIEW_PG_URL": cluster.url,
             },
         )
+
+
+def rates_beside(bench, hub, server, path, peer_path, *, connections):
+    """Replies per second of the hub, and of the peer's server."""
+    load, size = {"connections": connections, "seconds": bench.size(2, 1)}, len(hub.request("GET", path))
+    return bench.alternate(
+        lambda: wrk(hub.url + path, "same_page", size, token=hub.token, **load),
+        lambda: server.rate(peer_path, **load),
+    )

@@ -8,8 +8,8 @@ from itertools import count
 from urllib.parse import quote
 
 from tests.bench import growth
-from tests.bench.harness import Bench, default_hub, timed, wrk
-from tests.bench.peer import find_peer, fresh_peer
+from tests.bench.harness import default_hub, timed
+from tests.bench.peer import rates_beside
 from tests.bench.redaction import plant_secrets
 from tests.support.installation import wait_for
 from tests.support.postgres import fetch_value
@@ -23,23 +23,15 @@ _SEARCHES = {
 }
 
 
-def run(bench: Bench):
-    find_peer()
-    with default_hub() as hub, fresh_peer(hub.installation.home) as peer:
-        truth = bench.place_corpus(hub.installation.home, bench.size(1000, 20))
-        ours, theirs = loaded(hub, lambda: push_and_price(bench, hub)), loaded(peer, lambda: timed(peer.push))
-        check_answers(hub, truth)
-        bench.report("until searchable", ours[0], theirs[0], "s", at_most=1 / 15)
-        bench.report("database size", ours[1], theirs[1], "MB", at_most=0.6)
-        bench.report("WAL written", ours[2], theirs[2], "MB", at_most=0.1)
-
-        idle = bench.alternate(
-            lambda: timed(hub.installation.output, "push", "--yes"), lambda: timed(peer.push)
-        )
-        bench.report("push with nothing changed", *idle, "s", at_most=0.2)
-        compare_searches(bench, hub, peer)
-        compare_appends(bench, hub, peer)
-    bench.report("until searchable, with secrets", push_with_secrets(bench), theirs[0], "s", at_most=1 / 15)
+def compare_pushes(bench, hub, peer):
+    """Gives the peer's seconds."""
+    ours, theirs = loaded(hub, lambda: push_and_price(bench, hub)), loaded(peer, lambda: timed(peer.push))
+    bench.report("until searchable", ours[0], theirs[0], "s", at_most=1 / 15)
+    bench.report("database size", ours[1], theirs[1], "MB", at_most=0.6)
+    bench.report("WAL written", ours[2], theirs[2], "MB", at_most=0.1)
+    idle = bench.alternate(lambda: timed(hub.installation.output, "push", "--yes"), lambda: timed(peer.push))
+    bench.report("push with nothing changed", *idle, "s", at_most=0.2)
+    return theirs[0]
 
 
 def push_with_secrets(bench):
@@ -99,16 +91,12 @@ def check_answers(hub, truth):
     assert len(search(hub, "error")["items"]) == 20
 
 
-def compare_searches(bench, hub, peer):
-    load = {"connections": 1, "seconds": bench.size(4, 1)}
-    with peer.serving() as server:
-        for name, (word, route, times_faster) in _SEARCHES.items():
-            path, peer_path = f"/v1/sessions/search?limit=20&q={word}", f"{route}{word}&limit=20"
-            assert word.encode() in server.get(peer_path), f"agentsview did not find {word}"
-            size = len(hub.request("GET", path))
-            ours = wrk(hub.url + path, "same_page", size, token=hub.token, **load)
-            theirs = server.rate(peer_path, **load)
-            bench.report(f"search, {name}", 1000 / ours, 1000 / theirs, "ms", at_most=1 / times_faster)
+def compare_searches(bench, hub, server):
+    for name, (word, route, times_faster) in _SEARCHES.items():
+        path, peer_path = f"/v1/sessions/search?limit=20&q={word}", f"{route}{word}&limit=20"
+        assert word.encode() in server.get(peer_path), f"agentsview did not find {word}"
+        rates = rates_beside(bench, hub, server, path, peer_path, connections=1)
+        bench.report(f"search, {name}", *(1000 / each for each in rates), "ms", at_most=1 / times_faster)
 
 
 def compare_appends(bench, hub, peer):

@@ -5,44 +5,36 @@ from datetime import datetime
 from itertools import takewhile
 from statistics import mean
 
-from tests.bench.harness import Bench, default_hub, find_wrk, wrk
-from tests.bench.peer import find_peer, fresh_peer
-from tests.bench.searchable import push
+from tests.bench.harness import wrk
+from tests.bench.peer import rates_beside
 
 _CONNECTIONS = 8
 _MESSAGES = 100
 
 
-def run(bench: Bench):
-    find_peer(), find_wrk()
-    with default_hub() as hub, fresh_peer(hub.installation.home) as peer:
-        truth = bench.place_corpus(hub.installation.home, bench.size(1000, 120))
-        push(hub)
-        peer.push()
-        hub.settle()
-        roots = [each for each in truth["sessions"] if each["source"] == "claude" and not each["parent_id"]]
-        longest, *others = (each["session_id"] for each in sorted(roots, key=lambda each: -each["requests"]))
-        with peer.serving() as server:
-            listing = "/v1/sessions/search?limit=50", "/api/v1/sessions?limit=50"
-            assert len(fetch(hub, listing[0])["items"]) == len(server.json(listing[1])["sessions"]) == 50
-            compare(bench, hub, server, "50 sessions listed", *listing)
+def compare_reads(bench, hub, server, truth):
+    roots = [each for each in truth["sessions"] if each["source"] == "claude" and not each["parent_id"]]
+    longest, *others = (each["session_id"] for each in sorted(roots, key=lambda each: -each["requests"]))
+    listing = "/v1/sessions/search?limit=50", "/api/v1/sessions?limit=50"
+    assert len(fetch(hub, listing[0])["items"]) == len(server.json(listing[1])["sessions"]) == 50
+    compare(bench, hub, server, "50 sessions listed", *listing)
 
-            events = events_holding_the_messages(hub, server, longest)
-            paths = (
-                f"/v1/sessions/%s/events?limit={events}",
-                f"/api/v1/sessions/%s/messages?limit={_MESSAGES}",
-            )
-            work = f"{_MESSAGES} messages ({events} events)"
-            compare(bench, hub, server, work, *(path % longest for path in paths))
+    events = events_holding_the_messages(hub, server, longest)
+    paths = (
+        f"/v1/sessions/%s/events?limit={events}",
+        f"/api/v1/sessions/%s/messages?limit={_MESSAGES}",
+    )
+    work = f"{_MESSAGES} messages ({events} events)"
+    compare(bench, hub, server, work, *(path % longest for path in paths))
 
-            ours = each_once(hub, hub.url, paths[0], others, token=hub.token)
-            theirs = each_once(hub, server.url, paths[1], others, token="none", inside=server.inside)
-            bench.report("first pages that nobody has read", ours, theirs, "pages/s", at_least=1)
-            # The peer keeps only part of the tool output, and neither decrypts nor commits an audit entry.
-            sample = others[:: len(others) // 10]
-            ours = mean(len(hub.request("GET", paths[0] % each)) for each in sample)
-            theirs = mean(len(server.get(paths[1] % each)) for each in sample)
-            print(f"  their size: {ours / 1000:,.0f} kB, baseline {theirs / 1000:,.0f}")
+    ours = each_once(hub, hub.url, paths[0], others, token=hub.token)
+    theirs = each_once(hub, server.url, paths[1], others, token="none", inside=server.inside)
+    bench.report("first pages that nobody has read", ours, theirs, "pages/s", at_least=1)
+    # The peer keeps only part of the tool output, and neither decrypts nor commits an audit entry.
+    sample = others[:: len(others) // 10]
+    ours = mean(len(hub.request("GET", paths[0] % each)) for each in sample)
+    theirs = mean(len(server.get(paths[1] % each)) for each in sample)
+    print(f"  their size: {ours / 1000:,.0f} kB, baseline {theirs / 1000:,.0f}")
 
 
 def fetch(hub, path):
@@ -50,11 +42,7 @@ def fetch(hub, path):
 
 
 def compare(bench, hub, server, work, path, peer_path):
-    load, size = {"connections": _CONNECTIONS, "seconds": bench.size(3, 1)}, len(hub.request("GET", path))
-    rates = bench.alternate(
-        lambda: wrk(hub.url + path, "same_page", size, token=hub.token, **load),
-        lambda: server.rate(peer_path, **load),
-    )
+    rates = rates_beside(bench, hub, server, path, peer_path, connections=_CONNECTIONS)
     bench.report(work, *rates, "pages/s", at_least=3)
 
 

@@ -176,7 +176,7 @@ def _family_cpu(head, program="python"):
 def reads(hub):
     """The requests of each main read. The last is an append."""
     sessions = get(hub, "/v1/sessions/search?limit=200")["items"]
-    search = "/v1/sessions/search?limit=20&q="
+    search, month_ago = "/v1/sessions/search?limit=20&q=", datetime.now(UTC).date() - timedelta(30)
     rare = (f"{search}zyxquorvat{number:03x}" for number in range(SOURCES_PER_ROUND))
     paths = {
         "50 sessions": "/v1/sessions/search?limit=50",
@@ -185,7 +185,7 @@ def reads(hub):
         "search, rare word": next(path for path in rare if get(hub, path)["items"]),
         "search, common phrase": search + "%22raise+ValueError%22",
         "usage by day and model": "/v1/usage?group_by=day,model",
-        "usage by source, 30 days": f"/v1/usage?group_by=source&since={datetime.now(UTC).date() - timedelta(30)}",
+        "usage by source, 30 days": f"/v1/usage?group_by=source&since={month_ago}",
         "tools": "/v1/tools",
         "actions": "/v1/actions?kind=command&limit=50",
         "sources": "/v1/sources",

@@ -63,7 +63,8 @@ def test_a_restore_undoes_no_change_of_a_price_budget_risk_rule_or_alert(site, r
     for _ in range(2):
         assert site.restore()["failures"] == []
 
-    assert answers(hub := site.start()) == expected
+    hub = site.start()
+    assert answers(hub) == expected
     assert hub.admin.delete(acknowledgement).status_code == 404
     fail(hub, "nightly")
     [request] = wait_for(lambda: receiver.requests)

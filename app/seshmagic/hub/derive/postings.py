@@ -27,7 +27,7 @@ _INT4_OID = 23
 
 
 class PostingMaker:
-    """One tenant's."""
+    """One tenant's, for one thread."""
 
     def __init__(self, secret: bytes) -> None:
         self._hasher = Hasher(secret)
@@ -69,9 +69,8 @@ class PostingMaker:
         found: list[int] = []
         fitting = {}
         for word, slot in slots.items():
-            keys = (self._remembered_keys if len(word) <= _LONGEST_REMEMBERED_BYTES else self._word_keys)(
-                word
-            )
+            is_remembered = len(word) <= _LONGEST_REMEMBERED_BYTES
+            keys = self._remembered_keys(word) if is_remembered else self._word_keys(word)
             found += keys
             if len(word) <= _SHORT_BYTES and 0 < len(keys) <= _KEYS_PER_SLOT:
                 fitting[slot] = word, (keys * _KEYS_PER_SLOT)[:_KEYS_PER_SLOT]
