@@ -78,7 +78,7 @@ def test_an_envelope_is_refused_or_hashed_and_stored_as_the_standard_says(monkey
     monkeypatch.setattr(preparation, "_PIECE_BYTES", 7)
     accepted = Counter()
     for data in damaged_copies(spellings(*ENVELOPES), 5000):
-        if (prepared := outcome(preparation.prepare, data)) == REFUSED:
+        if (prepared := outcome(preparation.prepare, data, (), {})) == REFUSED:
             continue
         sent = strictly(data, integer=float)
         hashed = {
@@ -101,9 +101,9 @@ def test_an_envelope_is_refused_or_hashed_and_stored_as_the_standard_says(monkey
 
 def test_a_damaged_envelope_never_changes_its_neighbours():
     good = json.dumps(wire.envelope()).encode()
-    expected, answered = preparation.prepare(good), 0
+    expected, answered = preparation.prepare(good, (), {}), 0
     for data in damaged_copies(spellings(*ENVELOPES), 2000):
-        results = outcome(preparation.prepare_batch, b'{"envelopes":[%b,%b,%b]}' % (good, data, good))
+        results = outcome(preparation.prepare_batch, b'{"envelopes":[%b,%b,%b]}' % (good, data, good), (), {})
         if results != REFUSED:
             answered += 1
             assert results[0] == results[-1] == expected, data

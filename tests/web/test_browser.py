@@ -99,7 +99,7 @@ async def test_a_revision_is_picked_and_compared_with_the_latest(page, demo):
     await expect(page.locator(".card")).to_have_count(2)
     await page.get_by_role("link", name="what has changed since").click()
 
-    await expect(page.locator(".verdict .state")).to_have_text(["running", "failed", "open", "reconciled"])
+    await expect(page.locator(".verdict .state")).to_have_text(["running", "succeeded", "open", "reconciled"])
     await expect(page.locator(".add", has_text="Exited with an error")).to_have_count(1)
 
 

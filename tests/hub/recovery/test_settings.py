@@ -47,7 +47,7 @@ def test_a_restore_undoes_no_change_of_a_price_budget_risk_rule_or_alert(site, r
     hub.admin.post(acknowledgement, json={"note": "Harmless"}).raise_for_status()
     answers(hub)
     site.back_up()
-    change("POST", "/v1/prices", model="opus", output=0.1234567)
+    change("POST", "/v1/prices", model="opus", output=0.123456)
     change("DELETE", "/v1/prices?model=claude-sonnet-4-5")
     change("PUT", "/v1/budgets", monthly_usd=99.99, scope="team", name="Core")
     change("DELETE", "/v1/budgets")

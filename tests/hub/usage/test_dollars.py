@@ -192,7 +192,7 @@ def test_csv_has_exact_figures_and_no_formula(hub, client):
     ]
 
 
-def test_totals_count_what_was_not_understood_but_not_a_command_as_without_usage(hub, client):
+def test_totals_count_what_was_not_understood_and_no_command_as_a_session(hub, client):
     store(hub, "make", b"", harness=COMMAND.harness, source_format=COMMAND.name)
     store(
         hub, "s1", own("s1", spend("a", 1), claude("user", [{"type": "hologram", "text": "hi"}])) + b"{oops\n"
@@ -201,7 +201,7 @@ def test_totals_count_what_was_not_understood_but_not_a_command_as_without_usage
     report = client.usage.totals()
 
     total = report.total
-    assert (total.session_count, total.sessions_without_usage, total.sessions_not_understood) == (2, 0, 1)
+    assert (total.session_count, total.sessions_without_usage, total.sessions_not_understood) == (1, 0, 1)
     assert [(group.key, group.sessions_not_understood) for group in report.items] == [("opus", 1)]
 
 
