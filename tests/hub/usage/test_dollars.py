@@ -237,3 +237,15 @@ def test_estimates_from_another_price_list_are_made_again(hub, client):
     hub.server.call(PERIODIC[0].run(hub.server.hub))
 
     assert client.usage.totals().total.cost_usd == 1
+
+
+def test_a_budget_counts_a_request_with_no_time_in_the_month_of_its_session(hub, client):
+    now = datetime.now(UTC)
+    for name, amount, at in ("new", 3, now), ("old", 50, now.replace(day=1) - timedelta(days=1)):
+        store(hub, name, own(name, dollars(name, amount, None)), last_activity_at=at.isoformat())
+    client.usage.set_budget(NewBudget(10))
+
+    this_month = client.connection.get("/v1/usage?period=this-month", dict)["total"]["usage"]
+
+    assert [each.estimated_cost_usd for each in client.usage.budgets()] == [3]
+    assert this_month["estimated_cost_usd"] == 3

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import astuple
-from sqlalchemy import BigInteger, ColumnElement, Subquery, func, literal, select, union_all
+from sqlalchemy import BigInteger, ColumnElement, Subquery, cast, func, literal, select, union_all
 
 from seshmagic.hub.core.queries import Query
 from seshmagic.hub.core.routing import Routes
@@ -68,17 +68,17 @@ def budget_spending(view: View, now: datetime) -> Subquery:
     budgets, copies = view.budgets, view.charged_copies
     since, until = (literal(in_ms(bound), BigInteger) for bound in named_period("this-month", UTC, now))
     budget = budgets.c["scope", "name", "monthly_usd"]
-    so_far = func.sum(func.sum(charges.c.cost)).over(
-        partition_by=budgets.c.name, order_by=charges.c.quarter_ms
-    )
+    # As in totals, a request with no time of its own goes by its session's.
+    last_active_ms = cast(func.extract("epoch", copies.c.last_activity_at), BigInteger) * 1000
+    quarter_ms = func.coalesce(charges.c.quarter_ms, last_active_ms).label("quarter_ms")
+    so_far = func.sum(func.sum(charges.c.cost)).over(partition_by=budgets.c.name, order_by=quarter_ms)
     unpriced = func.sum(charges.c.request_count).filter(charges.c.unpriced_model.is_not(None))
     of_month = (
-        select(
-            *budget, charges.c.quarter_ms, (so_far / PICODOLLARS).label("spent"), unpriced.label("unpriced")
-        )
+        select(*budget, quarter_ms, (so_far / PICODOLLARS).label("spent"), unpriced.label("unpriced"))
         .where(charges.c.tenant_id == view.tenant_id, charges.c.copy_key == copies.c.key)
-        .where(charges.c.quarter_ms >= since, charges.c.quarter_ms < until, counts_for(view, charges))
-        .group_by(*budget, charges.c.quarter_ms)
+        .where(charges.c.quarter_ms.is_(None) | (charges.c.quarter_ms >= since))
+        .where(quarter_ms >= since, quarter_ms < until, counts_for(view, charges))
+        .group_by(*budget, quarter_ms.element)
     )
     return union_all(
         *(
