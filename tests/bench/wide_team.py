@@ -102,7 +102,9 @@ def _sign_in(timer):
 
     admin_cookie = timer.cookie
     with _provider() as provider:
-        timer.command(f"sso set --issuer {provider.url} --client-id hub --client-secret hub-secret", "hub")
+        timer.command(
+            f"sso set --issuer {provider.url} --client-id hub --client-secret s --domain x.example", "hub"
+        )
         timer.command("sso show", "127.0.0.1")
         left = timer.page("GET /sign-in/provider", "authorization_endpoint")
         timer.facts |= {name: found(rf"\b{name}=([\w-]+)", left) for name in ("state", "nonce")}

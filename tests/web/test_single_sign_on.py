@@ -37,6 +37,7 @@ async def sso(hub, provider, user):
 
     async def run(*arguments, tenant=hub, issuer=provider.issuer):
         client = "--issuer", issuer, "--client-id", "hub", "--client-secret", "hub-secret"
+        client += () if "--domain" in arguments else ("--domain", "*")
         words = arguments if arguments == ("remove",) else ("set", *client, *arguments)
         done = await asyncio.to_thread(user.run, "sso", *words, "--tenant", tenant.name)
         hub.server.hub.authenticator.forget()
@@ -202,3 +203,10 @@ async def test_an_admin_assigns_a_source_and_removes_a_person_on_the_page(page, 
 
     await expect(page.get_by_label("Owner")).to_have_value(BOB)
     assert set(re.findall(r"session-of-(\w+)", await page.content())) == {"ci", "his"}
+
+
+def test_nobody_is_admitted_by_default(user):
+    done = user.run("sso", "set", "--issuer", "https://id.example.com", "--client-id", "hub")
+
+    assert done.status == 2
+    assert "--domain" in done.err

@@ -35,7 +35,14 @@ def _parse_pair(text: str) -> tuple[str, str]:
     help="Default: SESHMAGIC_SSO_CLIENT_SECRET, else the stored one, else none.",
 )
 @click.option("--hub-url", metavar="URL", help="The hub, as browsers reach it. Needed behind a proxy.")
-@click.option("--domain", "domains", multiple=True, metavar="NAME", help="Admit only emails in these.")
+@click.option(
+    "--domain",
+    "domains",
+    multiple=True,
+    required=True,
+    metavar="NAME",
+    help="Admit emails in this domain. '*' admits everyone who has an account with the provider.",
+)
 @click.option(
     "--grant",
     "grants",
@@ -73,7 +80,8 @@ def set_provider(
         scope, has_team, team = granted.partition(":")
         by_group.setdefault(name, []).append({"scope": scope, "team": team if has_team else None})
     given |= {"hub_url": hub_url and normal_url(hub_url), "grants": by_group, "teams": dict(teams)}
-    provider = convert(given | {"domains": [name.lower().removeprefix("@") for name in domains]}, Provider)
+    admitted = [] if "*" in domains else [name.lower().removeprefix("@") for name in domains]
+    provider = convert(given | {"domains": admitted}, Provider)
 
     async def save(hub: Hub) -> None:
         operator = await operator_of(hub, await chosen_tenant(hub, tenant))
@@ -85,8 +93,6 @@ def set_provider(
 
     operate(save)
     print_reply(provider, as_json, _print_provider)
-    if not provider.domains:
-        remark("Everyone whom the provider admits can sign in and connect a machine; --domain limits that.")
 
 
 @group.command()
