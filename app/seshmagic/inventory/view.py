@@ -173,20 +173,23 @@ class RunView:
 
     def outcome(self, coverage: Coverage) -> Outcome:
         """How the run ended. `coverage` is that of the same revision."""
-        reasons = {gap.reason for gap in self._gaps}
-        has_ended = ENDED in self._labels or coverage not in ("open", "unknown")
-        if not has_ended or (reasons & _UNFINISHED and not reasons & _CUT_OFF):
-            return "running"
-        retried = {key for key, ref in self._by_key.items() if self._was_retried(ref)}
+        retried = {key for key, ref in self._by_key.items() if self.was_retried(ref)}
         reasons = {gap.reason for gap in self._gaps if not retried.issuperset(gap.node_keys or ("",))}
+        has_ended = ENDED in self._labels or coverage not in ("open", "unknown")
+        of_any_attempt = set(self.gap_reasons())
+        if not has_ended or any(
+            each & _UNFINISHED and not each & _CUT_OFF for each in (reasons, of_any_attempt)
+        ):
+            return "running"
         # A signal also fails the scripts above it, while a failure also cancels the subagents below it.
-        if not all(map(self._was_retried, self._signals)):
+        if not all(map(self.was_retried, self._signals)):
             return "stopped"
         if any(reason.startswith(_ERRORS) for reason in reasons):
             return "failed"
         return "stopped" if any(map(is_failure, reasons)) else "succeeded"
 
-    def _was_retried(self, ref: Ref) -> bool:
+    def was_retried(self, ref: Ref) -> bool:
+        """Whether it belongs only to attempts that no longer decide the outcome."""
         places = [place for place in self._placements.get(ref, ()) if place.attempt_id]
         return bool(places) and self._retried_attempts.issuperset(places)
 
