@@ -84,6 +84,19 @@ def test_erasing_a_person_s_sessions_removes_their_name_from_their_runs(connecte
     assert readable_in(hub, "mallory-to-erase") == []
 
 
+def test_a_run_keeps_its_actor_when_another_forks_its_session(machine, hub):
+    machine.record(claude(), "first", **GITHUB | {"GITHUB_ACTOR": "alice"})
+    forking = claude(options=("--resume", machine.files()[0].stem, "--fork-session"))
+    machine.record(forking, "second", **GITHUB | {"GITHUB_ACTOR": "bob"})
+    machine.cli(
+        "sync", SESHMAGIC_URL=hub.url, SESHMAGIC_TOKEN=hub.token("inventory", "capture", source="laptop")
+    )
+
+    listed = hub.admin.get("/v1/workflow-runs").json()["items"]
+    actors = {run["execution_id"]: run["labels"]["ci_actor"] for run in listed}
+    assert actors == {"first": ["alice"], "second": ["bob"]}
+
+
 def test_every_face_tells_how_runs_ended_and_groups_them(connected, hub):
     def run(name):
         return "run", "--execution", name, "--end", "--workflow", "nightly", "--tag", name[:3], "--"

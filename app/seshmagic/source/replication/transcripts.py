@@ -103,8 +103,9 @@ class TranscriptSender:
             return Upload(version.identity, decode(data, EnvelopeHeader), text, on_receipt)
         latest = self._labelled(next(reversed(executions.values())))
         tags = [f"execution_id:{execution}" for execution in executions.values()][-_RUNS_TAGGED:]
-        labels = latest.labels()
-        tags += [*labels.get(TAG, ()), *(f"{CI_ACTOR}:{name}" for name in labels.get(CI_ACTOR, ()))]
+        # A later run, such as one that forked it, added nothing to this version.
+        actors = self._labelled(next(iter(executions.values()))).labels().get(CI_ACTOR, ())
+        tags += [*latest.labels().get(TAG, ()), *(f"{CI_ACTOR}:{name}" for name in actors)]
         header = header_of(native_of(version, data), tags=tags, workflow_id=latest.workflow_id())
         return Upload(version.identity, header, text, on_receipt)
 
