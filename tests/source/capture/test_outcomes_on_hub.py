@@ -97,6 +97,21 @@ def test_a_run_keeps_its_actor_when_another_forks_its_session(machine, hub):
     assert actors == {"first": ["alice"], "second": ["bob"]}
 
 
+def test_an_error_that_a_retry_overcame_is_not_the_cause_of_a_later_failure(connected, hub):
+    def record(phase, attempt, command, *options):
+        place = "--execution", "mon", "--workflow", "nightly", "--phase", phase, "--attempt", attempt
+        connected.cli("run", *place, *options, "--", *command)
+
+    record("build", 1, script(claude(["agent", [["fail", "flaky"]]], ["fail", "flaky"], ["exit", 1])))
+    record("build", 2, claude())
+    record("ship", 1, script("echo no credentials >&2", "exit 3"), "--end")
+    connected.cli("sync")
+    hub.finish_jobs()
+
+    [workflow] = hub.admin.get("/v1/workflows").json()["items"]
+    assert "no credentials" in str(workflow["causes"]) and "flaky" not in str(workflow["causes"])
+
+
 def test_every_face_tells_how_runs_ended_and_groups_them(connected, hub):
     def run(name):
         return "run", "--execution", name, "--end", "--workflow", "nightly", "--tag", name[:3], "--"
