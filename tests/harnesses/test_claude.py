@@ -131,6 +131,16 @@ def test_history_written_again_from_any_point_is_listed_once_and_nothing_new_is_
     assert (len(once.rows.events), twice.counts.inherited_records) == (2 * turns + 2, len(history[repeated]))
 
 
+def test_a_new_prompt_ends_a_repeat_though_the_clock_was_set_back():
+    history = [claude("user", f"Step {turn}") for turn in range(100)]
+    earlier = {"timestamp": "2020-01-01T00:00:00Z"}
+    new = [claude("user", "New", **earlier), claude("user", "Newer", **earlier)]
+
+    events = read(*history, *history[:3], *new).rows.events
+
+    assert [event.text for event in events[99:]] == ["Step 99", "New", "Newer"]
+
+
 def test_a_provider_error_is_the_last_error_and_no_request():
     notice = claude("assistant", "API Error: 529", message={"model": "<synthetic>"}, isApiErrorMessage=True)
     transcript = read(notice)

@@ -146,18 +146,20 @@ class ClaudeReader(ClaudeRequests):
             first = said[0] if said else Block()
             said, answered = first.text or first.id, first.tool_use_id
         fingerprint = crc32(f"{uuid}{ts_ms}{answered}{said and said[:64]}".encode())
+        opens_turn = (record.type == "user" and not answered) or record.subtype == "compact_boundary"
         if ts_ms <= state.newest_ms:
             if fingerprint in state.recent_records:
                 state.repeating = False
                 return True
-            state.repeating = state.repeating or fingerprint in state.turn_openings
+            # Until the first turn is forgotten, one that is not known is new, whatever its time.
+            may_go_on = not opens_turn or len(state.turn_openings) > _RECENT_TURNS
+            state.repeating = (state.repeating and may_go_on) or fingerprint in state.turn_openings
             if state.repeating:
                 return True
         state.repeating, state.newest_ms = False, max(ts_ms, state.newest_ms)
         state.recent_records.append(fingerprint)
         del state.recent_records[:-_RECENT_RECORDS]
-        is_prompt = record.type == "user" and not answered
-        if is_prompt or record.subtype == "compact_boundary" or not state.turn_openings:
+        if opens_turn or not state.turn_openings:
             state.turn_openings.append(fingerprint)
             del state.turn_openings[1:-_RECENT_TURNS]
         return False
