@@ -1,3 +1,8 @@
+from datetime import datetime
+
+from msgspec import to_builtins
+
+from seshmagic.inventory.labels import STARTED_MS, Label
 from seshmagic.protocol.inventory import Run
 from tests.support import wire
 from tests.support.indexed import minute, store
@@ -84,6 +89,20 @@ def test_a_run_is_not_charged_for_the_history_that_it_resumes(hub, client):
         ("tue", "lab", 5000),
         (None, None, 7),
     ]
+
+
+def test_the_fleets_totals_follow_a_revision_that_shows_a_run_to_be_a_resume(hub, client):
+    lab, session, launch = wire.Installation(), wire.ref("s1"), wire.ref("launch", "invocation")
+    version = store(hub, "s1", own("s1", spend("old", 100, at=minute(1)), spend("new", 7, at=minute(3))), 4)
+    start = Label(STARTED_MS, str(int(datetime.fromisoformat(minute(2)).timestamp() * 1000)))
+    started = {"kind": "node", "payload": {"ref": launch, "evidence": [to_builtins(start.proof("e", "p"))]}}
+    facts = [started, wire.capture(session, version)]
+
+    for more, charged in (([], 107), ([wire.edge(session, launch, "resume")], 7)):
+        lab.publish(hub.admin, "mon", facts + more)
+
+        by_run = {group.key: output(group.usage) for group in client.usage.totals("run").items}
+        assert (output(client.usage.of_run(MONDAY).usage), by_run["mon"]) == (charged, charged)
 
 
 def test_a_run_counts_batch_uploads_but_not_another_sources_session_of_the_same_id(hub, client):

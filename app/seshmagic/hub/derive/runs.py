@@ -146,14 +146,17 @@ async def _save(tx: Tx, tenant_id: int, found: list[_Head], only: set[UUID] | No
     run_keys = [head.run_key for head in found]
     dropped = delete(run_sessions).where(is_any(run_sessions.c.run_key, run_keys))
     dropped = dropped if only is None else dropped.where(is_any(run_sessions.c.session_key, only))
-    # Subtotals say which run spent them.
-    returning = dropped.returning(*run_sessions.c["run_key", "session_key", "captured_until"])
+    # Subtotals say which run spent them, and go by both ends of its share.
+    since_before = select(runs.c.own_from).where(runs.c.key == run_sessions.c.run_key).limit(1)
+    share = run_sessions.c.captured_until, since_before.correlate(run_sessions).scalar_subquery()
+    returning = dropped.returning(*run_sessions.c["run_key", "session_key"], *share)
     gone = set(map(tuple, await tx.execute(returning)))
+    since_now = {head.run_key: head.own_from for head in found}
     members: list[tuple[Any, ...]] = []
 
     async def save_members() -> None:
-        present = {(run_key, key, until) for run_key, key, *_, until in members}
-        await enqueue_each(tx, tenant_id, {key for _, key, _ in present - gone}, Kind.SUBTOTAL)
+        present = {(run_key, key, until, since_now[run_key]) for run_key, key, *_, until in members}
+        await enqueue_each(tx, tenant_id, {key for _, key, *_ in present - gone}, Kind.SUBTOTAL)
         gone.difference_update(present)
         await (await driver_of(tx)).copy_records_to_table(run_sessions.name, records=members, columns=_MEMBER)
         members.clear()
@@ -188,7 +191,7 @@ async def _save(tx: Tx, tenant_id: int, found: list[_Head], only: set[UUID] | No
     await tx.execute(insert(runs), rows)
     if failed := [head.run_key for head in found if head.claimed.outcome == "failed"]:
         await enqueue_each(tx, tenant_id, failed, Kind.FIND_CAUSE)
-    for keys in in_parts({key for _, key, _ in gone}):
+    for keys in in_parts({key for _, key, *_ in gone}):
         await enqueue_each(tx, tenant_id, keys, Kind.SUBTOTAL)
 
 
