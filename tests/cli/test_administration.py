@@ -137,7 +137,7 @@ def test_redact_takes_a_literal_from_stdin_and_never_prints_it(hub, admin, saved
     done = admin("redact", "add", "--yes", stdin=given)
 
     assert secret not in stored_text(hub) + done.out + done.err + shown.out + shown.err
-    assert "alice" in done.out
+    assert "alice" in done.out and "Matches in" not in done.err
 
 
 def test_a_pattern_is_added_only_once_agreed_and_can_be_removed(hub, admin):

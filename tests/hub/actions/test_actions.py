@@ -318,6 +318,37 @@ def test_appends_go_on_from_a_new_extractor_s_facts(quiet_server, monkeypatch):
     ]
 
 
+def test_sessions_that_are_extracted_together_get_the_facts_that_the_indexer_gave_each(
+    quiet_server, monkeypatch
+):
+    hub = Tenant(quiet_server)
+    with connect(hub) as client:
+        put(hub, [], "empty")
+        for name, size in {"a": 1, "b": 1, "long": 600_000, "c": 3000}.items():
+            put(hub, [*bash(f"cat {name}/.env", "x" * size), *bash(f"ls {name}")], name)
+        hub.finish_jobs()
+        before = client.actions.list()
+        monkeypatch.setattr(risk_rules, "EXTRACTOR_VERSION", -1)
+        monkeypatch.setattr(extracting, "_WINDOW_BYTES", 5000)
+        hub.server.call(schedule_extractions(hub.server.hub))
+        assert client.actions.list().unindexed >= 4
+        hub.finish_jobs()
+
+        assert client.actions.list() == before and len(before.items) == 12
+
+
+@pytest.mark.parametrize("few", [0, 1000])
+def test_a_narrowed_list_is_the_same_for_few_readings_and_for_many(hub, client, monkeypatch, few):
+    monkeypatch.setattr("seshmagic.hub.read.actions.listing._FEW_READINGS", few)
+    put(hub, bash("ls ours"))
+    put(hub, bash("echo 'theirs"), "t", source="other")
+
+    bound = hub.http(hub.token("read", source="lab")).get("/v1/actions").json()
+
+    assert ([each["text"] for each in bound["items"]], bound["unparsed_commands"]) == (["ls ours"], 0)
+    assert (texts(client, session_id="t"), texts(client, session_id="none")) == (["echo 'theirs"], [])
+
+
 def test_facts_are_scrubbed_and_erased_with_their_session(hub, client):
     put(hub, bash("deployctl --pass tangerine42"))
     assert figures(client)

@@ -3,11 +3,14 @@
 import gzip
 import json
 import tracemalloc
+from uuid import uuid4
 
 import pytest
 
+from seshmagic.harnesses.formats import CODEX
 from seshmagic.hub.core import bodies
 from seshmagic.hub.ingest import long_texts
+from seshmagic.hub.ingest.rules import Rulebook, Rules
 from seshmagic.protocol.decoding import split_object
 from seshmagic.protocol.errors import Malformed
 from seshmagic.protocol.hashes import content_hash
@@ -76,6 +79,35 @@ def test_each_long_text_of_a_batch_goes_with_its_own_envelope(hub, all_is_large)
     )
     assert (first, json.loads(nested), last) == (long + "1", {"raw": long}, long + "2")
     assert hub.admin.get("/v1/sessions/last").json()["extra"] == {"raw": long}
+
+
+@pytest.mark.parametrize("is_known_in_time", [True, False])
+def test_a_tenants_rule_covers_a_long_text(hub, all_is_large, monkeypatch, is_known_in_time):
+    async def recent(self, tenant_id, generation=0):
+        return await look_up(self, tenant_id, generation) if generation or is_known_in_time else Rules(0, {})
+
+    look_up, raw = Rulebook.recent, prompts(*["use tangerine42 " * 20] * 30).decode()
+    hub.admin.post("/v1/redaction/rules", json={"text": "tangerine42"}).raise_for_status()
+    hub.finish_jobs()
+    monkeypatch.setattr(Rulebook, "recent", recent)
+    windows = all_is_large()
+
+    wire.upload(hub.admin, wire.envelope("s1", raw)).raise_for_status()
+
+    assert wire.read_raw(hub.admin).text == raw.replace("tangerine42", "[REDACTED]") and len(windows) > 4
+
+
+def test_a_long_fork_that_was_sent_under_its_ancestors_id_gets_its_own(hub, all_is_large):
+    ancestor, fork = str(uuid4()), str(uuid4())
+    own, inherited = (
+        json.dumps({"type": "session_meta", "payload": {"id": each}}) for each in (fork, ancestor)
+    )
+    raw = "\n".join([own, *[json.dumps({"type": "other", "padding": "x" * 500})] * 20, inherited, ""])
+    windows = all_is_large()
+
+    wire.upload_batch(hub.admin, wire.envelope(ancestor, raw, agent="Codex", source_format=CODEX.name))
+
+    assert hub.admin.get(f"/v1/sessions/{fork}/raw").text == raw and len(windows) > 4
 
 
 def test_white_space_costs_no_copy_and_hides_no_repeated_key():

@@ -192,6 +192,7 @@ def test_revisions_are_listed_newest_first(hub, lab):
 def test_a_run_too_large_for_one_statement_is_summarised_whole(hub, monkeypatch):
     monkeypatch.setattr("seshmagic.hub.catalog.holdings._SESSIONS_PER_STATEMENT", 2)
     monkeypatch.setattr("seshmagic.hub.catalog.revisions._FACTS_PER_TURN", 2)
+    monkeypatch.setattr("seshmagic.hub.derive.runs._MEMBERS_PER_COPY", 3)
     wire.Installation().publish(hub.admin, "large", 7)
     for number in (0, 3, 6):
         wire.upload(hub.admin, wire.envelope(f"session-{number}"))
