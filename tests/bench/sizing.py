@@ -34,6 +34,7 @@ SOURCES_PER_ROUND = len(_SEEDS) * _PARTS
 _ROUNDS, _ROUNDS_WITH_READS = 34, {1, 3, 9, 17, 26, 34}
 _LAST_CORPUS_DAY = date(2026, 8, 2)
 _WAL = "SELECT (pg_current_wal_lsn() - '0/0')::bigint"
+_STORED = "SELECT sum(size_bytes)::bigint FROM versions"
 # No JSON holds these bytes. They mark where a source's number and its dates go.
 _NUMBER, _DATE = b"\1", b"\2"
 _ID_PREFIXES = b"msg_01", b"req_011C", b"toolu_01", b':"call_', b"agent-a", b'"agentId":"a'
@@ -151,7 +152,7 @@ def send_round(hub, parts, number):
     after = counters()
     assert get(hub, "/status")["sessions"] == sessions + sum(map(len, parts))
     return {
-        "total GB": number * gigabytes,
+        "total GB": fetch_value(hub.database_url, _STORED) / 1e9,
         "total database GB": after["database, MB"] / 1000,
         **{f"{name} a GB": (after[name] - before[name]) / gigabytes for name in after},
         "peak memory, MiB": max(memory),

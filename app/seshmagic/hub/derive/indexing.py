@@ -236,9 +236,13 @@ async def _drop(tx: Tx, stale: Sequence[StoredReading]) -> None:
 
 
 async def _merge_postings(hub: Hub) -> None:
-    """New postings wait in a list, which makes them cheap to add, and which every search must read."""
+    """New postings wait in a list, which makes them cheap to add, and which every search must read.
+
+    A merge rewrites a page of the index for each distinct word, so during a backlog the list may fill up.
+    """
+    backlog = exists().where(jobs.c.kind.in_([Kind.INDEX.value, Kind.REREAD.value]), jobs.c.attempts == 0)
     async with hub.db.read() as tx:
-        await tx.execute(text("SELECT gin_clean_pending_list('postings_by_key')"))
+        await tx.execute(select(text("gin_clean_pending_list('postings_by_key')")).where(~backlog))
 
 
 PERIODIC = (Periodic("merge_postings", _merge_postings, every_seconds=2),)

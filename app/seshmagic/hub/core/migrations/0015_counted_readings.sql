@@ -26,3 +26,6 @@ BEGIN
     DELETE FROM readings WHERE copy_key = OLD.copy_key AND OLD.id = ANY (earlier_versions);
     RETURN NULL;
 END $$;
+
+-- On a large hub, a merge of this list costs nearly the same however long the list is.
+ALTER INDEX postings_by_key SET (gin_pending_list_limit = 16384);
