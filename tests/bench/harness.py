@@ -79,7 +79,7 @@ class BenchHub:
     token: str
     database_url: str
     pid: int
-    http: urllib3.PoolManager = field(default_factory=lambda: urllib3.PoolManager(retries=False))
+    http: urllib3.PoolManager = field(default_factory=lambda: urllib3.PoolManager(retries=False, maxsize=8))
 
     def request(self, method, path, body=None):
         """The body of a reply that must be a success."""

@@ -1,7 +1,9 @@
 """The report on workflows, with ten times the runs: in its period, and before it."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from urllib.parse import urlencode
 
 from tests.bench.harness import default_hub
@@ -15,7 +17,7 @@ _ERRORS = ("fatal: could not read from remote", "API Error: 529 overloaded", "OS
 
 def _add_runs(hub, lab, numbers, first_day):
     """Spread over 28 days. One in ten fails."""
-    now, operations = datetime.now(UTC), []
+    now, uploads, operations = datetime.now(UTC), {}, []
     for number in numbers:
         name, started = (
             f"run-{number}",
@@ -29,11 +31,13 @@ def _add_runs(hub, lab, numbers, first_day):
             name, own(name, *records).decode(), ended.isoformat(), started_at=started.isoformat()
         )
         body["metadata"] = {"workflow_id": f"workflow-{number % _WORKFLOWS}"}
-        hub.request("POST", f"/v1/transcripts?{urlencode(wire.identity(name))}", json.dumps(body))
+        uploads[f"/v1/transcripts?{urlencode(wire.identity(name))}"] = json.dumps(body)
         facts = [wire.capture(session, body), *[wire.gap("invocation_failed", session)] * bool(error)]
         operations += [
             {"operation": kind, "body": each} for kind, each in lab.snapshot(name, facts).operations()
         ]
+    with ThreadPoolExecutor(8) as senders:
+        list(senders.map(partial(hub.request, "POST"), uploads, uploads.values()))
     for low in range(0, len(operations), 400):
         hub.request("POST", "/v1/inventory/batch", json.dumps({"operations": operations[low : low + 400]}))
     hub.settle()
@@ -48,7 +52,7 @@ def _time(hub, expected):
 
 
 def run(bench):
-    size, lab = bench.size(1000, 300), wire.Installation()
+    size, lab = bench.size(500, 300), wire.Installation()
     with default_hub() as hub:
         _add_runs(hub, lab, range(size), 1)
         small = _time(hub, size)

@@ -86,6 +86,21 @@ def test_a_job_that_hangs_is_cut_off_and_a_read_still_waits_for_it(hub, monkeypa
     assert sorted(done) == SOUND
 
 
+def test_a_batch_takes_along_what_is_nearly_due(hub):
+    batches = []
+
+    async def run(_, tx, tenant_id, subjects):
+        batches.append(subjects)
+
+    queue(hub, SOUND)
+    for subject, delay in zip(SOUND[1:], ("1 second", "1 hour"), strict=True):
+        delayed = f"UPDATE jobs SET due_at = now() + '{delay}' WHERE tenant_id = :id AND subject = :subject"
+        hub.sql(delayed, id=hub.id, subject=subject)
+    run_rounds(hub, run, 1)
+
+    assert batches == [SOUND[:2]]
+
+
 def test_an_outage_of_the_bucket_never_counts_against_a_job(hub):
     async def run(*_):
         raise BucketDown

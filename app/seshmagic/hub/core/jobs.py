@@ -156,7 +156,10 @@ def _claiming(wanted: str, *, patient: bool) -> TextClause:
     """)
 
 
-_CLAIM_DUE = _claiming("due_at <= now()", patient=False)
+# Those that are nearly due come along, or a steady trickle of delayed jobs would run in batches of one.
+_CLAIM_DUE = _claiming(
+    "due_at <= now() + interval '1 second' AND (attempts = 0 OR due_at <= now())", patient=False
+)
 _CLAIM_UP_TO = _claiming("id <= :last_id AND attempts <= 1", patient=True)
 _CLAIM_OF = _claiming("id <= :last_id AND attempts <= 1 AND subject = ANY (:subjects)", patient=True)
 
