@@ -19,6 +19,7 @@ from msgspec.structs import astuple, replace
 
 from seshmagic.harnesses.model import Request, Usage
 from seshmagic.harnesses.usage import MAX_COUNT
+from seshmagic.protocol.units import EPOCH, from_ms
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -32,8 +33,7 @@ CONTEXT_THRESHOLDS = (32_000, 100_000, 128_000, 199_999, 200_000, 256_000, 272_0
 
 _MILLION = 1_000_000
 _DAY_MS, _HALF_HOUR_MS = 86_400_000, 1_800_000
-_EPOCH = datetime.fromtimestamp(0, UTC)
-_ALL_TIME = _EPOCH, datetime(9000, 1, 1, tzinfo=UTC)
+_ALL_TIME = EPOCH, datetime(9000, 1, 1, tzinfo=UTC)
 _RELEASE_DATE = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 _LOCAL_PROVIDER = re.compile(r"ollama|lm-?studio|llama[.-]?cpp|vllm|local|^oss$")
 # Anthropic's price for inference in the US only, which `genai-prices` does not list.
@@ -226,7 +226,7 @@ def _listed(key: PriceKey) -> _Listed:
         return _UNLISTED
     moments = _ALL_TIME
     if key.period_ms is not None:
-        start = _EPOCH + timedelta(milliseconds=key.period_ms)
+        start = from_ms(key.period_ms)
         moments = start, start + timedelta(milliseconds=_period_length_ms(name) - 1)
     least = key.context_above + 1
     most = max(least, min(key.context_up_to, model.context_window or MAX_COUNT))

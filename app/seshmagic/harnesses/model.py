@@ -1,10 +1,12 @@
 """The one event model that every harness is read into. Unknown is None, never 0."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import Struct
+
+from seshmagic.protocol.units import from_ms, in_ms
 
 Role = Literal["user", "assistant", "tool_result"]
 EventKind = Literal["text", "thinking", "tool_use", "tool_result"]
@@ -213,7 +215,7 @@ class Failure(Struct):
     tool_name: str | None
 
     def is_before(self, moment: datetime | None) -> bool:
-        return bool(moment and self.ts_ms and self.ts_ms < round(moment.timestamp() * 1000))
+        return bool(moment and self.ts_ms and self.ts_ms < in_ms(moment))
 
 
 class Counts(Struct):
@@ -267,7 +269,7 @@ class Header(Struct, omit_defaults=True):
 
 
 def _moment(ts_ms: int | None) -> datetime | None:
-    return None if ts_ms is None else datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=ts_ms)
+    return None if ts_ms is None else from_ms(ts_ms)
 
 
 class Rows(Struct):

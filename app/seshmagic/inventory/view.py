@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 from operator import itemgetter
 
@@ -34,6 +34,7 @@ from seshmagic.protocol.inventory import (
     refs_of,
 )
 from seshmagic.protocol.runs import FailedAgent, GapView, Link, Outcome, Phase, Placement, RunShape, TreeNode
+from seshmagic.protocol.units import from_ms
 
 _NUMBER = re.compile("[0-9]{1,14}")
 _CANCELLED = "invocation_cancelled"
@@ -109,7 +110,7 @@ class RunView:
                 self._commands.add(node.ref)
             elif label.name in self._times:
                 if _NUMBER.fullmatch(label.value):
-                    self._times[label.name][node.ref] = datetime.fromtimestamp(int(label.value) / 1000, UTC)
+                    self._times[label.name][node.ref] = from_ms(int(label.value))
             elif label.name == SIGNAL:
                 self._signals[node.ref] = label.value
             else:

@@ -1,9 +1,18 @@
-"""Amounts as people read them."""
+"""Amounts as people read them, and times as milliseconds."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import SupportsFloat
 
+EPOCH = datetime.fromtimestamp(0, UTC)
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
+
+
+def in_ms(moment: datetime) -> int:
+    return round(moment.timestamp() * 1000)
+
+
+def from_ms(moment_ms: int) -> datetime:
+    return EPOCH + timedelta(milliseconds=moment_ms)
 
 
 def size(size_bytes: float) -> str:

@@ -88,7 +88,7 @@ def moment(value: datetime | int | None, style: str = "date") -> str:
     if value is None:
         return UNKNOWN
     if isinstance(value, int):
-        value = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=value)
+        value = units.from_ms(value)
     text = f"{value:%H:%M:%S}" if style == "clock" else f"{value:%Y-%m-%d %H:%M} UTC"
     return Markup('<time datetime="{}" data-style="{}">{}</time>').format(
         value.isoformat(), style, _ago(value) if style == "ago" else text

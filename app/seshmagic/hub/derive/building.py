@@ -31,6 +31,7 @@ from seshmagic.hub.derive.facts import FINAL_BLOCK_BYTES, Extraction
 from seshmagic.hub.derive.sealing import seal, unseal, word_secret
 from seshmagic.hub.derive.texts import Text, read_ranges
 from seshmagic.protocol.limits import MIB
+from seshmagic.protocol.units import in_ms
 
 _NEW_IDS = select(func.nextval("readings_id_seq")).select_from(func.generate_series(1, bindparam("count")))
 _LAST_SHARED_BLOCK = (
@@ -229,7 +230,7 @@ async def _windows(streams: Streams, taken: list[tuple[Draft, int]]) -> list[Byt
             content,
             stop == draft.text.size_bytes,
             request_scope(draft.version),
-            int(draft.version.received_at.timestamp() * 1000),
+            in_ms(draft.version.received_at),
             secret if draft.is_counted else None,
             draft.extraction,
         )

@@ -8,7 +8,6 @@ and among equals the original. So nothing that one source sends changes what ano
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
 from decimal import Decimal
 from importlib import import_module
 from typing import Any, Final
@@ -128,8 +127,9 @@ class Charge(Spent, gc=False):
     outranked_by: list[UUID] | None
 
 
-def in_ms(moment: datetime) -> int:
-    return round(moment.timestamp() * 1000)
+def column_in_ms(moment: ColumnElement[Any]) -> ColumnElement[int]:
+    """`in_ms`, in SQL."""
+    return cast(func.extract("epoch", moment) * 1000, BigInteger)
 
 
 def bounded_sum(column: ColumnElement[Any]) -> ColumnElement[Any]:

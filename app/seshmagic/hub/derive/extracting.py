@@ -33,6 +33,7 @@ from seshmagic.hub.derive.risk_rules import RiskRules, risk_rules_of
 from seshmagic.hub.derive.sealing import fact_secret, seal
 from seshmagic.hub.derive.texts import Text, read_ranges, text_of
 from seshmagic.protocol.limits import MIB
+from seshmagic.protocol.units import in_ms
 
 _WINDOW_BYTES = 4 * MIB
 
@@ -67,11 +68,9 @@ class FactWriter:
                 return None
         if not is_new:
             await self._tx.execute(_DROP, {"id": reading_id, "count": progress.count})
-        times_ms = (int(time.timestamp() * 1000) for time in (version.started_at, version.received_at))
+        times_ms = in_ms(version.started_at), in_ms(version.received_at)
         place = version.sealed_for, version.tenant_id, reading_id, version.harness, version.session_id
-        return Extraction(
-            fact_secret(self._key), *place, next(times_ms), next(times_ms), self.rules.patterns, progress
-        )
+        return Extraction(fact_secret(self._key), *place, *times_ms, self.rules.patterns, progress)
 
     def add(self, extraction: Extraction, extracted: Extracted) -> Extraction:
         """Gives the extraction that goes on from there."""

@@ -33,6 +33,7 @@ from seshmagic.inventory.view import RunView
 from seshmagic.protocol.hashes import format_hash
 from seshmagic.protocol.inventory import Ref
 from seshmagic.protocol.runs import FailedAgent
+from seshmagic.protocol.units import in_ms
 
 
 class FoundError(NamedTuple):
@@ -103,7 +104,7 @@ async def errors_in_run(
             case Version(id=version_id):
                 return version_id in errors and errors[version_id].failure == error.failure
             case FormerVersion(last_activity_at=until):
-                return (error.failure.ts_ms or 0) <= until.timestamp() * 1000
+                return (error.failure.ts_ms or 0) <= in_ms(until)
         return False
 
     def explain(agent: FailedAgent) -> AgentErrors:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
@@ -36,8 +36,8 @@ from seshmagic.hub.core.keys import lock, scoped_key
 from seshmagic.hub.core.schema import heads, revisions, run_sessions, runs, sources
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol.runs import RunListItem
+from seshmagic.protocol.units import EPOCH
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _decode_item = msgspec.json.Decoder(RunListItem).decode
 _MEMBER = "run_key", "session_key", "harness", *Captures._fields, "captured_until"
 _MEMBERS_PER_COPY = 10_000
@@ -78,7 +78,7 @@ async def claimed_item(published: Published, inventory: RunView) -> RunListItem:
         if period:
             # A clock that runs ahead still measures a duration.
             ended_at = believable(period[1], published.published_at)
-            started_at = ended_at - min(period[1] - period[0], ended_at - _EPOCH)
+            started_at = ended_at - min(period[1] - period[0], ended_at - EPOCH)
         return RunListItem(
             source_instance_id=header.run.source_instance_id,
             execution_id=header.run.execution_id,

@@ -51,11 +51,11 @@ from seshmagic.hub.derive.charges import (
     CountedReading,
     charge_requests,
     find_readings,
-    in_ms,
     sharing_requests,
     sums_of,
 )
 from seshmagic.pricing import PRICE_LIST
+from seshmagic.protocol.units import in_ms
 
 _HAS_RIVALS = copy_totals.c.rivals != literal_column("'{}'")
 """The condition of the index on `rivals`."""

@@ -1,7 +1,6 @@
 """The rows of each kind of export, as they are now. They are worked out by the part: a copy, or a run."""
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -56,8 +55,7 @@ from seshmagic.protocol.exports import (
     SessionRow,
 )
 from seshmagic.protocol.hashes import format_hash
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
+from seshmagic.protocol.units import from_ms
 
 
 class Slice(NamedTuple):
@@ -209,7 +207,7 @@ async def _requests(tx: Tx, view: View, wanted: ExportQuery, chosen: Slice) -> l
             )
             row = RequestRow(
                 execution_id=runs.get(next(reaching, None)),
-                at=None if at_ms is None else _EPOCH + timedelta(milliseconds=at_ms),
+                at=None if at_ms is None else from_ms(at_ms),
                 model=charge.model,
                 accounting=charge.accounting,
                 estimated_cost_usd=None if charge.cost is None else dollars(int(charge.cost)),

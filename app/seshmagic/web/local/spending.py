@@ -20,6 +20,7 @@ from seshmagic.inventory.spending import LastError
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol.errors import Refusal
 from seshmagic.protocol.inventory import Ref
+from seshmagic.protocol.units import in_ms
 from seshmagic.web.reads import Address, RunRecord, Spending
 
 Group = TypeVar("Group")
@@ -103,7 +104,7 @@ def _spending(
             rival = charged.get(key := (ref.harness, cost.request_key))
             if not rival or (cost.usage.output_tokens or 0) > (rival[1].usage.output_tokens or 0):
                 charged[key] = ref, cost
-    placed, since_ms = placements_of(record.shape), round(since.timestamp() * 1000) if since else -inf
+    placed, since_ms = placements_of(record.shape), in_ms(since) if since else -inf
     won = [
         (ref, cost)
         for key, (ref, cost) in charged.items()

@@ -31,6 +31,7 @@ from seshmagic.actions.extraction import EXTRACTOR_VERSION
 from seshmagic.filters import FactFilter, ReportQuery
 from seshmagic.hub.core.database import PLAN_AFRESH, Tx, is_any
 from seshmagic.hub.core.schema import alert_conditions, alerts, risk_rules
+from seshmagic.hub.derive.charges import column_in_ms
 from seshmagic.hub.derive.facts import Names
 from seshmagic.hub.derive.sealing import fact_secret
 from seshmagic.hub.read.actions.facts import StoredFact, action_of, counted_facts, is_kind, select_stored
@@ -184,8 +185,7 @@ async def _high_risks(tx: Tx, scope: ReportScope, since: datetime) -> _Condition
     had_arrived = exists().where(
         versions.c.copy_key == risks.c.copy_key,
         versions.c.received_at < start,
-        (versions.c.id == risks.c.version_id)
-        | (func.extract("epoch", versions.c.last_activity_at) * 1000 >= risks.c.at_ms),
+        (versions.c.id == risks.c.version_id) | (column_in_ms(versions.c.last_activity_at) >= risks.c.at_ms),
     )
 
     def describe(row: Row[Any]) -> dict[str, Any]:

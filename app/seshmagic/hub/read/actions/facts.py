@@ -1,6 +1,5 @@
 """Selects facts, each once among its copies, and opens them."""
 
-from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -28,6 +27,7 @@ from seshmagic.hub.catalog.model import decode_header
 from seshmagic.hub.core.database import UNKNOWN_LIMIT, select_as
 from seshmagic.hub.core.encryption import Key
 from seshmagic.hub.core.keys import session_key
+from seshmagic.hub.derive.charges import column_in_ms
 from seshmagic.hub.derive.facts import Payload
 from seshmagic.hub.derive.risk_rules import RiskRules
 from seshmagic.hub.derive.sealing import open_payload
@@ -35,6 +35,7 @@ from seshmagic.hub.read.filtering import chosen_sessions, of_sources
 from seshmagic.hub.read.view import View, facts, links, run_sessions
 from seshmagic.protocol.actions import Action, ActionKind, CallOutcome, Permission
 from seshmagic.protocol.hashes import format_hash
+from seshmagic.protocol.units import from_ms, in_ms
 
 ORDER = "at_ms", "reading_id", "number"
 _OF_READING = (
@@ -47,7 +48,6 @@ _OF_READING = (
     "is_latest",
     "started_at",
 )
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def chosen_readings(view: View, wanted: FactFilter) -> list[ColumnElement[bool]]:
@@ -100,8 +100,8 @@ def overlaps(
     wanted: Window, first_ms: ColumnElement[Any], last_ms: ColumnElement[Any]
 ) -> ColumnElement[bool]:
     return and_(
-        last_ms >= _in_ms(wanted.since) if wanted.since else true(),
-        first_ms < _in_ms(wanted.until) if wanted.until else true(),
+        last_ms >= literal(in_ms(wanted.since), BigInteger) if wanted.since else true(),
+        first_ms < literal(in_ms(wanted.until), BigInteger) if wanted.until else true(),
     )
 
 
@@ -111,10 +111,6 @@ async def refresh(view: View, wanted: FactFilter) -> int:
         await view.index([wanted.session_id])
     await view.refresh_runs()
     return await view.index_backlog()
-
-
-def _in_ms(moment: datetime) -> ColumnElement[int]:
-    return literal(round(moment.timestamp() * 1000), BigInteger)
 
 
 def is_kind(*kinds: ActionKind) -> ColumnElement[bool]:
@@ -186,8 +182,8 @@ def _run_of(view: View, reading: FromClause, at_ms: ColumnElement[Any]) -> Colum
     """Of the runs that share a session, the first whose captured version reaches that time."""
     until, since = run_sessions.c.captured_until, view.runs.c.own_from
     reaching = _runs_naming(view, reading).where(
-        until.is_(None) | (func.extract("epoch", until) * 1000 >= at_ms),
-        since.is_(None) | (func.extract("epoch", since) * 1000 <= at_ms),
+        until.is_(None) | (column_in_ms(until) >= at_ms),
+        since.is_(None) | (column_in_ms(since) <= at_ms),
     )
     return reaching.order_by(until, view.runs.c.started_at, view.runs.c.key).limit(1).scalar_subquery()
 
@@ -252,7 +248,7 @@ def action_of(fact: StoredFact, payload: Payload, rules: RiskRules, *, with_text
         content_hash=format_hash(fact.content_hash),
         event_id=payload.event_id,
         execution_id=fact.execution_id,
-        at=_EPOCH + timedelta(milliseconds=fact.at_ms),
+        at=from_ms(fact.at_ms),
         tool=payload.tool,
         outcome=fact.outcome,
         permission=fact.permission,

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import astuple
-from sqlalchemy import BigInteger, ColumnElement, Subquery, cast, func, literal, select, union_all
+from sqlalchemy import BigInteger, ColumnElement, Subquery, func, literal, select, union_all
 
 from seshmagic.hub.core.queries import Query
 from seshmagic.hub.core.routing import Routes
-from seshmagic.hub.derive.charges import in_ms, overrides_of
+from seshmagic.hub.derive.charges import column_in_ms, overrides_of
 from seshmagic.hub.read.costs import counts_for
 from seshmagic.hub.read.view import View, charges
 from seshmagic.periods import named_period
@@ -18,6 +18,7 @@ from seshmagic.pricing import PICODOLLARS, Prices, current_prices
 from seshmagic.protocol.ids import Id
 from seshmagic.protocol.prices import PRICE_KINDS, BudgetScope, BudgetState, ModelPrices
 from seshmagic.protocol.replies import Page
+from seshmagic.protocol.units import in_ms
 
 routes = Routes()
 
@@ -69,7 +70,7 @@ def budget_spending(view: View, now: datetime) -> Subquery:
     since, until = (literal(in_ms(bound), BigInteger) for bound in named_period("this-month", UTC, now))
     budget = budgets.c["scope", "name", "monthly_usd"]
     # As in totals, a request with no time of its own goes by its session's.
-    last_active_ms = cast(func.extract("epoch", copies.c.last_activity_at), BigInteger) * 1000
+    last_active_ms = column_in_ms(copies.c.last_activity_at)
     quarter_ms = func.coalesce(charges.c.quarter_ms, last_active_ms).label("quarter_ms")
     so_far = func.sum(func.sum(charges.c.cost)).over(partition_by=budgets.c.name, order_by=quarter_ms)
     unpriced = func.sum(charges.c.request_count).filter(charges.c.unpriced_model.is_not(None))

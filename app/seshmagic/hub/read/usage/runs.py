@@ -16,7 +16,7 @@ from seshmagic.hub.catalog.model import FormerVersion, Session, Version
 from seshmagic.hub.catalog.revisions import own_from
 from seshmagic.hub.core.database import Tx, is_any
 from seshmagic.hub.core.routing import Routes
-from seshmagic.hub.derive.charges import Charge, CountedReading, in_ms
+from seshmagic.hub.derive.charges import Charge, CountedReading
 from seshmagic.hub.derive.failures import errors_in_run, most_telling
 from seshmagic.hub.derive.indexing import index_missing
 from seshmagic.hub.read.runs import RUN, OpenRun, Pinned, open_run
@@ -37,6 +37,7 @@ from seshmagic.protocol.errors import Unavailable
 from seshmagic.protocol.ids import Id, ShortId
 from seshmagic.protocol.inventory import Run
 from seshmagic.protocol.runs import Placement, RunTree
+from seshmagic.protocol.units import in_ms
 
 routes = Routes()
 

@@ -27,7 +27,7 @@ from seshmagic.filters import UsageFilter
 from seshmagic.hub.core.database import PLAN_AFRESH, Tx, is_any
 from seshmagic.hub.core.queries import read_cursor, write_cursor
 from seshmagic.hub.core.routing import Routes
-from seshmagic.hub.derive.charges import MOMENT_MS, QUARTER_MS, Spent, in_ms, sums_of
+from seshmagic.hub.derive.charges import MOMENT_MS, QUARTER_MS, Spent, sums_of
 from seshmagic.hub.derive.subtotals import charge_again
 from seshmagic.hub.read.costs import counts_for
 from seshmagic.hub.read.filtering import among, chosen_sessions
@@ -43,6 +43,7 @@ from seshmagic.inventory.spending import (
     parse_groupings,
 )
 from seshmagic.periods import Period, named_period, zone_of
+from seshmagic.protocol.units import in_ms
 
 routes = Routes()
 
