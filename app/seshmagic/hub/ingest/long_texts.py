@@ -4,7 +4,6 @@ A helper process prepares the string a window at a time. The body keeps a random
 """
 
 import asyncio
-import re
 import secrets
 from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
@@ -12,7 +11,7 @@ from typing import TypeVar
 from seshmagic.hub.catalog.chunks import Chunk
 from seshmagic.hub.core.bodies import Packer
 from seshmagic.hub.core.routing import Call
-from seshmagic.hub.ingest.preparation import LongText, Named, Prepared, Unfinished, read_window
+from seshmagic.hub.ingest.preparation import SAFE_CUT, LongText, Named, Prepared, Unfinished, read_window
 from seshmagic.hub.ingest.rules import effort
 from seshmagic.protocol.errors import Malformed
 from seshmagic.protocol.limits import KIB, MIB
@@ -23,8 +22,6 @@ T = TypeVar("T")
 _PIECE_BYTES = 256 * KIB
 _WINDOW_BYTES = 4 * MIB
 _MARGIN_BYTES = 32
-# Before an escape that is not half of a pair, or where no escape or character can be open.
-_SAFE_CUT = re.compile(rb"(?=\\(?!u[dD][c-fC-F])...)|[^\\]{6}(?=[^\x80-\xbf])", re.DOTALL)
 
 
 class LongTexts:
@@ -108,7 +105,7 @@ async def _masked(body: AsyncIterator[bytes]) -> AsyncIterator[tuple[bytes, byte
         while len(held) >= _PIECE_BYTES + _MARGIN_BYTES:
             masked = _mask(piece := bytes(held[: _PIECE_BYTES + _MARGIN_BYTES]))
             # Only text that is not valid has no such place.
-            cut = safe.end() if (safe := _SAFE_CUT.search(masked, _PIECE_BYTES)) else _PIECE_BYTES + 1
+            cut = safe.end() if (safe := SAFE_CUT.search(masked, _PIECE_BYTES)) else _PIECE_BYTES + 1
             del held[:cut]
             yield piece[:cut], masked[:cut]
             await asyncio.sleep(0)

@@ -35,8 +35,8 @@ _STRING_FORMATS = ("claude-jsonl-v1", "codex-turns-v1")
 _RAW_TYPES: dict[int, RawType] = {ord('"'): "string", ord("["): "array", ord("{"): "object"}
 COMPUTED = ("raw", "content_hash", "stored_content_hash")
 _PIECE_BYTES = 256 * KIB
-# Six bytes with no backslash end outside any escape; the look-ahead keeps a UTF-8 character whole.
-_SAFE_CUT = re.compile(rb"[^\\]{6}(?![\x80-\xbf])")
+SAFE_CUT = re.compile(rb"[^\\](?=\\(?!u[dD][c-fC-F])...)|[^\\]{6}(?=[^\x80-\xbf])", re.DOTALL)
+"""Ends where a JSON string can be cut without dividing an escape, a surrogate pair or a UTF-8 character."""
 _EARLIEST, _LATEST = datetime(1, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
 
 
@@ -191,7 +191,7 @@ def _unescape(escaped: memoryview, served: io.BytesIO) -> Iterator[bytes]:
     """Works piece by piece: one Python string of the whole could take four bytes a character."""
     start = 0
     while start < len(escaped):
-        safe = _SAFE_CUT.search(escaped, start + _PIECE_BYTES)
+        safe = SAFE_CUT.search(escaped, start + _PIECE_BYTES)
         stop = safe.end() if safe else len(escaped)
         text = msgspec.json.decode(b"".join((b'"', escaped[start:stop], b'"')), type=str)
         served.write(text.encode().replace(b"\0", b""))
