@@ -163,6 +163,7 @@ class RunView:
             agent = FailedAgent(ref=None, node_key=key, reason=reason, placements=[], transcripts=[])
             if ref := self._by_key.get(key):
                 agent.ref, agent.signal = ref, self._signals.get(ref)
+                agent.was_retried = self._was_retried(ref)
                 agent.placements = list(self._placements.get(ref, ()))
                 agent.transcripts = [ref] if ref.kind == "transcript" else list(bound[ref])
                 if (
@@ -174,8 +175,7 @@ class RunView:
 
     def outcome(self, coverage: Coverage) -> Outcome:
         """How the run ended. `coverage` is that of the same revision."""
-        retried = {key for key, ref in self._by_key.items() if self.was_retried(ref)}
-        reasons = {gap.reason for gap in self._gaps if not retried.issuperset(gap.node_keys or ("",))}
+        reasons = self._final_reasons()
         has_ended = ENDED in self._labels or coverage not in ("open", "unknown")
         of_any_attempt = set(self.gap_reasons())
         if not has_ended or any(
@@ -183,13 +183,21 @@ class RunView:
         ):
             return "running"
         # A signal also fails the scripts above it, while a failure also cancels the subagents below it.
-        if not all(map(self.was_retried, self._signals)):
+        if not all(map(self._was_retried, self._signals)):
             return "stopped"
         if any(reason.startswith(_ERRORS) for reason in reasons):
             return "failed"
         return "stopped" if any(map(is_failure, reasons)) else "succeeded"
 
-    def was_retried(self, ref: Ref) -> bool:
+    def failure_reasons(self) -> list[str]:
+        return sorted(filter(is_failure, self._final_reasons()))
+
+    def _final_reasons(self) -> set[str]:
+        """Of the gaps, but for those of attempts that were retried."""
+        retried = {key for key, ref in self._by_key.items() if self._was_retried(ref)}
+        return {gap.reason for gap in self._gaps if not retried.issuperset(gap.node_keys or ("",))}
+
+    def _was_retried(self, ref: Ref) -> bool:
         """Whether it belongs only to attempts that no longer decide the outcome."""
         places = [place for place in self._placements.get(ref, ()) if place.attempt_id]
         return bool(places) and self._retried_attempts.issuperset(places)

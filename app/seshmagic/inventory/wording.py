@@ -110,7 +110,9 @@ def fact_text(payload: Payload, name: Callable[[Ref], str] = ref_text) -> str:
 
 def outcome_text(outcome: Outcome | None, failed_agents: Iterable[FailedAgent]) -> str | None:
     """`stopped (SIGTERM)`."""
-    signals = ", ".join(sorted({agent.signal for agent in failed_agents if agent.signal}))
+    signals = ", ".join(
+        sorted({agent.signal for agent in failed_agents if agent.signal and not agent.was_retried})
+    )
     return f"{outcome} ({signals})" if outcome == "stopped" and signals else outcome
 
 

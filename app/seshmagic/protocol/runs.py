@@ -40,6 +40,8 @@ class RunListItem(Struct, kw_only=True):
     agent_count: int | None = None
     labels: dict[str, list[str]] = {}
     follows_latest: bool = True
+    failure_reasons: list[str] = []
+    """The `gap_reasons` that are failures of attempts which were not retried."""
 
 
 class ListedRun(RunListItem, kw_only=True):
@@ -108,6 +110,7 @@ class FailedAgent(Struct, kw_only=True):
     transcripts: list[Ref]
     signal: str | None = None
     command_log: Ref | None = None
+    was_retried: bool = False
 
 
 class GapView(Struct):

@@ -164,3 +164,14 @@ def test_every_face_tells_how_runs_ended_and_groups_them(connected, hub):
     assert "bad-1 failed reconciled" in pages["bad-1"] and "exit code 3 oops" in pages["bad-1"]
     assert "killed stopped (SIGKILL)" in pages["killed"]
     assert "killed nightly stopped" in words(browser.get("/runs?outcome=stopped"))
+
+
+def test_a_retried_attempt_lends_a_stopped_run_neither_its_signal_nor_its_reason(connected, hub):
+    for attempt, ending in enumerate(("exit 3", "kill -KILL $$", "kill -TERM $$"), 1):
+        place = "--execution", "mon", "--workflow", "nightly", "--attempt", attempt
+        connected.cli("run", *place, *["--end"] * (attempt == 3), "--", *script(ending))
+    connected.cli("sync")
+
+    assert "stopped (SIGTERM)" in connected.cli("runs", "show", "mon", SESHMAGIC_TOKEN=hub.admin_token).stdout
+    [workflow] = hub.admin.get("/v1/workflows").json()["items"]
+    assert [cause["reasons"] for cause in workflow["causes"]] == [["invocation_cancelled"]]

@@ -129,9 +129,7 @@ async def _find_cause(hub: Hub, tx: Tx, tenant_id: int, run_keys: list[UUID]) ->
             sees = sees_only(published.owner) if seen_by == "bound" else sees_all
             holdings = await holdings_of(tx, source, named, sees)
             failed = await errors_in_run(hub, tx, published, inventory, holdings)
-            final = (
-                each for each in failed if not (each.agent.ref and inventory.was_retried(each.agent.ref))
-            )
+            final = (each for each in failed if not each.agent.was_retried)
             causes[seen_by] = most_telling([error for each in final for error in each.errors.values()])
         secret = (await hub.keyring.of(tx, tenant_id)).derive("causes")
         for seen_by, error in causes.items():

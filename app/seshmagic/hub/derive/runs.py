@@ -93,6 +93,7 @@ async def claimed_item(published: Published, inventory: RunView) -> RunListItem:
             session_count=len(inventory.nodes),
             failed_count=len(inventory.failed_agents()),
             gap_reasons=inventory.gap_reasons(),
+            failure_reasons=inventory.failure_reasons(),
             outcome=inventory.outcome(header.coverage),
             agent_count=inventory.agent_count(),
             labels=inventory.labels(),

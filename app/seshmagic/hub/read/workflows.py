@@ -18,7 +18,6 @@ from seshmagic.hub.read.filtering import among, of_sources
 from seshmagic.hub.read.usage.totals import periods_of, totals
 from seshmagic.hub.read.view import View
 from seshmagic.inventory.spending import UsageGroup
-from seshmagic.inventory.view import is_failure
 from seshmagic.inventory.workflows import Cause, Day, Figures, Workflow, WorkflowReport
 from seshmagic.periods import Period, zone_of
 from seshmagic.protocol.errors import Malformed, Unauthenticated
@@ -58,7 +57,7 @@ class _Failed(NamedTuple):
     workflow_id: str
     outcome: Outcome
     cause: bytes | None
-    gap_reasons: list[str]
+    failure_reasons: list[str]
     cause_version: int | None
     source_instance_id: str
     execution_id: str
@@ -164,7 +163,7 @@ def _select_counts(view: View, query: WorkflowFilter, period: Period, *, by_day:
 
 def _select_failed(view: View, query: WorkflowFilter, period: Period) -> Select[Any]:
     runs = view.runs
-    way = list(runs.c["workflow_id", "outcome", "cause", "gap_reasons"])
+    way = list(runs.c["workflow_id", "outcome", "cause", "failure_reasons"])
     return (
         select(*runs.c[*_Failed._fields[:-2]])
         .add_columns(func.min(runs.c.ended_at).over(partition_by=way), func.count().over(partition_by=way))
@@ -213,16 +212,14 @@ async def _causes(view: View, failed: list[_Failed]) -> dict[str, list[Cause]]:
     """The commonest of each workflow."""
     alike: dict[tuple[str, Outcome, bytes | tuple[str, ...]], list[_Failed]] = defaultdict(list)
     for row in sorted(failed, key=lambda row: row.ended_at, reverse=True):
-        alike[row.workflow_id, row.outcome, row.cause or tuple(filter(is_failure, row.gap_reasons))].append(
-            row
-        )
+        alike[row.workflow_id, row.outcome, row.cause or tuple(row.failure_reasons)].append(row)
     causes: dict[str, list[Cause]] = defaultdict(list)
     examples: dict[int, list[Cause]] = defaultdict(list)
     for rows in sorted(alike.values(), key=lambda rows: -sum(row.run_count for row in rows)):
         if len(causes[(newest := rows[0]).workflow_id]) < _CAUSES_SHOWN:
             cause = Cause(
                 outcome=newest.outcome,
-                reasons=sorted({reason for row in rows for reason in row.gap_reasons if is_failure(reason)}),
+                reasons=sorted({reason for row in rows for reason in row.failure_reasons}),
                 run_count=sum(row.run_count for row in rows),
                 first_at=min(row.first_at for row in rows),
                 last_at=newest.ended_at,

@@ -54,6 +54,7 @@ ALTER TABLE runs
     ADD COLUMN agent_count bigint,
     ADD COLUMN labels jsonb NOT NULL DEFAULT '{}',
     ADD COLUMN follows_latest boolean NOT NULL DEFAULT true,
+    ADD COLUMN failure_reasons text[] NOT NULL DEFAULT '{}',
     ADD COLUMN claimed bytea,
     ADD COLUMN own_from timestamptz,
     ADD COLUMN cause bytea,
