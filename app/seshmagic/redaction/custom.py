@@ -45,6 +45,9 @@ _LINE_OF_JSON = re.compile(rb"\s|.*[,\[\]{}]")
 _NEVER_ESCAPED = re.compile(rb"[ !#-.0-\[\]-~]+")
 _QUOTED_OR_ESCAPE = re.compile(r"\\Q.*?(?:\\E|\Z)|\\.", re.DOTALL)
 _MOST_CLUE_BYTES = 64
+# Where a record could end inside a literal.
+_RECORD_END = re.compile(rb"(?:\}\r?|\A\r?)\n(?!\Z)")
+_MOST_SPELLED_BYTES = 16 * _MAX_BYTES
 
 
 class CustomRule(Struct, frozen=True, forbid_unknown_fields=True):
@@ -94,6 +97,19 @@ def find(data: bytes, rules: tuple[CustomRule, ...]) -> list[Span]:
         for match in _joined(sorted(matches))
         for index, (start, end, replacement) in enumerate(_replaceable(text, *match))
     ]
+
+
+def may_go_on(records: bytes, rules: tuple[CustomRule, ...]) -> bool:
+    """Whether the text ends with the first records of a literal, which the next ones could complete."""
+    literals = (rule.text.encode() for rule in rules if not rule.is_pattern and "\n" in rule.text)
+    beginnings = tuple(each[: end.end()] for each in literals for end in _RECORD_END.finditer(each))
+    if not beginnings:
+        return False
+    text = records[-_MOST_SPELLED_BYTES:]
+    text = steps[-1].text if (steps := respellings(text)) else text
+    shown = [text, terminal.as_shown(text).text] if terminal.has_escape(text) else [text]
+    unescaped = [level.text for each in shown for level in unescapings(each)]
+    return any(each.endswith(beginnings) for each in shown + unescaped)
 
 
 def _matches_at_each_level(text: bytes, rules: tuple[CustomRule, ...]) -> Iterator[tuple[int, int]]:

@@ -32,7 +32,7 @@ def redact(data: bytes, extra: tuple[CustomRule, ...] = ()) -> Redacted:
 
 
 def last_record_end(data: bytes) -> int:
-    """The end of the last whole line of JSON Lines, or 0. Only a private key can go on past one."""
+    """The end of the last whole line of JSON Lines, or 0. Only a private key or a literal goes past one."""
     end = data.rfind(b"}\n")
     end = max(end, data.rfind(b"}\r\n", max(end, 0)))
     if end < 0 or not data.startswith((b"{", b",{"), data.rfind(b"\n", 0, end) + 1):
@@ -42,6 +42,8 @@ def last_record_end(data: bytes) -> int:
 
 def redact_records(data: bytes, extra: tuple[CustomRule, ...] = ()) -> Redacted | None:
     """`redact`, for text that ends at `last_record_end`. None if what follows could continue a secret."""
+    if custom.may_go_on(data, extra):
+        return None
     spans = scanner.find(data + _KEY_LINE, [(0, len(data))])
     return None if any(span.end > len(data) for span in spans) else _replace(data, spans, extra)
 

@@ -97,6 +97,16 @@ def test_a_tenants_rule_covers_a_long_text(hub, all_is_large, monkeypatch, is_kn
     assert wire.read_raw(hub.admin).text == raw.replace("tangerine42", "[REDACTED]") and len(windows) > 4
 
 
+def test_a_literal_that_spans_records_is_found_across_windows(hub, all_is_large):
+    hub.admin.post("/v1/redaction/rules", json={"text": 'medlar"}\n{"b":"quince'}).raise_for_status()
+    hub.finish_jobs()
+    raw, windows = f'{{"a":"medlar"}}\n{{"b":"quince {"x" * 900}"}}\n' * 10, all_is_large()
+
+    wire.upload(hub.admin, wire.envelope("s1", raw)).raise_for_status()
+
+    assert "quince" not in wire.read_raw(hub.admin).text and len(windows) > 1
+
+
 def test_a_long_fork_that_was_sent_under_its_ancestors_id_gets_its_own(hub, all_is_large):
     ancestor, fork = str(uuid4()), str(uuid4())
     own, inherited = (

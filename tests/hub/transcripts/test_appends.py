@@ -234,3 +234,15 @@ def test_each_append_of_a_request_fails_alone(hub, client):
 )
 def test_a_body_that_is_not_framed_as_it_says_is_refused_whole(hub, body, status):
     assert hub.admin.post(f"{PATH}?source_instance_id=lab", content=body).status_code == status
+
+
+@pytest.mark.parametrize("spelled", [b"m\xc3\xa9dlar", rb"m\u00e9dlar"])
+def test_a_literal_that_spans_records_is_found_across_appends(hub, client, spelled):
+    hub.admin.post("/v1/redaction/rules", json={"text": 'médlar"}\n{"b":"quince'}).raise_for_status()
+    hub.finish_jobs()
+    text, receipt = b"", None
+    for more in (said("one"), b'{"a":"%b"}\n' % spelled, b'{"b":"quince"}\n', said("two")):
+        receipt = send(client, text := text + more, receipt)
+
+    assert "quince" not in stored_text(hub) and receipt.resume_offset > text.index(b"quince")
+    assert findings(hub) == []

@@ -50,6 +50,16 @@ def test_a_scrub_reaches_every_version_and_counts_each_match_once(hub, seed):
     assert findings(hub) == []
 
 
+def test_a_scrub_finds_a_literal_that_spans_the_end_of_a_window(hub):
+    literal = f'{{"part":"medlar"}}\n{{"part":"quince{"x" * 700}"}}'
+    upload(hub.admin, envelope(raw=f"{literal}\n")).raise_for_status()
+
+    hub.admin.post("/v1/redaction/rules", json={"text": literal}).raise_for_status()
+    hub.finish_jobs()
+
+    assert "medlar" not in stored_text(hub) and "quince" not in stored_text(hub)
+
+
 @pytest.mark.parametrize("change", ["cut", "cut in a line", "edited", "respaced", "respaced and edited"])
 def test_a_comparison_names_the_same_line(hub, change):
     lines = [

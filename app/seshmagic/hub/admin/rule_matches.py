@@ -69,10 +69,12 @@ def match_rules(
     rules: Sequence[CustomRule],
     earlier: list[bool],
 ) -> tuple[int, list[Matches]]:
-    """How much of the window was searched, and each rule's matches there; none if no record ends in it."""
+    """How much of the window was searched, and each rule's matches there; none if it must be longer."""
     text = b"".join(window)
-    if not is_last and not (text := text[: last_record_end(text)]):
-        return 0, []
+    if not is_last:
+        text = text[: last_record_end(text)]
+        if not text or custom.may_go_on(text, tuple(rules)):
+            return 0, []
     members = [each for each in members if each.length <= len(text)]
     longest = max(members, key=lambda each: (each.length, len(each.tail))) if is_last else None
     # Nearly every copy is clean, and one pass with all the rules shows that.
