@@ -4,6 +4,7 @@ from msgspec import to_builtins
 
 from seshmagic.inventory.labels import STARTED_MS, Label
 from seshmagic.protocol.inventory import Run
+from seshmagic.protocol.units import in_ms
 from tests.support import wire
 from tests.support.indexed import minute, store
 from tests.support.reading import nightly, own, spend
@@ -13,6 +14,11 @@ MONDAY, TUESDAY = Run("lab", "mon"), Run("lab", "tue")
 
 def output(usage):
     return usage and usage.output_tokens
+
+
+def started(launch, at):
+    start = Label(STARTED_MS, str(in_ms(datetime.fromisoformat(at))))
+    return {"kind": "node", "payload": {"ref": launch, "evidence": [to_builtins(start.proof("e", "p"))]}}
 
 
 def test_a_runs_phases_models_and_sessions_each_add_up_to_its_total(hub, client):
@@ -94,15 +100,27 @@ def test_a_run_is_not_charged_for_the_history_that_it_resumes(hub, client):
 def test_the_fleets_totals_follow_a_revision_that_shows_a_run_to_be_a_resume(hub, client):
     lab, session, launch = wire.Installation(), wire.ref("s1"), wire.ref("launch", "invocation")
     version = store(hub, "s1", own("s1", spend("old", 100, at=minute(1)), spend("new", 7, at=minute(3))), 4)
-    start = Label(STARTED_MS, str(int(datetime.fromisoformat(minute(2)).timestamp() * 1000)))
-    started = {"kind": "node", "payload": {"ref": launch, "evidence": [to_builtins(start.proof("e", "p"))]}}
-    facts = [started, wire.capture(session, version)]
+    facts = [started(launch, minute(2)), wire.capture(session, version)]
 
     for more, charged in (([], 107), ([wire.edge(session, launch, "resume")], 7)):
         lab.publish(hub.admin, "mon", facts + more)
 
         by_run = {group.key: output(group.usage) for group in client.usage.totals("run").items}
         assert (output(client.usage.of_run(MONDAY).usage), by_run["mon"]) == (charged, charged)
+
+
+def test_a_resuming_run_whose_clock_is_ahead_is_charged_what_was_pushed_before_it_was_published(hub, client):
+    session, launch, ahead = wire.ref("s1"), wire.ref("launch", "invocation"), 50_000_000
+    records = []
+    for at, tokens in ((1, 100), (3, 20), (4, 3)):
+        records.append(spend(f"r{at}", tokens, at=minute(ahead + at)))
+        version = store(hub, "s1", own("s1", *records), ahead + at)
+        hub.finish_jobs()
+    facts = [started(launch, minute(ahead + 2)), wire.edge(session, launch, "resume")]
+    wire.Installation().publish(hub.admin, "mon", [*facts, wire.capture(session, version)])
+
+    by_run = {group.key: output(group.usage) for group in client.usage.totals("run").items}
+    assert (output(client.usage.of_run(MONDAY).usage), by_run) == (23, {"mon": 23, None: 100})
 
 
 def test_a_run_counts_batch_uploads_but_not_another_sources_session_of_the_same_id(hub, client):

@@ -20,7 +20,7 @@ from seshmagic.hub.catalog.holdings import (
     session_of,
 )
 from seshmagic.hub.catalog.model import FormerVersion, Version
-from seshmagic.hub.catalog.revisions import Published, own_from, run_view_of, select_published
+from seshmagic.hub.catalog.revisions import Published, run_view_of, select_published
 from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.database import Tx
 from seshmagic.hub.core.jobs import Job, Kind
@@ -95,7 +95,7 @@ async def errors_in_run(
     wanted = [each for each in (*chosen.values(), *before.values()) if isinstance(each, Version)]
     errors = await errors_of(hub, tx, published.tenant_id, wanted)
 
-    since = own_from(published, inventory)
+    since = inventory.own_from()  # An error keeps the time that its source gave it.
 
     def is_inherited(error: FoundError) -> bool:
         if error.failure.is_before(since):

@@ -110,7 +110,7 @@ async def _summarise(_: Hub, tx: Tx, tenant_id: int, run_keys: list[UUID]) -> No
         inventory = await run_view_of(tx, published)
         claimed = await claimed_item(published, inventory)
         named = await in_thread_if_many(len(inventory.nodes), each_capture, tenant_id, inventory)
-        times = published.first_published_at, own_from(published, inventory)
+        times = published.first_published_at, await own_from(tx, published, inventory)
         found.append(_Head(published.run_key, published.owner, *times, claimed, named))
         del inventory  # The next step can reuse its memory.
     await _save(tx, tenant_id, found)

@@ -121,7 +121,7 @@ async def _charge(view: View, run: OpenRun, earlier: Earlier) -> tuple[_Spending
         async with view.hub.db.snapshot() as tx:
             if not (wanted and await tx.scalar(select(unread))):
                 own = await ranked_readings(tx, view, is_captured | is_followed)
-                since = own_from(run.published, run.inventory)
+                since = await own_from(tx, run.published, run.inventory)
                 return await _charge_readings(tx, view, own, _is_new(view, own, earlier), since)
         async with view.hub.db.transaction() as tx:
             await index_missing(view.hub, tx, wanted)
