@@ -1,5 +1,6 @@
 from datetime import datetime
 
+import pytest
 from msgspec import to_builtins
 
 from seshmagic.inventory.labels import STARTED_MS, Label
@@ -107,6 +108,26 @@ def test_the_fleets_totals_follow_a_revision_that_shows_a_run_to_be_a_resume(hub
 
         by_run = {group.key: output(group.usage) for group in client.usage.totals("run").items}
         assert (output(client.usage.of_run(MONDAY).usage), by_run["mon"]) == (charged, charged)
+
+
+@pytest.mark.parametrize("is_of_earlier_run", [False, True])
+def test_a_forks_origin_is_no_session_of_the_run_by_either_route(hub, client, is_of_earlier_run):
+    lab, origin, fork = wire.Installation(), wire.ref("origin"), wire.ref("fork")
+    history = own("origin", spend("old", 100, at=minute(1)))
+    inherited = wire.capture(origin, store(hub, "origin", history, 1))
+    version = store(hub, "fork", history + own("fork", spend("new", 7, at=minute(3))), 4)
+    facts = [inherited, wire.capture(fork, version), wire.edge(origin, fork, "fork")]
+    if is_of_earlier_run:
+        lab.publish(hub.admin, "sun", [inherited])
+    else:
+        facts.append(started(wire.ref("launch", "invocation"), minute(2)))
+    lab.publish(hub.admin, "mon", facts)
+
+    spent = client.usage.of_run(MONDAY)
+
+    [group] = (each for each in client.usage.totals("run").items if each.key == "mon")
+    assert [(output(each.usage), each.session_count) for each in (spent, group)] == [(7, 1)] * 2
+    assert (sum(phase.session_count for phase in spent.phases), spent.sessions_not_held) == (1, 0)
 
 
 def test_a_resuming_run_whose_clock_is_ahead_is_charged_what_was_pushed_before_it_was_published(hub, client):

@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, ColumnElement, and_, exists, func, literal, s
 from seshmagic.harnesses.formats import COMMAND
 from seshmagic.harnesses.model import Usage
 from seshmagic.harnesses.usage import add_up
-from seshmagic.hub.catalog.holdings import captured_before, session_of
+from seshmagic.hub.catalog.holdings import Holding, captured_before, session_of
 from seshmagic.hub.catalog.model import FormerVersion, Session, Version
 from seshmagic.hub.catalog.revisions import own_from
 from seshmagic.hub.core.database import Tx, is_any
@@ -66,17 +66,24 @@ async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
     await view.refresh_runs()
     async with view.hub.db.snapshot() as tx:
         earlier = await captured_before(tx, run.published, run.holdings)
-    whole, inherits = await _charge(view, run, earlier)
+        since = await own_from(tx, run.published, run.inventory)
+    whole, inherits = await _charge(view, run, earlier, since)
     by_reading = {reading.reading_id: reading for reading in whole.readings}
     by_session: dict[Session, _Spending] = {each.session: _Spending([], []) for each in whole.readings}
     by_model: dict[str | None, _Spending] = defaultdict(lambda: _Spending([], []))
-    for reading in whole.readings:
-        by_session[reading.session].readings.append(reading)
     for charge in sorted(whole.charges, key=lambda each: (each.model is None, each.model)):
         by_session[by_reading[charge.reading_id].session].charges.append(charge)
         by_model[charge.model].add(_Spending([charge], [by_reading[charge.reading_id]]))
+    counted = [
+        each
+        for each in whole.readings
+        if by_session[each.session].charges
+        or not _is_inherited(run.holdings.sessions[each.session], earlier.get(each.session), since)
+    ]
+    for reading in counted:
+        by_session[reading.session].readings.append(reading)
     agents, phases = _agents_and_phases(run, tree, by_session)
-    total = whole.total()
+    total = total_of(whole.charges, counted)
     caveats = {
         "inherited-requests": inherits,
         "session-in-several-phases": any(
@@ -102,7 +109,18 @@ async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
     )
 
 
-async def _charge(view: View, run: OpenRun, earlier: Earlier) -> tuple[_Spending, bool]:
+def _is_inherited(held: Holding, earlier: Version | FormerVersion | None, since: datetime | None) -> bool:
+    """Whether the run added nothing to the session, as to a fork's origin. Totals do not count it either."""
+    if held.dated is None:
+        return False
+    if earlier and earlier.content_hash == held.dated.content_hash:
+        return True
+    return bool(since and held.is_captured and held.dated.last_activity_at < since)
+
+
+async def _charge(
+    view: View, run: OpenRun, earlier: Earlier, since: datetime | None
+) -> tuple[_Spending, bool]:
     """Also says whether the run's sessions repeat requests of a session outside it, which are not its own."""
     held = [each for session, each in run.holdings.sessions.items() if session.harness != COMMAND.harness]
     captured = [version for each in held for version in each.distinct]
@@ -121,7 +139,6 @@ async def _charge(view: View, run: OpenRun, earlier: Earlier) -> tuple[_Spending
         async with view.hub.db.snapshot() as tx:
             if not (wanted and await tx.scalar(select(unread))):
                 own = await ranked_readings(tx, view, is_captured | is_followed)
-                since = await own_from(tx, run.published, run.inventory)
                 return await _charge_readings(tx, view, own, _is_new(view, own, earlier), since)
         async with view.hub.db.transaction() as tx:
             await index_missing(view.hub, tx, wanted)
