@@ -133,9 +133,9 @@ def test_a_forks_origin_is_no_session_of_the_run_by_either_route(hub, client, is
 def test_a_resuming_run_whose_clock_is_ahead_is_charged_what_was_pushed_before_it_was_published(hub, client):
     session, launch, ahead = wire.ref("s1"), wire.ref("launch", "invocation"), 50_000_000
     records = []
-    for at, tokens in ((1, 100), (3, 20), (4, 3)):
-        records.append(spend(f"r{at}", tokens, at=minute(ahead + at)))
-        version = store(hub, "s1", own("s1", *records), ahead + at)
+    for at, tokens in ((1, 100), (ahead + 3, 20), (ahead + 4, 3)):
+        records.append(spend(f"r{at}", tokens, at=minute(at)))
+        version = store(hub, "s1", own("s1", *records), at)
         hub.finish_jobs()
     facts = [started(launch, minute(ahead + 2)), wire.edge(session, launch, "resume")]
     wire.Installation().publish(hub.admin, "mon", [*facts, wire.capture(session, version)])
