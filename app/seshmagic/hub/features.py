@@ -17,6 +17,7 @@ from seshmagic.hub.admin import (
     scrubbing,
     tenants,
     tokens,
+    tombstone_feed,
 )
 from seshmagic.hub.admin.alerts import delivery as alert_delivery
 from seshmagic.hub.admin.alerts import routes as alerts
@@ -48,7 +49,8 @@ _WITH_ROUTES = (
     *(inventory, heartbeats, uploads, appends),
     *(runs, transcripts, sessions, search, totals, price_list, run_usage, workflows, sources, report, audit),
     *(actions, tools, pull_requests, risk_rules, alerts, acknowledgements, exports),
-    *(tokens, people, deletion, restoration, erasure, bulk_erasure, retention, redaction, prices),
+    *(tokens, people, deletion, tombstone_feed, restoration, erasure, bulk_erasure),
+    *(retention, redaction, prices),
 )
 _WITH_JOBS = (
     *(copies, publisher, indexing, subtotals, run_list, failures, comparisons),
