@@ -11,7 +11,7 @@ from seshmagic.hub.core.routing import Call, Routes
 from seshmagic.hub.ingest.append_preparation import BaseGone, PreparedAppend, Progress, prepare_appends
 from seshmagic.hub.ingest.bases import Base, drop_pieces, usable_bases
 from seshmagic.hub.ingest.rules import Rulebook, Rules, effort
-from seshmagic.hub.ingest.uploads import Received, RulesChanged, Upload, store_all
+from seshmagic.hub.ingest.storing import Received, RulesChanged, Upload, store_all
 from seshmagic.protocol.appends import PATH, Append, AppendReceipt, decode_appends
 from seshmagic.protocol.errors import Refusal, Tombstoned, TooLarge
 from seshmagic.protocol.hashes import format_hash, parse_hash
