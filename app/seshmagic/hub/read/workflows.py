@@ -20,7 +20,7 @@ from seshmagic.hub.read.view import View
 from seshmagic.inventory.spending import UsageGroup
 from seshmagic.inventory.workflows import Cause, Day, Figures, Workflow, WorkflowReport
 from seshmagic.periods import Period, zone_of
-from seshmagic.protocol.errors import Malformed, Unauthenticated
+from seshmagic.protocol.errors import Malformed
 from seshmagic.protocol.inventory import Run
 from seshmagic.protocol.runs import Outcome
 
@@ -234,11 +234,8 @@ async def _causes(view: View, failed: list[_Failed]) -> dict[str, list[Cause]]:
 
 
 async def _add_errors(view: View, examples: dict[int, list[Cause]]) -> None:
-    try:
-        reader = view.acting_as("read")
-    except Unauthenticated:
-        return
-    if not examples:
+    reader = view.also_as("read")
+    if reader is None or not examples:
         return
     readable = select_as(Version, reader.versions).where(is_any(reader.versions.c.id, examples))
     async with view.hub.db.transaction() as tx:
