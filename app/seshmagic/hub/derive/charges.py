@@ -9,7 +9,6 @@ and among equals the original. So nothing that one source sends changes what ano
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
-from importlib import import_module
 from typing import Any, Final
 from uuid import UUID
 
@@ -177,11 +176,6 @@ async def sharing_requests(tx: Tx, reading_ids: Collection[int]) -> list[list[in
 async def overrides_of(tx: Tx, tenant_id: int) -> dict[str, Prices]:
     listed = select_as(Prices, prices).add_columns(prices.c.model).where(prices.c.tenant_id == tenant_id)
     return {model: Prices(*rates) for *rates, model in await tx.execute(listed)}
-
-
-async def load_price_list() -> None:
-    """The import takes over a second, for which the event loop must not stop."""
-    await asyncio.to_thread(import_module, "genai_prices.data")
 
 
 async def charge_requests(

@@ -27,7 +27,10 @@ GRACE_SECONDS = 10
 
 def main(listener: socket.socket, supervisor: Connection) -> None:
     gc.disable()  # Imports make many objects, and no garbage.
-    import seshmagic.servers.hub  # noqa: F401  (while the supervisor starts the database)
+    # These load while the supervisor starts the database, and so hold up no request.
+    import genai_prices.data  # noqa: F401
+
+    import seshmagic.servers.hub  # noqa: F401
     from seshmagic.hub.core.log import configure_logging
 
     gc.freeze()

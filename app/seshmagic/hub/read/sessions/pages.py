@@ -19,7 +19,7 @@ from seshmagic.hub.catalog.model import Address, Version
 from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.keys import session_key
 from seshmagic.hub.derive.blocks import BlockRange, Overview, RowKind, RowRange, size_of
-from seshmagic.hub.derive.charges import load_price_list, overrides_of
+from seshmagic.hub.derive.charges import overrides_of
 from seshmagic.hub.derive.readings import Reading, Timeline, open_reading, parse, read_timeline
 from seshmagic.hub.derive.sealing import read_overviews
 from seshmagic.hub.read.sessions.queries import EventsQuery, RowsQuery, naming
@@ -150,7 +150,6 @@ async def read_rows(
         block_ranges = await reading.blocks_of_events(window.after, window.limit, window.most_bytes)
         total = reading.overview.totals.events
         overrides = await overrides_of(reading.tx, view.tenant_id) if window.with_requests else None
-    await load_price_list()
     return await parse(
         view.hub, size_of(block_ranges), partial(_on_rows, block_ranges, overrides, work)
     ), total
