@@ -128,7 +128,9 @@ def _statements(
     view: View, query: ActionQuery, hashes: _Hashes, has_few: bool
 ) -> tuple[Select[Any], Select[int] | None]:
     """The page with one more row, and the count of unparsed commands where they could matter."""
-    of_few = facts.c.reading_id == any_(bindparam("few", type_=ARRAY(BigInteger))) if has_few else true()
+    # A planner that saw the ids would expect to meet their facts soon, and walk all newer ones.
+    few = func.array(select(func.unnest(bindparam("few", type_=ARRAY(BigInteger)))).scalar_subquery())
+    of_few = facts.c.reading_id == any_(few) if has_few else true()
     conditions = [
         of_few,
         is_kind(query.kind) if query.kind else ~is_kind("tool_call"),
