@@ -184,6 +184,15 @@ def test_an_erasure_takes_pieces_too_and_bars_the_rest(hub, client, has_version)
     assert isinstance(send(client, text, more=True), Tombstoned)
 
 
+def test_an_unfinished_upload_is_no_finding_of_check(hub, client):
+    send(client, said("one", "two"), send(client, said("one")), more=True)
+    hub.finish_jobs()
+    assert findings(hub) == []
+
+    hub.sql("DELETE FROM bases WHERE tenant_id = :id AND version_id IS NULL", id=hub.id)
+    assert len(findings(hub)) == 1
+
+
 @pytest.mark.parametrize("cause", ["age", "rule"])
 def test_pieces_outlast_neither_a_day_nor_the_rules_that_sanitised_them(hub, client, cause):
     piece = send(client, text := said("one", "a medlar-quince"), send(client, said("one")), more=True)

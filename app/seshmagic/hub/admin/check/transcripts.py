@@ -139,8 +139,10 @@ CHECKS: tuple[Check, ...] = (
     Invariant(
         "deletion_undone",
         "it keeps bytes that belong to no version",
-        _STREAMS
-        + "stream.length > coalesce((SELECT max(length) FROM versions WHERE stream_id = stream.id), -1)",
+        # The pieces of an unfinished upload are no version yet.
+        f"""{_STREAMS}
+            stream.length > coalesce((SELECT max(length) FROM versions WHERE stream_id = stream.id), -1)
+            AND NOT EXISTS (SELECT FROM bases WHERE stream_id = stream.id AND version_id IS NULL)""",
     ),
     _check_deletions,
     Invariant(
