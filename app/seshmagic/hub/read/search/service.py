@@ -176,7 +176,8 @@ def _listing(view: View, query: Search) -> Select[Any]:
 
 def _statements(view: View, query: Search) -> _Statements:
     listings = (candidates(view, query, among_ids=among_ids) for among_ids in (True, False))
-    return _Statements(probe(view), *listings)
+    is_narrowed = query != Search(limit=query.limit) or not view.sees_all
+    return _Statements(probe(view, is_narrowed=is_narrowed), *listings)
 
 
 class _Finder:

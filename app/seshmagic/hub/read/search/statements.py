@@ -109,13 +109,17 @@ _ALL_BLOCKS = select(
 ).select_from(_asked)
 
 
-def probe(view: View) -> Select[Any]:
-    """For each clause its (reading, block) pairs, or null if it is common; and the unindexed count."""
+def probe(view: View, *, is_narrowed: bool) -> Select[Any]:
+    """For each clause its (reading, block) pairs, or null if it is common; and the unindexed count.
+
+    Unless a filter or the token narrows the search, one plan of `candidates` suits all words. This tells
+    PostgreSQL so, since planning would take a third of a quick search.
+    """
     clauses = _rows_of(clauses=String)
     places = func.rare_postings(cast(clauses.c.clauses, ARRAY(Integer)), bindparam("most", type_=Integer))
-    return select(places.label("places"), view.unindexed.scalar_subquery().label("unindexed")).select_from(
-        clauses
-    )
+    planning = func.set_config("plan_cache_mode", "auto" if is_narrowed else "force_generic_plan", true())
+    unindexed = view.unindexed.scalar_subquery()
+    return select(places.label("places"), unindexed.label("unindexed"), planning).select_from(clauses)
 
 
 def candidates(view: View, wanted: Search, *, among_ids: bool) -> Select[Any]:
