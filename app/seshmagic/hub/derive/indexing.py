@@ -240,7 +240,8 @@ async def _merge_postings(hub: Hub) -> None:
 
     A merge rewrites a page of the index for each distinct word, so during a backlog the list may fill up.
     """
-    backlog = exists().where(jobs.c.kind.in_([Kind.INDEX.value, Kind.REREAD.value]), jobs.c.attempts == 0)
+    waiting = jobs.c.kind.in_([Kind.INDEX.value, Kind.REREAD.value]), jobs.c.attempts == 0
+    backlog = select(jobs.c.id).where(*waiting).offset(_SESSIONS_PER_BATCH).exists()
     async with hub.db.read() as tx:
         await tx.execute(select(text("gin_clean_pending_list('postings_by_key')")).where(~backlog))
 
