@@ -162,6 +162,12 @@ _COLUMNS = {
 _RELEASE = re.compile(r"v?\d+(\.\d+){1,3}([-+][\w.-]{1,24})?", re.ASCII)
 """A harness's version is stored in the clear, so it must not be able to hold text."""
 _POSTING = struct.Struct("!h iq ii i")
+# New postings wait in a list. A large index needs it long, since a merge rewrites a page for each distinct
+# word. But the list's pages stay in the index. So it may have a 32nd of that size, from 2 to 16 MiB.
+_LIMIT_PENDING_LIST = """
+    SELECT set_config('gin_pending_list_limit', least(greatest(bytes / 1024 / 32, 2048), 16384)::text, true)
+    FROM pg_relation_size('postings_by_key') AS bytes
+"""
 
 _reading = insert(readings)
 _SAVE_READING = _reading.on_conflict_do_update(index_elements=["id"], set_=dict(_reading.excluded.items()))
@@ -272,6 +278,7 @@ class _Rows:
             if records:
                 await driver.copy_records_to_table(table.name, records=records, columns=_COLUMNS[table])
         if self._postings:
+            await tx.exec_driver_sql(_LIMIT_PENDING_LIST)
             data = memoryview(b"".join([_COPY_HEADER, *self._postings, _COPY_TRAILER]))
             await driver.copy_to_table(postings.name, source=data, format="binary")  # type: ignore[arg-type]
         await self._facts.write()

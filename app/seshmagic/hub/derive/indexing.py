@@ -238,7 +238,7 @@ async def _drop(tx: Tx, stale: Sequence[StoredReading]) -> None:
 async def _merge_postings(hub: Hub) -> None:
     """New postings wait in a list, which makes them cheap to add, and which every search must read.
 
-    A merge rewrites a page of the index for each distinct word, so during a backlog the list may fill up.
+    During a backlog it may fill up, since fewer merges cost less.
     """
     waiting = jobs.c.kind.in_([Kind.INDEX.value, Kind.REREAD.value]), jobs.c.attempts == 0
     backlog = select(jobs.c.id).where(*waiting).offset(_SESSIONS_PER_BATCH).exists()

@@ -27,5 +27,5 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- On a large hub, a merge of this list costs nearly the same however long the list is.
-ALTER INDEX postings_by_key SET (gin_pending_list_limit = 16384);
+-- The indexer sets this limit by the size of the index.
+ALTER INDEX postings_by_key RESET (gin_pending_list_limit);
