@@ -32,7 +32,9 @@ def main(listener: socket.socket, supervisor: Connection) -> None:
 
     import seshmagic.servers.hub  # noqa: F401
     from seshmagic.hub.core.log import configure_logging
+    from seshmagic.redaction import redact
 
+    redact(b'{"first use":"compiles the rules"}\n')
     gc.freeze()
     gc.enable()
     configure_logging()
