@@ -38,8 +38,8 @@ def _budgets(timer):
     timer.command("budgets set 100 --team blue-{n}", "100")
     timer.route("GET /v1/budgets", "red-0")
     timer.command("budgets list", "blue-0")
+    timer.command("budgets remove --team blue-{n}", "red-0")
     timer.route("DELETE /v1/budgets?scope=team&name=red-{n}", "204")
-    timer.command("budgets remove --team blue-{n}", "budget")
 
 
 def _acknowledgements(timer):
