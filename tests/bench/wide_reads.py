@@ -172,7 +172,7 @@ _COMMANDS = [
     ("runs usage probe", "{run_output_text}"),
     ("runs export probe export-{n}", "export-{n}"),
     ("workflows --json", '"runs_without_workflow"'),
-    ("sessions list", "claude"),
+    ("sessions list", "{newest_id}"),
     ("sessions show claude {session_id}", "{source}"),
     ("sessions runs claude {session_id}", "probe"),
     ("sessions tools claude {session_id}", "Read"),
