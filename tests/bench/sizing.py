@@ -32,6 +32,8 @@ from tests.support.postgres import fetch_value
 _SEEDS, _PARTS = (1, 7, 12), 3
 SOURCES_PER_ROUND = len(_SEEDS) * _PARTS
 _ROUNDS, _ROUNDS_WITH_READS = 34, {1, 3, 9, 17, 26, 34}
+_GROWING = "total", "usage", "tools", "sources", "status"
+"""These add up a growing hub, so they have no target."""
 _LAST_CORPUS_DAY = date(2026, 8, 2)
 _WAL = "SELECT (pg_current_wal_lsn() - '0/0')::bigint"
 _STORED = "SELECT sum(size_bytes)::bigint FROM versions"
@@ -52,7 +54,7 @@ def run(bench: Bench):
             print(f"  round {number}:", json.dumps({name: round(n, 2) for name, n in figures[-1].items()}))
     for name in figures[-1] if figures else ():
         measured = [each[name] for each in figures if name in each]
-        if not name.startswith("total"):
+        if not name.startswith(_GROWING):
             bench.report(name, measured[-1], measured[0], "", at_most=2 if name.endswith("ms") else 1.5)
 
 

@@ -102,9 +102,8 @@ def _sign_in(timer):
 
     admin_cookie = timer.cookie
     with _provider() as provider:
-        timer.command(
-            f"sso set --issuer {provider.url} --client-id hub --client-secret s --domain x.example", "hub"
-        )
+        timer.facts["issuer"] = provider.url
+        timer.command("sso set --issuer {issuer} --client-id hub --client-secret s --domain x.example", "hub")
         timer.command("sso show", "127.0.0.1")
         left = timer.page("GET /sign-in/provider", "authorization_endpoint")
         timer.facts |= {name: found(rf"\b{name}=([\w-]+)", left) for name in ("state", "nonce")}
