@@ -1,9 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
 
 from seshmagic.harnesses.formats import CODEX
 from seshmagic.hub.admin.redaction import readers_of
 from seshmagic.hub.core import audit
-from seshmagic.hub.core import audit as reads
 from seshmagic.hub.core.keys import session_key
 from tests.harnesses.transcripts import CASES
 from tests.support.audit import findings
@@ -60,17 +62,33 @@ def test_requests_that_serve_no_text_leave_no_read(hub):
     assert read_entries(hub) == []
 
 
-def test_a_window_of_reads_costs_one_entry_and_the_next_window_another(hub, monkeypatch):
-    upload(hub.admin, envelope())
-    monkeypatch.setattr(reads, "monotonic", lambda: 1e9)
+@pytest.fixture
+def clock(hub, monkeypatch):
+    """The seconds that the log of reads goes by."""
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(audit, "monotonic", lambda: clock.now)
     monkeypatch.setattr(hub.server.hub, "read_log", audit.ReadLog(hub.server.hub.db))
+    return clock
+
+
+def test_a_minute_of_reads_costs_one_entry_and_the_next_minute_another(hub, clock):
+    upload(hub.admin, envelope())
     with ThreadPoolExecutor(8) as pool:
         assert {reply.status_code for reply in pool.map(lambda _: read_raw(hub.admin), range(24))} == {200}
     assert len(read_entries(hub)) == 1
 
-    monkeypatch.setattr(reads, "monotonic", lambda: 1e9 + audit.WINDOW_SECONDS)
+    clock.now = 60
     read_raw(hub.admin)
     assert len(read_entries(hub)) == 2
+
+
+def test_an_entrys_minute_begins_with_its_own_read(hub, clock):
+    upload(hub.admin, envelope())
+    read_raw(hub.http(hub.token("read")))
+
+    for clock.now, entries in [(59, 2), (61, 2), (118, 2), (119, 3)]:
+        read_raw(hub.admin).raise_for_status()
+        assert len(read_entries(hub)) == entries
 
 
 def test_text_is_not_served_while_its_read_cannot_be_recorded(hub):

@@ -11,9 +11,8 @@ from typing import Protocol
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import (
-    update,
-)
+from cachetools import TTLCache
+from sqlalchemy import update
 
 from seshmagic.hub.core.access import Caller
 from seshmagic.hub.core.database import Database, Inserts, Tx, insert_rows, is_any
@@ -73,6 +72,8 @@ async def destroy_salts(tx: Tx, session_key: UUID, version_ids: Sequence[int]) -
 
 
 WINDOW_SECONDS = 60
+_REMEMBERED_READS = 100_000
+"""A read that is forgotten early is only logged again."""
 
 _INSERT = """
     INSERT INTO audit_entries (tenant_id, action, actor, session_key, subject)
@@ -98,25 +99,26 @@ _Read = tuple[str, str, str | None, str, str]
 class ReadLog:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._written: dict[_Read, asyncio.Task[None]] = {}
-        self._window_ends = 0.0
+        self._written: TTLCache[_Read, asyncio.Task[None]] = TTLCache(
+            _REMEMBERED_READS, WINDOW_SECONDS, monotonic
+        )
 
     async def record(self, caller: Caller, *copies: Readable, action: str = TEXT_READ) -> None:
         """Await this before serving text of `copies`. It has its own connection, so any place will do."""
         if (request := current_request.get()) and request.before_text:
             await request.before_text([session_key(caller.tenant_id, each.session_id) for each in copies])
-        if (now := monotonic()) >= self._window_ends:
-            self._written, self._window_ends = {}, now + WINDOW_SECONDS
-        written = self._written
         # A Codex fork that was sent under its parent's id is a read of both.
         reads = {
             (action, caller.actor, copy.source, copy.harness, session_id)
             for copy in copies
             for session_id in (copy.session_id, getattr(copy, "sent_id", None) or copy.session_id)
         }
-        if fresh := [read for read in reads if _must_write(written.get(read))]:
-            written.update(dict.fromkeys(fresh, asyncio.create_task(self._write(caller, action, fresh))))
-        for writing in {written[read] for read in reads}:
+        written = {read: task for read in reads if (task := self._written.get(read)) and not _failed(task)}
+        if fresh := [read for read in reads if read not in written]:
+            begun = dict.fromkeys(fresh, asyncio.create_task(self._write(caller, action, fresh)))
+            self._written.update(begun)
+            written |= begun
+        for writing in set(written.values()):
             # Other readers wait for the same entry, so one that hangs up must not cancel it.
             writing.result() if writing.done() else await asyncio.shield(writing)
 
@@ -132,5 +134,5 @@ class ReadLog:
         await self._db.direct.execute(_INSERT, caller.tenant_id, action, caller.actor, keys, encoded)
 
 
-def _must_write(earlier: asyncio.Task[None] | None) -> bool:
-    return earlier is None or (earlier.done() and (earlier.cancelled() or earlier.exception() is not None))
+def _failed(task: asyncio.Task[None]) -> bool:
+    return task.done() and (task.cancelled() or task.exception() is not None)
