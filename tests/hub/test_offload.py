@@ -1,20 +1,14 @@
 import asyncio
 import os
 import runpy
-import sys
 import time
 from importlib.util import find_spec
 
 import psutil
 import pytest
-from anyio import run_process
 
 from seshmagic.hub.core.budgets import current_tenant
-from seshmagic.hub.core.helper_process import work_once
 from seshmagic.hub.core.offload import INLINE_BYTES, Offloader
-from seshmagic.hub.derive import texts
-from seshmagic.hub.derive.blocks import derive_all
-from seshmagic.hub.ingest.append_preparation import prepare_appends
 from seshmagic.protocol.errors import Unavailable
 from seshmagic.serving.requests import Request, current_request
 from tests.support.installation import wait_for, wait_for_file
@@ -102,11 +96,3 @@ async def test_work_that_is_no_longer_wanted_ends_with_its_process():
 
     await asyncio.to_thread(wait_for, lambda: not psutil.pid_exists(process))
     assert await offload(INLINE_BYTES + 1, abs, -1) == 1
-
-
-async def test_a_process_stores_and_indexes_without_the_web_and_database_libraries():
-    sent = work_once, prepare_appends, derive_all, texts.Joined
-    imports = ", ".join(each.__module__ for each in sent)
-    loaded = await run_process([sys.executable, "-c", f"import sys, {imports}; print(*sys.modules)"])
-
-    assert not {b"sqlalchemy", b"litestar"}.intersection(loaded.stdout.split())

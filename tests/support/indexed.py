@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 from seshmagic.hub.catalog.copies import VERSIONS
 from seshmagic.hub.core.schema import copies, versions
-from seshmagic.hub.derive.blocks import RowKind
 from seshmagic.hub.derive.readings import open_reading
+from seshmagic.hub.derive.rows import RowKind
 from seshmagic.protocol.hashes import parse_hash
 from tests.harnesses.examples import claude
 from tests.harnesses.transcripts import jsonl

@@ -11,9 +11,9 @@ from seshmagic.harnesses.transcript import read_transcript
 from seshmagic.hub.core.jobs import catch_up
 from seshmagic.hub.core.schema import links, versions
 from seshmagic.hub.derive import building, sealing
-from seshmagic.hub.derive.blocks import RowKind
 from seshmagic.hub.derive.indexing import INDEX, schedule_rebuilds
 from seshmagic.hub.derive.readings import read_timeline
+from seshmagic.hub.derive.rows import RowKind
 from tests.harnesses.examples import EXAMPLES
 from tests.harnesses.transcripts import CASES
 from tests.support import make_corpus, wire

@@ -8,7 +8,7 @@ from seshmagic.harnesses.formats import FORMATS, UNKNOWN
 from seshmagic.harnesses.transcript import read_transcript
 from seshmagic.harnesses.views.paging import DEFAULT_CHARACTERS, PAGE_BYTES
 from seshmagic.harnesses.views.replies import Cursor
-from seshmagic.hub.derive.blocks import RowRange
+from seshmagic.hub.derive.rows import RowRange
 from seshmagic.pricing import estimate
 from seshmagic.protocol.errors import Ambiguous, NotFound
 from tests.harnesses.examples import EXAMPLES, claude, claude_call, claude_result

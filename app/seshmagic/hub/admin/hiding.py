@@ -6,19 +6,18 @@ Metadata, such as a listed header, is not logged, so the finished reply is searc
 A read that was already under way when the rule was added is refused, by `TokenPermit.check`.
 """
 
-import html
 from collections.abc import Awaitable, Callable, Collection
 from uuid import UUID
 
 from sqlalchemy import ARRAY, Uuid, any_, bindparam, select, union
 
+from seshmagic.hub.admin.rule_matches import shows_match
 from seshmagic.hub.admin.scrubbing import AWAITING_SCRUB, SCRUB
 from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.jobs import catch_up
 from seshmagic.hub.core.schema import jobs, scrubbed_copies
 from seshmagic.hub.ingest.rules import Rulebook, effort
 from seshmagic.protocol.errors import Unavailable
-from seshmagic.redaction import CustomRule, custom
 from seshmagic.serving.replies import Reply
 from seshmagic.serving.requests import Request
 
@@ -76,16 +75,10 @@ async def without_secrets(
         return reply
     async with hub.db.read() as tx:
         rules = (await hub.state(Rulebook).current(tx, tenant_id)).all
-    if not await hub.offload(effort(len(reply.body), rules), _shows_match, reply.body, rules):
+    if not await hub.offload(effort(len(reply.body), rules), shows_match, reply.body, rules):
         return reply
     await catch_up(hub, tenant_id, SCRUB)
     if await hub.db.single.execute(_ANY_AWAITING, of_tenant):
         raise Unavailable(_STUCK)
     request.before_text = None
     return await read()
-
-
-def _shows_match(body: bytes, rules: tuple[CustomRule, ...]) -> bool:
-    """As it is, or as a browser or a spreadsheet shows it."""
-    spellings = {body, html.unescape(body.decode(errors="replace")).encode(), body.replace(b'""', b'"')}
-    return any(custom.find(each, rules) for each in spellings)

@@ -1,19 +1,17 @@
 """Adding a rule for a secret that the built-in rules missed, and seeing what it did."""
 
-import random
 import secrets
-import string
 from collections.abc import Iterable
 from contextlib import aclosing
 from datetime import datetime
-from time import monotonic, process_time
+from time import monotonic
 from typing import NamedTuple
 from uuid import UUID
 
-import msgspec
 from sqlalchemy import delete, func, insert, literal_column, select, tuple_, union_all, update
 from sqlalchemy.dialects.postgresql import JSONB
 
+from seshmagic.hub.admin.rule_matches import refuse_if_slow
 from seshmagic.hub.admin.scrubbing import AWAITING_SCRUB, match_copy, schedule_scrub, scrub_progress, sift
 from seshmagic.hub.catalog.copies import COPIES, IS_LIVE
 from seshmagic.hub.catalog.model import Copy
@@ -192,31 +190,6 @@ async def _record_change(tx: Tx, caller: Caller, action: str, rule_id: str) -> N
 def _described(key: Key, row: _StoredRule) -> RuleInfo:
     rule = open_rule(key, row.id, row.sealed)
     return RuleInfo(row.id, row.name, rule.is_pattern, row.created_by, row.created_at)
-
-
-_SLOWEST_BYTES_PER_SECOND = 3_000_000
-"""Patterns for real secrets are ten to fifty times faster."""
-_LINES = 64
-_TRIES = 3
-
-
-def refuse_if_slow(rule: CustomRule) -> None:
-    # Each try has new text, so that what the matcher remembers of the last cannot flatter it.
-    for seed in range(_TRIES):
-        sample = _sample(random.Random(seed))
-        began = process_time()
-        redact(sample, (rule,))
-        if process_time() - began < len(sample) / _SLOWEST_BYTES_PER_SECOND:
-            return
-    raise Malformed(
-        "rule: the pattern is too slow, or matches too much of ordinary text; begin it with fixed characters"
-    )
-
-
-def _sample(chance: random.Random) -> bytes:
-    characters = string.ascii_lowercase * 4 + string.ascii_uppercase + string.digits + " " * 24 + ".,-_/=:"
-    lines = [{"text": "".join(chance.choices(characters, k=1000))} for _ in range(_LINES)]
-    return msgspec.json.Encoder().encode_lines(lines)
 
 
 async def readers_of(tx: Tx, session_keys: Iterable[UUID]) -> list[Reader]:

@@ -1,13 +1,18 @@
-"""Where a tenant's rules match in a window of stored bytes. No I/O, so a helper process starts quickly."""
+"""Where a tenant's rules match, and how fast. No I/O, so a helper process starts quickly."""
 
+import html
+import random
+import string
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from time import process_time
 from typing import NamedTuple
 
 import msgspec
 
 from seshmagic.hub.catalog.chunks import Excerpt
 from seshmagic.hub.ingest.sanitising import apply_rules_to_header
+from seshmagic.protocol.errors import Malformed
 from seshmagic.protocol.limits import KIB
 from seshmagic.redaction import CustomRule, Redacted, custom, redact
 from seshmagic.redaction.redactor import last_record_end
@@ -121,3 +126,34 @@ def _search(text: bytes, rules: tuple[CustomRule, ...]) -> _Found:
     first = bisect_left(range(len(text)), True, key=lambda at: not redacted.data.startswith(before[: at + 1]))
     around = redacted.data[max(first - _EXCERPT_BYTES, 0) : first + _EXCERPT_BYTES]
     return _Found(count, first, around.decode(errors="ignore"))
+
+
+def shows_match(body: bytes, rules: tuple[CustomRule, ...]) -> bool:
+    """As it is, or as a browser or a spreadsheet shows it."""
+    spellings = {body, html.unescape(body.decode(errors="replace")).encode(), body.replace(b'""', b'"')}
+    return any(custom.find(each, rules) for each in spellings)
+
+
+_SLOWEST_BYTES_PER_SECOND = 3_000_000
+"""Patterns for real secrets are ten to fifty times faster."""
+_LINES = 64
+_TRIES = 3
+
+
+def refuse_if_slow(rule: CustomRule) -> None:
+    # Each try has new text, so that what the matcher remembers of the last cannot flatter it.
+    for seed in range(_TRIES):
+        sample = _sample(random.Random(seed))
+        began = process_time()
+        redact(sample, (rule,))
+        if process_time() - began < len(sample) / _SLOWEST_BYTES_PER_SECOND:
+            return
+    raise Malformed(
+        "rule: the pattern is too slow, or matches too much of ordinary text; begin it with fixed characters"
+    )
+
+
+def _sample(chance: random.Random) -> bytes:
+    characters = string.ascii_lowercase * 4 + string.ascii_uppercase + string.digits + " " * 24 + ".,-_/=:"
+    lines = [{"text": "".join(chance.choices(characters, k=1000))} for _ in range(_LINES)]
+    return msgspec.json.Encoder().encode_lines(lines)

@@ -1,7 +1,6 @@
-"""Reads a version's bytes into blocks, and blocks into rows. No I/O, so a helper process can do either."""
+"""Reads a version's bytes into blocks. No I/O, so a helper process can do it."""
 
 from collections.abc import Iterable, Iterator
-from enum import IntEnum
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from seshmagic.harnesses.reading import READER_VERSION, Summary, index_block, re
 from seshmagic.hub.catalog.chunks import CHUNK_BYTES, compress
 from seshmagic.hub.derive.facts import Extracted, Extraction, FactMaker
 from seshmagic.hub.derive.postings import posting_maker_of
+from seshmagic.hub.derive.rows import KeptRows, RowKind, tally
 from seshmagic.pricing import billed, pack_key
 
 _LAYOUT_VERSION = 2
@@ -21,41 +21,12 @@ INDEX_VERSION = READER_VERSION * 1000 + _LAYOUT_VERSION
 """Whatever another version derived is built again."""
 
 
-class RowKind(IntEnum):
-    """Also a position in a block's `before` and `through`. Errors are the events that are `is_error`."""
-
-    EVENTS = 0
-    ERRORS = 1
-    TOOL_CALLS = 2
-    FILE_EDITS = 3
-    MARKERS = 4
-
-    def count(self, counts: Counts) -> int:
-        return tally(counts)[self]
-
-    def select(self, rows: Rows) -> list[Any]:
-        if self is RowKind.ERRORS:
-            return [event for event in rows.events if event.is_error]
-        return getattr(rows, self.name.lower())  # type: ignore[no-any-return]
-
-
-def tally(counts: Counts) -> list[int]:
-    return [counts.events, counts.error_events, counts.tool_calls, counts.file_edits, counts.markers]
-
-
 class Overview(msgspec.Struct):
     """A whole version. `broken_lines` are the numbers of the first few."""
 
     header: Header
     totals: Counts
     broken_lines: list[int]
-
-
-class KeptRows(msgspec.Struct):
-    """A block of a format that can only be read whole. Its rows are kept, so that a page need not read it."""
-
-    rows: Rows = msgspec.field(default_factory=Rows)
-    requests: list[Request] = []
 
 
 _KEPT_BYTES = CHUNK_BYTES // 2
@@ -233,49 +204,3 @@ def _price_columns(piece: Request) -> tuple[bytes | None, int | None, int | None
 
 def request_digest(scope: bytes, request: Request) -> bytes:
     return sha256(scope + request.request_key.encode()).digest()[:16]
-
-
-_decode_kept = msgspec.json.Decoder(KeptRows).decode
-
-
-class BlockRange(NamedTuple):
-    """Neighbouring blocks: a reader's state and their bytes, or with no bytes their `KeptRows`.
-
-    `later` are the blocks that complete its tool calls. Reading it parses `size_bytes`.
-    """
-
-    saved: bytes
-    content: Iterable[bytes] | None
-    later: list[Iterable[bytes]]
-    size_bytes: int
-
-    def rows(self) -> Rows:
-        if self.content is None:
-            return _decode_kept(self.saved).rows
-        return read_block(self.saved, b"".join(self.content), map(b"".join, self.later))
-
-    def requests(self) -> list[Request]:
-        if self.content is None:
-            return _decode_kept(self.saved).requests
-        return index_block(self.saved, b"".join(self.content)).summary.requests
-
-
-def size_of(block_ranges: Iterable[BlockRange]) -> int:
-    return sum(block_range.size_bytes for block_range in block_ranges)
-
-
-class RowRange(NamedTuple):
-    """Holds `length` rows of one kind, after `skipped` others."""
-
-    kind: RowKind
-    block_ranges: list[BlockRange]
-    skipped: int
-    length: int
-
-    @property
-    def size_bytes(self) -> int:
-        return size_of(self.block_ranges)
-
-    def rows(self) -> list[Any]:
-        rows = [row for block_range in self.block_ranges for row in self.kind.select(block_range.rows())]
-        return rows[self.skipped : self.skipped + self.length]

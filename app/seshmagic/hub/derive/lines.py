@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from seshmagic.harnesses.reading import read_block, start
+from seshmagic.harnesses.reading import read_block, start, texts_of
 from seshmagic.hub.catalog.model import BesideUnowned
 from seshmagic.protocol.decoding import DECODE_ERRORS
 from seshmagic.redaction import PLACEHOLDER, CustomRule, redact
 
 _UNPARSEABLE = object()
+_MOST_STREAMING = 100
 
 
 class Outcome(NamedTuple):
@@ -72,6 +73,13 @@ def compare_windows(
 def _line_ends(text: bytes) -> Iterator[tuple[bytes, int]]:
     file = io.BytesIO(text)
     return ((line, file.tell()) for line in file)
+
+
+def keeps_texts(source_format: str, older: Iterable[bytes], newer: Iterable[bytes]) -> bool:
+    """A message that was still streaming is a part of its later self."""
+    before, after = (texts_of(source_format, b"".join(each)) for each in (older, newer))
+    gone, new = before - after, "\0".join(after - before)
+    return len(gone) <= _MOST_STREAMING and all(text in new for text in gone)
 
 
 def set_beside(texts: Sequence[tuple[str, Iterable[bytes]]], rules: tuple[CustomRule, ...]) -> BesideUnowned:

@@ -15,10 +15,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from sqlalchemy import Select, bindparam, case, func, select, true
 
-from seshmagic.harnesses.model import Event, Request
-from seshmagic.harnesses.reading import is_incremental, read_events
-from seshmagic.harnesses.usage import merge_requests
-from seshmagic.hub.catalog.chunks import CHUNK_BYTES, Content
+from seshmagic.harnesses.model import Request
+from seshmagic.harnesses.reading import is_incremental
+from seshmagic.hub.catalog.chunks import CHUNK_BYTES
 from seshmagic.hub.catalog.copies import VERSIONS
 from seshmagic.hub.catalog.model import Version
 from seshmagic.hub.catalog.streams import (
@@ -32,17 +31,10 @@ from seshmagic.hub.catalog.streams import (
 from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.database import fetch, is_any, select_as
 from seshmagic.hub.core.schema import blocks, chunks, readings, requests, versions
-from seshmagic.hub.derive.blocks import (
-    INDEX_VERSION,
-    BlockRange,
-    Overview,
-    RowKind,
-    RowRange,
-    request_digest,
-    size_of,
-)
+from seshmagic.hub.derive.blocks import INDEX_VERSION, Overview, request_digest
 from seshmagic.hub.derive.building import request_scope
 from seshmagic.hub.derive.indexing import index_version
+from seshmagic.hub.derive.rows import BlockRange, RowKind, RowRange, Timeline, requests_of, size_of
 from seshmagic.hub.derive.sealing import unseal, unseal_as
 from seshmagic.hub.derive.texts import Text, read_ranges, text_of
 from seshmagic.protocol.errors import NotFound, Unavailable
@@ -176,7 +168,7 @@ class Reading:
         holding = _BLOCKS.where(is_any(blocks.c.number, {piece.block for piece in pieces}))
         found = await fetch(self.tx, _StoredBlock, holding, {"reading_id": self.id})
         block_ranges = await self._block_ranges(found)
-        merged = await parse(self._hub, size_of(block_ranges), partial(_merged_requests, block_ranges))
+        merged = await parse(self._hub, size_of(block_ranges), partial(requests_of, block_ranges))
         scope = request_scope(self.version)
         by_key = {request_digest(scope, request): request for request in merged}
         return [by_key[key] for key in dict.fromkeys(piece.key for piece in pieces)]
@@ -245,10 +237,6 @@ async def parse(hub: Hub, size_bytes: int, work: Callable[[], T]) -> T:
     return work() if size_bytes <= _INLINE_BYTES else await hub.offload(size_bytes, work)
 
 
-def _merged_requests(block_ranges: list[BlockRange]) -> list[Request]:
-    return merge_requests(piece for block_range in block_ranges for piece in block_range.requests())
-
-
 # A page of events in one statement, which halves its cost.
 
 _MOST_BYTES = 4 * MIB
@@ -295,19 +283,6 @@ _EVENTS = (
     .where(func.cardinality(readings.c.earlier_versions) == 0)
     .order_by(_chunks.c.start)
 )
-
-
-class Timeline(NamedTuple):
-    """Stands in for a `RowRange` of events. The version has `total` of them."""
-
-    state: bytes
-    content: Content
-    wanted: range
-    size_bytes: int
-    total: int
-
-    def rows(self) -> list[Event]:
-        return read_events(self.state, self.content, self.wanted)
 
 
 async def read_timeline(hub: Hub, version: Version, after: int, limit: int) -> Timeline | None:

@@ -5,7 +5,7 @@ and search and totals use them all. The latest version is always distinct.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 from uuid import UUID
@@ -13,7 +13,7 @@ from uuid import UUID
 from sqlalchemy import ARRAY, Uuid, any_, bindparam, delete, exists, func, insert, select
 
 from seshmagic.harnesses.formats import FORMATS, UNKNOWN
-from seshmagic.harnesses.reading import continues_at_ms, texts_of
+from seshmagic.harnesses.reading import continues_at_ms
 from seshmagic.hub.catalog.chunks import CHUNK_BYTES, Joined
 from seshmagic.hub.catalog.copies import IS_LIVE, VERSIONS
 from seshmagic.hub.catalog.model import Version
@@ -21,6 +21,7 @@ from seshmagic.hub.catalog.streams import Streams, tail_of
 from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.database import Tx, fetch, is_any
 from seshmagic.hub.core.schema import copies, covered_versions, postings, readings, requests, versions
+from seshmagic.hub.derive.lines import keeps_texts
 from seshmagic.protocol.limits import MAX_ENVELOPE_BYTES
 
 
@@ -155,7 +156,6 @@ async def note_covered(tx: Tx, covered: Mapping[int, int]) -> None:
         await tx.execute(insert(covered_versions), rows)
 
 
-_MOST_STREAMING = 100
 _words = select(func.unnest(postings.c["keys"]))
 _newer = requests.alias("newer")
 _ADDS_NOTHING = select(
@@ -186,13 +186,4 @@ async def adds_nothing(
         return False
     # The index knows no word order, so only the texts can show that every phrase survives.
     contents = await streams.ranges([(each, 0, each.size_bytes) for each in (older, newer)])
-    return await hub.offload(
-        older.size_bytes + newer.size_bytes, _keeps_texts, older.source_format, *contents
-    )
-
-
-def _keeps_texts(source_format: str, older: Iterable[bytes], newer: Iterable[bytes]) -> bool:
-    """A message that was still streaming is a part of its later self."""
-    before, after = (texts_of(source_format, b"".join(each)) for each in (older, newer))
-    gone, new = before - after, "\0".join(after - before)
-    return len(gone) <= _MOST_STREAMING and all(text in new for text in gone)
+    return await hub.offload(older.size_bytes + newer.size_bytes, keeps_texts, older.source_format, *contents)

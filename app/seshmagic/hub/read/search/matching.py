@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from seshmagic.harnesses.model import Event, FileEdit, Marker, Rows
 from seshmagic.harnesses.reading import index_block, read_block, resume
-from seshmagic.hub.derive.blocks import BlockRange
+from seshmagic.hub.derive.rows import BlockRange
 from seshmagic.hub.derive.words import Folded, query_words
 from seshmagic.hub.read.search.sieve import may_hold
 from seshmagic.protocol.errors import Malformed

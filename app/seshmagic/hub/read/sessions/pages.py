@@ -1,9 +1,7 @@
 """The reads that return a session's text: pages of rows, pages for people, and titles."""
 
-from bisect import bisect_right
 from collections.abc import Callable, Collection
 from functools import partial
-from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from cachetools import TTLCache
@@ -11,23 +9,22 @@ from sqlalchemy import ARRAY, Select, Uuid, any_, bindparam, select
 
 from seshmagic.harnesses.formats import TITLE_FILES
 from seshmagic.harnesses.model import Request, Rows
-from seshmagic.harnesses.usage import merge_requests
-from seshmagic.harnesses.views.paging import PAGE_BYTES, encode_page
+from seshmagic.harnesses.views.paging import PAGE_BYTES
 from seshmagic.harnesses.views.replies import About, Title
 from seshmagic.hub.catalog.lookup import Narrowing
 from seshmagic.hub.catalog.model import Address, Version
 from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.keys import session_key
-from seshmagic.hub.derive.blocks import BlockRange, Overview, RowKind, RowRange, size_of
+from seshmagic.hub.derive.blocks import Overview
 from seshmagic.hub.derive.charges import overrides_of
-from seshmagic.hub.derive.readings import Reading, Timeline, open_reading, parse, read_timeline
+from seshmagic.hub.derive.readings import Reading, open_reading, parse, read_timeline
+from seshmagic.hub.derive.rows import Place, RowKind, RowRange, Timeline, page_of, size_of, work_on_rows
 from seshmagic.hub.derive.sealing import read_overviews
 from seshmagic.hub.read.sessions.queries import EventsQuery, RowsQuery, naming
 from seshmagic.hub.read.view import (
     View,
     blocks,
 )
-from seshmagic.pricing import Prices, estimate
 from seshmagic.protocol.limits import KIB, MIB
 
 T = TypeVar("T")
@@ -78,7 +75,8 @@ async def read_page(view: View, session_id: str, kind: RowKind, query: RowsQuery
                 passed, row_range = after, await reading.row_range(wanted, after, query.limit)
         # The name says nothing of the earlier files, which may be deleted too.
         is_named_fully = reading.version.stored_hash == version.stored_hash and not reading.text.earlier
-    encode = partial(_encode, row_range, About(**naming(version)), kind, query, after, passed, total)
+    place = Place(after, query.limit, passed, total)
+    encode = partial(page_of, row_range, About(**naming(version)), kind, place, query.max_characters)
     page = await parse(view.hub, row_range.size_bytes, encode)
     if is_named_fully and len(page) <= 2 * PAGE_BYTES:
         view.hub.state(recent_pages)[name] = page
@@ -101,28 +99,6 @@ async def _errors_after(reading: Reading, event_id: int, limit: int) -> tuple[in
             block_ranges=row_range.block_ranges + following.block_ranges, length=in_block + following.length
         )
     return passed, row_range
-
-
-def _encode(
-    row_range: RowRange | Timeline,
-    about: About,
-    kind: RowKind,
-    query: RowsQuery,
-    after: int,
-    passed: int,
-    total: int,
-) -> bytes:
-    rows = row_range.rows()
-    seen = bisect_right(rows, after, key=attrgetter("id"))
-    unseen = rows[seen : seen + query.limit]
-    return encode_page(
-        about,
-        kind.name.lower(),
-        unseen,
-        passed=passed + seen,
-        total=total,
-        max_characters=query.max_characters,
-    )
 
 
 async def read_overview(view: View, session_id: str, narrowing: Narrowing) -> tuple[Version, Overview]:
@@ -151,7 +127,7 @@ async def read_rows(
         total = reading.overview.totals.events
         overrides = await overrides_of(reading.tx, view.tenant_id) if window.with_requests else None
     return await parse(
-        view.hub, size_of(block_ranges), partial(_on_rows, block_ranges, overrides, work)
+        view.hub, size_of(block_ranges), partial(work_on_rows, block_ranges, overrides, work)
     ), total
 
 
@@ -167,18 +143,6 @@ async def _to_be_read(view: View, session_id: str, narrowing: Narrowing) -> Vers
     version = await view.session(session_id, narrowing)
     await view.log_read(version)
     return version
-
-
-def _on_rows(
-    block_ranges: list[BlockRange],
-    overrides: dict[str, Prices] | None,
-    work: Callable[[Rows, list[Request]], T],
-) -> T:
-    requests: list[Request] = []
-    if overrides is not None:
-        requests = merge_requests(piece for each in block_ranges for piece in each.requests())
-        estimate(requests, overrides)
-    return work(Rows.joined([each.rows() for each in block_ranges]), requests)
 
 
 async def titles_of(view: View, listed: Collection[Address]) -> dict[Address, str]:

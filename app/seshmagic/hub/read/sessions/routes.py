@@ -16,9 +16,10 @@ from seshmagic.hub.catalog.lookup import Narrowing
 from seshmagic.hub.catalog.model import Version
 from seshmagic.hub.core.database import is_any
 from seshmagic.hub.core.routing import Routes
-from seshmagic.hub.derive.blocks import INDEX_VERSION, RowKind
+from seshmagic.hub.derive.blocks import INDEX_VERSION
 from seshmagic.hub.derive.charges import COUNTERS, PROXY, overrides_of
 from seshmagic.hub.derive.readings import open_reading
+from seshmagic.hub.derive.rows import RowKind
 from seshmagic.hub.read.sessions.family import direct_links, read_family, relationships, session_tree
 from seshmagic.hub.read.sessions.pages import read_page, read_title
 from seshmagic.hub.read.sessions.queries import (
