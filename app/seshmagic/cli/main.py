@@ -93,6 +93,7 @@ def main() -> None:
     if sys.platform == "win32":  # There, a pipe or file would get the legacy code page.
         for stream in filter(None, (sys.stdout, sys.stderr)):
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
+    gc.set_threshold(20_000)  # Imports make many objects, and no garbage.
     status = run(sys.argv[1:])
     gc.freeze()  # Spares the collections at exit, a tenth of a short command's time.
     sys.exit(status)
