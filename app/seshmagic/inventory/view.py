@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import cached_property
 from operator import itemgetter
+from typing import NamedTuple
 
 from seshmagic.harnesses.formats import COMMAND
 from seshmagic.inventory.confidence import STRENGTH, VERIFIED
@@ -34,7 +35,7 @@ from seshmagic.protocol.inventory import (
     refs_of,
 )
 from seshmagic.protocol.runs import FailedAgent, GapView, Link, Outcome, Phase, Placement, RunShape, TreeNode
-from seshmagic.protocol.units import from_ms
+from seshmagic.protocol.units import from_ms, in_ms
 
 _NUMBER = re.compile("[0-9]{1,14}")
 _CANCELLED = "invocation_cancelled"
@@ -50,6 +51,17 @@ def run_shape(payloads: Iterable[Payload]) -> RunShape:
 def is_failure(gap_reason: str) -> bool:
     """Whether an agent failed, never started, or was stopped."""
     return gap_reason.startswith((*_ERRORS, _CANCELLED, *_CUT_OFF))
+
+
+class OwnPeriod(NamedTuple):
+    """By the source's clock, with both ends. What is dated outside it is history that the run inherited."""
+
+    start: datetime | None = None
+    end: datetime | None = None
+
+    def holds(self, moment_ms: int) -> bool:
+        is_early = self.start is not None and moment_ms < in_ms(self.start)
+        return not is_early and (self.end is None or moment_ms <= in_ms(self.end))
 
 
 class RunView:
@@ -238,12 +250,18 @@ class RunView:
             return None
         return min(starts), max([*starts, *self._times[EXITED_MS].values()])
 
-    def own_from(self) -> datetime | None:
-        """If a recorded run resumed or forked a session, its start: what came before is not its work."""
+    def own_period(self, known_at: datetime) -> OwnPeriod:
+        """A recorded run that resumed or forked a session is charged only for the time that it can have run.
+
+        It has no end until every launch has exited. An agent may outlive its launch, so the period then lasts
+        at least until `known_at`, when these facts were published or read.
+        """
         links = (link for links in self._parents.values() for link in links)
-        if self._is_backfilled or all(link.relation == "spawn" for link in links):
-            return None
-        return min(self._times[STARTED_MS].values(), default=None)
+        recorded = self.period()
+        if not recorded or self._is_backfilled or all(link.relation == "spawn" for link in links):
+            return OwnPeriod()
+        has_ended = self._times[STARTED_MS].keys() <= self._times[EXITED_MS].keys()
+        return OwnPeriod(recorded[0], max(recorded[1], known_at) if has_ended else None)
 
     def resumed_at(self, owner: Ref, transcript: Ref) -> datetime | None:
         """When a later launch of this run took the transcript over, if that was recorded."""

@@ -270,6 +270,14 @@ def test_the_preview_offers_a_resume_that_names_no_parent_but_not_its_origin_or_
     assert related(hub, "again") == related(hub, "sibling") == related(hub, "stranger") == []
 
 
+def test_the_preview_offers_a_resume_whose_clock_is_ahead(hub):
+    first = spend("first", 1, at="2999-01-01T00:00:00Z")
+    store(hub, "origin", own("origin", first))
+    store(hub, "resume", own("resume", first, spend("second", 2)))
+
+    assert related(hub, "origin") == [("resume", "origin")]
+
+
 def test_the_preview_offers_forks_of_forks_and_changes_nothing(hub):
     for threads in (["p"], ["f", "p"], ["g", "f", "p"]):
         upload(hub.admin, codex(threads[0], *threads), harness="codex")

@@ -16,6 +16,7 @@ from seshmagic.hub.core.encryption import Key
 from seshmagic.hub.core.jobs import catch_up
 from seshmagic.hub.core.keys import label, session_key
 from seshmagic.hub.core.schema import copies, links, readings, requests, tombstones, versions
+from seshmagic.hub.derive.charges import claimed_ms
 from seshmagic.hub.derive.indexing import INDEX
 from seshmagic.hub.derive.sealing import read_links
 from seshmagic.protocol.erasure import RelatedSession
@@ -148,7 +149,7 @@ _SHARED = (
     .join_from(readings, copies, copies.c.key == readings.c.copy_key)
     .join(_own, _own.c.reading_id == readings.c.id)
     # The time too, since some gateways give every reply the same id.
-    .join(_theirs, (_theirs.c.key == _own.c.key) & (_theirs.c.last_ts_ms == _own.c.last_ts_ms))
+    .join(_theirs, (_theirs.c.key == _own.c.key) & (claimed_ms(_theirs) == claimed_ms(_own)))
     .join(_other, _other.c.id == _theirs.c.reading_id)
     .where(readings.c.is_counted, _other.c.is_counted, _other.c.session_key != readings.c.session_key)
     .group_by(readings.c.id, _other.c.id)

@@ -249,6 +249,7 @@ async def _keep_dates(tx: Tx, hidden: list[Version]) -> None:
                     version.current_at,
                     version.size_bytes,
                     workflow_of(decode_header(version.header), own_tags(version)),
+                    version.claimed_until,
                 )
             )
     if kept:

@@ -14,6 +14,7 @@ BesideUnowned = Literal["ahead", "behind", "differs"]
 """How a source's copy stands to a batch upload of its id that is nobody's. Equal counts as ahead."""
 
 _EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
+_LATEST = datetime(9999, 1, 1, tzinfo=UTC)
 
 decode_header = msgspec.json.Decoder(EnvelopeHeader).decode
 
@@ -93,6 +94,11 @@ class Version(Struct, frozen=True, gc=False):
         return Session(self.session_key, self.harness)
 
     @property
+    def claimed_until(self) -> datetime:
+        """`last_activity_at` by the source's clock, which may run ahead of the hub's."""
+        return believable(decode_header(self.header).last_activity_at, _LATEST)
+
+    @property
     def is_latest(self) -> bool:
         return self.id == self.latest_version
 
@@ -121,6 +127,7 @@ class FormerVersion(Struct, frozen=True, gc=False):
     current_at: datetime
     size_bytes: int
     workflow_id: str | None
+    claimed_until: datetime
 
     @property
     def session(self) -> Session:

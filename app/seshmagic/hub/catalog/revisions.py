@@ -2,17 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import NamedTuple, ParamSpec, TypeVar
 from uuid import UUID
 
 import msgspec
 from sqlalchemy import ColumnElement, select, text
 
-from seshmagic.hub.catalog.model import decode_header
-from seshmagic.hub.core.database import Tx, is_any
-from seshmagic.hub.core.keys import revision_key, run_key, session_key
-from seshmagic.hub.core.schema import copies, heads, revisions, versions
+from seshmagic.hub.core.database import Tx
+from seshmagic.hub.core.keys import revision_key, run_key
+from seshmagic.hub.core.schema import heads, revisions
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol.audit import RecordsDigest
 from seshmagic.protocol.errors import NotFound
@@ -33,8 +32,6 @@ _PUBLISHED = (
     .order_by(revisions.c.sequence.desc())
 )
 _FACTS_PER_TURN = 2000
-_CLOCK_TOLERANCE = timedelta(seconds=1)
-"""Between the hub's clock, which caps a version's dates, and the database's, which notes its arrival."""
 
 
 class _Record(msgspec.Struct, gc=False):
@@ -55,27 +52,6 @@ class Published(NamedTuple):
     first_published_at: datetime
     is_head: bool
     header: Revision
-
-
-async def own_from(tx: Tx, published: Published, inventory: RunView) -> datetime | None:
-    """`RunView.own_from`, to compare with the times of stored requests and actions.
-
-    Those from a clock that runs ahead are dated at their arrival, so this is no later than the first thing
-    that arrived of the run: a revision, or a version that was active after the run's start.
-    """
-    if (start := inventory.own_from()) is None:
-        return None
-    bound = min(start, published.first_published_at)
-    keys = (session_key(published.tenant_id, ref.local_id) for ref in inventory.transcripts())
-    dated_at_arrival = (
-        select(versions.c.received_at, versions.c.header)
-        .join_from(versions, copies, copies.c.key == versions.c.copy_key)
-        .where(is_any(copies.c.session_key, keys), copies.c.source == published.header.run.source_instance_id)
-        .where(versions.c.received_at < bound)
-        .where(versions.c.last_activity_at > versions.c.received_at - _CLOCK_TOLERANCE)
-    )
-    rows = await tx.execute(dated_at_arrival)
-    return min((at for at, header in rows if decode_header(header).last_activity_at >= start), default=bound)
 
 
 async def select_published(

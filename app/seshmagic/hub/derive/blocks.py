@@ -174,7 +174,10 @@ def _error(summary: Summary) -> bytes | None:
 
 
 def _request_columns(window: ByteWindow, pieces: list[Request]) -> list[tuple[Any, ...]]:
-    """A time from the future counts as that of arrival, so that no clock takes a request out of a budget."""
+    """A time from the future counts as that of arrival, so that no clock takes a request out of a budget.
+
+    The claimed time is then kept beside it, to compare with the times of the source's runs.
+    """
     return [
         (
             request_digest(window.request_scope, piece),
@@ -185,6 +188,7 @@ def _request_columns(window: ByteWindow, pieces: list[Request]) -> list[tuple[An
             *(astuple(piece.usage)[:_USAGE_FIELDS] if piece.usage else _NO_USAGE),
             piece.offset,
             *_price_columns(piece),
+            piece.first_ts_ms if (piece.first_ts_ms or 0) > window.received_ms else None,
         )
         for piece in pieces
     ]

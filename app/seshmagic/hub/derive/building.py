@@ -155,7 +155,7 @@ _COLUMNS = {
     requests: (
         *("reading_id", "number", "block", "key", "model", "first_ts_ms", "last_ts_ms", "usage_error"),
         *("ambiguous_model", "accounting", *SUMMED, *ALL_OR_NOTHING),
-        *("start", "price_key", "billed_output", "billed_cache_write"),
+        *("start", "price_key", "billed_output", "billed_cache_write", "claimed_ms"),
     ),
     links: ("reading_id", "block", "position", "parent_key", "child_key", "sealed"),
 }

@@ -50,6 +50,14 @@ QUARTER_MS = 15 * 60 * 1000
 """Every time zone's day begins on a quarter of an hour."""
 MOMENT_MS = func.coalesce(requests.c.last_ts_ms, requests.c.first_ts_ms)
 
+
+def claimed_ms(rows: FromClause) -> ColumnElement[int]:
+    """When a request began by its source's clock, which decides its run. `MOMENT_MS` decides its day."""
+    return func.coalesce(rows.c.claimed_ms, rows.c.first_ts_ms)
+
+
+CLAIMED_MS = claimed_ms(requests)
+
 LIVE_READINGS = select(
     *readings.c["id", "version_id", "copy_key", "started_at", "last_activity_at"],
     exists()

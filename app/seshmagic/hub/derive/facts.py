@@ -28,7 +28,7 @@ So short appends share a block, and finding the reader's state after a final one
 
 COLUMNS = (
     *("reading_id", "number", "tenant_id", "at_ms", "key", "tool", "name", "cause"),
-    *("duration_ms", "is_parsed", "kind", "outcome", "permission", "sealed"),
+    *("duration_ms", "is_parsed", "kind", "outcome", "permission", "claimed_ms", "sealed"),
 )
 
 
@@ -168,6 +168,7 @@ class FactMaker:
             fact.kind,
             fact.outcome,
             fact.permission,
+            fact.ts_ms if (fact.ts_ms or 0) > of.latest_ms else None,
             _encode(payload),
         )
 

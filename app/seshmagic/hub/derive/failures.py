@@ -95,15 +95,15 @@ async def errors_in_run(
     wanted = [each for each in (*chosen.values(), *before.values()) if isinstance(each, Version)]
     errors = await errors_of(hub, tx, published.tenant_id, wanted)
 
-    since = inventory.own_from()  # An error keeps the time that its source gave it.
+    own_period = inventory.own_period(published.published_at)
 
     def is_inherited(error: FoundError) -> bool:
-        if error.failure.is_before(since):
+        if error.failure.ts_ms and not own_period.holds(error.failure.ts_ms):
             return True
         match before.get(error.version.session):
             case Version(id=version_id):
                 return version_id in errors and errors[version_id].failure == error.failure
-            case FormerVersion(last_activity_at=until):
+            case FormerVersion(claimed_until=until):
                 return (error.failure.ts_ms or 0) <= in_ms(until)
         return False
 

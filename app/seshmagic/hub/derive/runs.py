@@ -1,6 +1,6 @@
 """Keeps the `runs` table, which the run list filters, in step with heads and transcripts."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
@@ -24,17 +24,16 @@ from seshmagic.hub.catalog.model import Session, believable
 from seshmagic.hub.catalog.revisions import (
     Published,
     in_thread_if_many,
-    own_from,
     run_view_of,
     select_published,
 )
 from seshmagic.hub.catalog.tombstones import notify_runs
 from seshmagic.hub.core.context import Hub
-from seshmagic.hub.core.database import Tx, driver_of, is_any
+from seshmagic.hub.core.database import Tx, driver_of, is_any, select_as
 from seshmagic.hub.core.jobs import Job, Kind, catch_up, enqueue_each
 from seshmagic.hub.core.keys import lock, scoped_key
 from seshmagic.hub.core.schema import heads, revisions, run_sessions, runs, sources
-from seshmagic.inventory.view import RunView
+from seshmagic.inventory.view import OwnPeriod, RunView
 from seshmagic.protocol.runs import RunListItem
 from seshmagic.protocol.units import EPOCH
 
@@ -51,7 +50,7 @@ class _Head(NamedTuple):
     run_key: UUID
     owner: str | None
     first_published_at: datetime
-    own_from: datetime | None
+    own_period: OwnPeriod
     claimed: RunListItem
     named: Iterable[tuple[Session, Captures]]
 
@@ -66,6 +65,61 @@ class _Held:
     def add(self, holdings: Holdings) -> None:
         self.known += (each for each in holdings.sessions.values() if each.dated or each.batches)
         self.absent_count += holdings.count_absent()
+
+
+class _Share(NamedTuple):
+    """All that a session's charges take from a run."""
+
+    run_key: UUID
+    session_key: UUID
+    captured_until: datetime | None
+    own_from: datetime | None
+    own_until: datetime | None
+
+
+class _Members:
+    """Replaces runs' rows in `run_sessions`, and has each session whose share changed added up again."""
+
+    def __init__(self, tx: Tx, tenant_id: int, only: set[UUID] | None) -> None:
+        self._tx, self._tenant_id, self._only = tx, tenant_id, only
+        self._dropped: set[_Share] = set()
+        self._changed: set[UUID] = set()
+        self._rows: list[tuple[Any, ...]] = []
+
+    async def drop(self, run_keys: list[UUID]) -> None:
+        """Call while `runs` still has its old rows."""
+        of_runs = is_any(run_sessions.c.run_key, run_keys), is_any(runs.c.key, run_keys)
+        dropped = delete(run_sessions).where(*of_runs, runs.c.key == run_sessions.c.run_key)
+        if self._only is not None:
+            dropped = dropped.where(is_any(run_sessions.c.session_key, self._only))
+        shares = dropped.returning(*select_as(_Share, run_sessions, runs).selected_columns)
+        self._dropped = set(map(_Share._make, await self._tx.execute(shares)))
+
+    async def add(self, head: _Head, named: Mapping[Session, Captures], holdings: Holdings) -> None:
+        for session, (content_hashes, *captures) in named.items():
+            if self._only is not None and session.key not in self._only:
+                continue
+            held = holdings.sessions[session]
+            until = held.dated.claimed_until if held.dated and held.is_captured else None
+            self._rows.append((head.run_key, *session, list(content_hashes), *captures, until))
+            if (share := _Share(head.run_key, session.key, until, *head.own_period)) in self._dropped:
+                self._dropped.remove(share)
+            else:
+                self._changed.add(session.key)
+        if len(self._rows) >= _MEMBERS_PER_COPY:
+            await self._write()
+
+    async def finish(self) -> None:
+        self._changed.update(share.session_key for share in self._dropped)
+        await self._write()
+
+    async def _write(self) -> None:
+        for keys in in_parts(self._changed):
+            await enqueue_each(self._tx, self._tenant_id, keys, Kind.SUBTOTAL)
+        if self._rows:
+            driver = await driver_of(self._tx)
+            await driver.copy_records_to_table(run_sessions.name, records=self._rows, columns=_MEMBER)
+        self._changed, self._rows = set(), []
 
 
 async def claimed_item(published: Published, inventory: RunView) -> RunListItem:
@@ -110,7 +164,7 @@ async def _summarise(_: Hub, tx: Tx, tenant_id: int, run_keys: list[UUID]) -> No
         inventory = await run_view_of(tx, published)
         claimed = await claimed_item(published, inventory)
         named = await in_thread_if_many(len(inventory.nodes), each_capture, tenant_id, inventory)
-        times = published.first_published_at, await own_from(tx, published, inventory)
+        times = published.first_published_at, inventory.own_period(published.published_at)
         found.append(_Head(published.run_key, published.owner, *times, claimed, named))
         del inventory  # The next step can reuse its memory.
     await _save(tx, tenant_id, found)
@@ -122,19 +176,21 @@ async def _retime(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) ->
     await lock_run_list(tx, tenant_id)
     affected = select(run_sessions.c.run_key).where(is_any(run_sessions.c.session_key, session_keys))
     stored = (
-        select(*runs.c["key", "owner", "first_published_at", "own_from", "claimed"])
+        select(*runs.c["key", "owner", "first_published_at", "own_from", "own_until", "claimed"])
         .where(runs.c.key.in_(affected))
         .distinct()
     )
     members = select(*run_sessions.c["session_key", "harness", *Captures._fields])
     found, outdated = [], []
-    for run_key, owner, first_published_at, since, claimed in await tx.execute(stored):
+    for run_key, owner, first_published_at, *ends, claimed in await tx.execute(stored):
         if claimed is None:
             outdated.append(run_key)
             continue
         rows = await tx.execute(members.where(run_sessions.c.run_key == run_key))
         named = ((Session(key, harness), Captures(*captures)) for key, harness, *captures in rows)
-        found.append(_Head(run_key, owner, first_published_at, since, _decode_item(claimed), named))
+        found.append(
+            _Head(run_key, owner, first_published_at, OwnPeriod(*ends), _decode_item(claimed), named)
+        )
     if outdated:
         await _summarise(hub, tx, tenant_id, outdated)
     await _save(tx, tenant_id, found, set(session_keys))
@@ -145,66 +201,48 @@ async def _save(tx: Tx, tenant_id: int, found: list[_Head], only: set[UUID] | No
     if not found:
         return
     run_keys = [head.run_key for head in found]
-    dropped = delete(run_sessions).where(is_any(run_sessions.c.run_key, run_keys))
-    dropped = dropped if only is None else dropped.where(is_any(run_sessions.c.session_key, only))
-    # Subtotals say which run spent them, and go by both ends of its share.
-    since_before = select(runs.c.own_from).where(runs.c.key == run_sessions.c.run_key).limit(1)
-    share = run_sessions.c.captured_until, since_before.correlate(run_sessions).scalar_subquery()
-    returning = dropped.returning(*run_sessions.c["run_key", "session_key"], *share)
-    gone = set(map(tuple, await tx.execute(returning)))
-    since_now = {head.run_key: head.own_from for head in found}
-    members: list[tuple[Any, ...]] = []
-
-    async def save_members() -> None:
-        present = {(run_key, key, until, since_now[run_key]) for run_key, key, *_, until in members}
-        await enqueue_each(tx, tenant_id, {key for _, key, *_ in present - gone}, Kind.SUBTOTAL)
-        gone.difference_update(present)
-        await (await driver_of(tx)).copy_records_to_table(run_sessions.name, records=members, columns=_MEMBER)
-        members.clear()
-
-    rows = []
+    members = _Members(tx, tenant_id, only)
+    await members.drop(run_keys)
     names = {head.claimed.source_instance_id for head in found}
     of_runs = select(sources.c.name).where(sources.c.tenant_id == tenant_id, is_any(sources.c.name, names))
     handed_down = set(await tx.scalars(of_runs.where(sources.c.handed_down)))
-    for run_key, owner, first_published_at, since, claimed, named in found:
-        source, whole, bound = claimed.source_instance_id, _Held(), _Held()
-        may_differ = source in handed_down
-        for part in map(dict, in_parts(named)):
-            whole.add(holdings := await holdings_of(tx, source, part, sees_all))
-            if holdings.has_unowned or source in handed_down:
-                holdings, may_differ = await holdings_of(tx, source, part, sees_only(owner)), True
-            bound.add(holdings)
-            members += _members(run_key, part, holdings, only)
-            if len(members) >= _MEMBERS_PER_COPY:
-                await save_members()
-        variants: dict[SeenBy, _Held] = {"unbound": whole, "bound": bound} if may_differ else {"all": whole}
-        for seen_by, held in variants.items():
-            item = await in_thread_if_many(len(held.known), complete, claimed, held.known)
-            rows.append(
-                msgspec.structs.asdict(item)
-                | {"key": run_key, "tenant_id": tenant_id, "seen_by": seen_by, "owner": owner}
-                | {"first_published_at": first_published_at, "claimed": msgspec.json.encode(claimed)}
-                | {"own_from": since, "absent_count": held.absent_count}
-            )
-    if members:
-        await save_members()
+    rows = []
+    for head in found:
+        variants = await _find_held(tx, head, members, head.claimed.source_instance_id in handed_down)
+        rows += [await _row(tenant_id, head, seen_by, held) for seen_by, held in variants.items()]
+    await members.finish()
     await tx.execute(delete(runs).where(is_any(runs.c.key, run_keys)))
     await tx.execute(insert(runs), rows)
     if failed := [head.run_key for head in found if head.claimed.outcome == "failed"]:
         await enqueue_each(tx, tenant_id, failed, Kind.FIND_CAUSE)
-    for keys in in_parts({key for _, key, *_ in gone}):
-        await enqueue_each(tx, tenant_id, keys, Kind.SUBTOTAL)
 
 
-def _members(
-    run_key: UUID, named: Mapping[Session, Captures], holdings: Holdings, only: set[UUID] | None
-) -> Iterator[tuple[Any, ...]]:
-    """Rows of `run_sessions`."""
-    for session, (content_hashes, *captures) in named.items():
-        if only is None or session.key in only:
-            held = holdings.sessions[session]
-            until = held.dated.last_activity_at if held.dated and held.is_captured else None
-            yield run_key, *session, list(content_hashes), *captures, until
+async def _find_held(tx: Tx, head: _Head, members: _Members, is_handed_down: bool) -> dict[SeenBy, _Held]:
+    """For each row that the run needs. Also adds its sessions to `members`, a part at a time."""
+    source, whole, bound = head.claimed.source_instance_id, _Held(), _Held()
+    may_differ = is_handed_down
+    for part in map(dict, in_parts(head.named)):
+        whole.add(holdings := await holdings_of(tx, source, part, sees_all))
+        if holdings.has_unowned or is_handed_down:
+            holdings, may_differ = await holdings_of(tx, source, part, sees_only(head.owner)), True
+        bound.add(holdings)
+        await members.add(head, part, holdings)
+    return {"unbound": whole, "bound": bound} if may_differ else {"all": whole}
+
+
+async def _row(tenant_id: int, head: _Head, seen_by: SeenBy, held: _Held) -> dict[str, Any]:
+    item = await in_thread_if_many(len(held.known), complete, head.claimed, held.known)
+    return msgspec.structs.asdict(item) | {
+        "key": head.run_key,
+        "tenant_id": tenant_id,
+        "seen_by": seen_by,
+        "owner": head.owner,
+        "first_published_at": head.first_published_at,
+        "claimed": msgspec.json.encode(head.claimed),
+        "own_from": head.own_period.start,
+        "own_until": head.own_period.end,
+        "absent_count": held.absent_count,
+    }
 
 
 async def lock_run_list(tx: Tx, tenant_id: int) -> None:

@@ -47,6 +47,7 @@ from seshmagic.hub.core.schema import (
     versions,
 )
 from seshmagic.hub.derive.charges import (
+    CLAIMED_MS,
     READINGS,
     CountedReading,
     charge_requests,
@@ -54,6 +55,7 @@ from seshmagic.hub.derive.charges import (
     sharing_requests,
     sums_of,
 )
+from seshmagic.inventory.view import OwnPeriod
 from seshmagic.pricing import PRICE_LIST
 from seshmagic.protocol.units import in_ms
 
@@ -69,6 +71,7 @@ class _RunShare(NamedTuple):
 
     run_key: UUID | None
     until_ms: int | None
+    was_active: bool = False
 
 
 async def lock_totals(tx: Tx, tenant_id: int) -> None:
@@ -164,29 +167,44 @@ async def _note_deliveries(tx: Tx, reading_ids: Collection[int]) -> None:
     await tx.execute(insert(deliveries).from_select(deliveries.c.keys(), new))
 
 
+def was_active(last_ms: int, period: OwnPeriod, earlier_ms: int | None) -> bool:
+    """Whether a session counts in a run that is charged none of its requests.
+
+    The times are its last activity as this run captured it, and as an earlier run did.
+    """
+    return period.holds(last_ms) and (earlier_ms is None or last_ms > earlier_ms)
+
+
 async def run_shares(tx: Tx, own: Sequence[CountedReading]) -> dict[UUID, list[_RunShare]]:
     """By copy, earliest run first. A source's copy belongs only to that source's runs."""
+    captured_until = run_sessions.c.captured_until
     named = (
-        select(copies.c.key, run_sessions.c.run_key, run_sessions.c.captured_until, copies.c.last_activity_at)
-        .add_columns(runs.c.own_from)
+        select(copies.c.key, run_sessions.c.run_key, captured_until, copies.c.last_activity_at)
+        .add_columns(*runs.c["own_from", "own_until"])
         .join_from(copies, run_sessions, run_sessions.c.session_key == copies.c.session_key)
         .join(runs, runs.c.key == run_sessions.c.run_key)
         .where(
             is_any(copies.c.key, {each.copy_key for each in own}), run_sessions.c.harness == copies.c.harness
         )
         .where(copies.c.source.is_(None) | (copies.c.source == runs.c.source_instance_id))
-        .order_by(run_sessions.c.captured_until.nulls_last(), runs.c.first_published_at, runs.c.key)
+        .order_by(func.least(captured_until, runs.c.own_until), runs.c.first_published_at, runs.c.key)
     )
     shares: dict[UUID, list[_RunShare]] = defaultdict(list)
-    for copy_key, run_key, until, last_activity_at, own_from in await tx.execute(named):
+    reached_ms: dict[UUID, int] = {}
+    for copy_key, run_key, until, last_activity_at, own_from, own_until in await tx.execute(named):
         earlier = shares[copy_key]
         taken_ms = earlier[-1].until_ms if earlier else 0
         if taken_ms is None or (own_from and until and until < own_from):
             continue
         if own_from and in_ms(own_from) > taken_ms:
-            earlier.append(_RunShare(None, in_ms(own_from) - 1))
-        has_end = until is not None and until < last_activity_at
-        earlier.append(_RunShare(run_key, in_ms(until) if has_end else None))
+            earlier.append(_RunShare(None, taken_ms := in_ms(own_from) - 1))
+        # The latest version's share is left open, since an envelope may end before its last request.
+        end = min(filter(None, [None if until == last_activity_at else until, own_until]), default=None)
+        last_ms = in_ms(until or last_activity_at)
+        period = OwnPeriod(own_from, own_until) if until else OwnPeriod()
+        if is_active := was_active(last_ms, period, reached_ms.get(copy_key)):
+            reached_ms[copy_key] = last_ms
+        earlier.append(_RunShare(run_key, end and max(in_ms(end), taken_ms), is_active))
     return dict(shares)
 
 
@@ -201,17 +219,17 @@ async def _charge_rows(
     ends = {
         str(each.reading_id): "{" + ",".join(ends_ms) + "}"
         for each in own
-        if (ends_ms := [str(end) for _, end in shares.get(each.copy_key, ()) if end is not None])
+        if (ends_ms := [str(end) for _, end, _ in shares.get(each.copy_key, ()) if end is not None])
     }
     ends_of_reading = cast(
         literal(ends, JSONB)[cast(requests.c.reading_id, String)].astext, ARRAY(BigInteger)
     )
     # width_bucket excludes the upper bound, so subtract 1 ms to include it.
-    share = func.width_bucket(func.coalesce(requests.c.first_ts_ms, 0) - 1, ends_of_reading)
+    share = func.width_bucket(func.coalesce(CLAIMED_MS, 0) - 1, ends_of_reading)
     places = {
         each.reading_id: (
             {"tenant_id": tenant_id, "copy_key": each.copy_key, "session": _session_number(each)},
-            [*(run_key for run_key, _ in shares.get(each.copy_key, ())), None],
+            [*(share.run_key for share in shares.get(each.copy_key, ())), None],
         )
         for each in own
     }
@@ -242,13 +260,15 @@ def _describe_copies(
             return copy.session not in owned
         return not copy.is_batch or (copy.session, copy.source) not in sent_directly
 
+    active_in = {key: [each.run_key for each in shares.get(key, ()) if each.was_active] for key in by_copy}
     return [
         {
             "copy_key": key,
             "tenant_id": tenant_id,
             "session_key": held[0].session_key,
             "session": _session_number(held[0]),
-            "run_key": next((run_key for run_key, _ in shares.get(key, ()) if run_key), None),
+            "run_key": next(iter(active_in[key]), None),
+            "later_run_keys": active_in[key][1:] or None,
             "is_listed": is_listed(held[0]),
             "lacks_usage": not any(each.has_usage for each in held),
             "is_understood": all(each.is_understood for each in held),

@@ -26,7 +26,7 @@ from sqlalchemy.dialects.postgresql import JSONB, aggregate_order_by
 from seshmagic.filters import ExportQuery, FactFilter, Filter, RunFilter
 from seshmagic.hub.catalog.copies import stands_for
 from seshmagic.hub.core.database import Tx, fetch, is_any
-from seshmagic.hub.derive.charges import COUNTERS, MOMENT_MS, PROXY, READINGS, find_readings
+from seshmagic.hub.derive.charges import CLAIMED_MS, COUNTERS, MOMENT_MS, PROXY, READINGS, find_readings
 from seshmagic.hub.derive.facts import Names
 from seshmagic.hub.derive.sealing import fact_secret
 from seshmagic.hub.derive.subtotals import run_shares
@@ -184,7 +184,7 @@ async def _requests(tx: Tx, view: View, wanted: ExportQuery, chosen: Slice) -> l
         & in_period(wanted, MOMENT_MS)
         & among(requests.c.model, wanted.model)
     )
-    label = func.jsonb_build_array(key, requests.c.first_ts_ms, MOMENT_MS, type_=JSONB)
+    label = func.jsonb_build_array(key, CLAIMED_MS, MOMENT_MS, type_=JSONB)
     charges = await charges_of(tx, view, await with_rivals(tx, view, own), label, kept)
     shares = await run_shares(tx, own)
     named = is_any(view.runs.c.key, {share.run_key for each in shares.values() for share in each})
@@ -197,9 +197,9 @@ async def _requests(tx: Tx, view: View, wanted: ExportQuery, chosen: Slice) -> l
                 continue
             row_key, first_ms, at_ms = charge.label
             reaching = (
-                run
-                for run, until_ms in shares.get(part, ())
-                if until_ms is None or (first_ms or 0) <= until_ms
+                share.run_key
+                for share in shares.get(part, ())
+                if share.until_ms is None or (first_ms or 0) <= share.until_ms
             )
             # The size of a context is not something spent, and must not add up with the rest.
             counters = (

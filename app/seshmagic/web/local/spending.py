@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from math import inf
 from threading import Lock
 from time import monotonic
 from typing import NamedTuple, TypeVar
@@ -17,10 +16,9 @@ from seshmagic.harnesses.usage import add_up
 from seshmagic.harnesses.views.skim import Skim
 from seshmagic.inventory.comparison import placements_of
 from seshmagic.inventory.spending import LastError
-from seshmagic.inventory.view import RunView
+from seshmagic.inventory.view import OwnPeriod, RunView
 from seshmagic.protocol.errors import Refusal
 from seshmagic.protocol.inventory import Ref
-from seshmagic.protocol.units import in_ms
 from seshmagic.web.reads import Address, RunRecord, Spending
 
 Group = TypeVar("Group")
@@ -57,20 +55,20 @@ class Accountant:
 
     def complete(self, record: RunRecord, view: RunView, earlier: Mapping[Ref, Address]) -> None:
         """`earlier` is what other runs had captured of its sessions, which stays theirs."""
-        deadline, since = monotonic() + _PATIENCE_SECONDS, view.own_from()
+        deadline, own = monotonic() + _PATIENCE_SECONDS, view.own_period(datetime.now(UTC))
         before = {ref: self._digest(address, deadline) for ref, address in earlier.items()}
         digests = {ref: self._digest(body.address, deadline) for ref, body in record.bodies.items()}
         for ref, body in record.bodies.items():
             body.title, body.started_at = digests[ref].title, body.started_at or digests[ref].started_at
         inherited = {(ref.harness, cost.request_key) for ref, each in before.items() for cost in each.costs}
-        record.spending = _spending(record, digests, inherited, since)
+        record.spending = _spending(record, digests, inherited, own)
         for agent in record.failed_agents:
             errors = record.last_errors[agent.node_key] = []
             for ref in dict.fromkeys(filter(None, [*agent.transcripts, agent.command_log])):
                 if ref not in digests:
                     continue
                 error, address = digests[ref].last_error, record.bodies[ref].address
-                if not (error and address) or error.is_before(since):
+                if not (error and address) or (error.ts_ms and not own.holds(error.ts_ms)):
                     continue
                 # An error from after a resume belongs to the later launch.
                 resumed_at = agent.ref and view.resumed_at(agent.ref, ref)
@@ -95,7 +93,7 @@ class Accountant:
 
 
 def _spending(
-    record: RunRecord, digests: dict[Ref, _Digest], inherited: set[_Key], since: datetime | None
+    record: RunRecord, digests: dict[Ref, _Digest], inherited: set[_Key], own: OwnPeriod
 ) -> Spending:
     """A request that several transcripts repeat goes to the fullest copy, and then to the earliest."""
     charged: dict[_Key, tuple[Ref, _Cost]] = {}
@@ -104,11 +102,11 @@ def _spending(
             rival = charged.get(key := (ref.harness, cost.request_key))
             if not rival or (cost.usage.output_tokens or 0) > (rival[1].usage.output_tokens or 0):
                 charged[key] = ref, cost
-    placed, since_ms = placements_of(record.shape), in_ms(since) if since else -inf
+    placed = placements_of(record.shape)
     won = [
         (ref, cost)
         for key, (ref, cost) in charged.items()
-        if key not in inherited and (cost.first_ts_ms or 0) >= since_ms
+        if key not in inherited and own.holds(cost.first_ts_ms or 0)
     ]
     return Spending(
         usage=add_up(cost.usage for _, cost in won)[0],

@@ -88,7 +88,7 @@ def counted_facts(
     each = select(listed, *reading.c[_OF_READING]).join_from(listed, reading, true()).subquery()
     counted = select(each).where(~_is_outranked(view, each, wanted))
     if wanted.execution_id is not None:
-        counted = counted.where(_run_of(view, each, each.c.at_ms) == wanted.execution_id)
+        counted = counted.where(_run_of(view, each) == wanted.execution_id)
     return counted.order_by(*(column.desc() for column in each.c[ORDER] if in_order))
 
 
@@ -178,20 +178,25 @@ def _runs_naming(view: View, reading: FromClause) -> Select[Any]:
     )
 
 
-def _run_of(view: View, reading: FromClause, at_ms: ColumnElement[Any]) -> ColumnElement[Any]:
-    """Of the runs that share a session, the first whose captured version reaches that time."""
-    until, since = run_sessions.c.captured_until, view.runs.c.own_from
-    reaching = _runs_naming(view, reading).where(
+def _run_of(view: View, fact: FromClause) -> ColumnElement[Any]:
+    """Of the runs that share a session, the first whose share reaches the fact's time by its source's clock.
+
+    `fact` also has the columns of its reading.
+    """
+    runs, at_ms = view.runs, func.coalesce(fact.c.claimed_ms, fact.c.at_ms)
+    until = func.least(run_sessions.c.captured_until, runs.c.own_until)
+    reaching = _runs_naming(view, fact).where(
         until.is_(None) | (column_in_ms(until) >= at_ms),
-        since.is_(None) | (column_in_ms(since) <= at_ms),
+        runs.c.own_from.is_(None) | (column_in_ms(runs.c.own_from) <= at_ms),
     )
-    return reaching.order_by(until, view.runs.c.started_at, view.runs.c.key).limit(1).scalar_subquery()
+    return reaching.order_by(until, runs.c.first_published_at, runs.c.key).limit(1).scalar_subquery()
 
 
 class StoredFact(NamedTuple):
     reading_id: int
     number: int
     at_ms: int
+    claimed_ms: int | None
     key: int
     kind: ActionKind
     outcome: CallOutcome | None
@@ -219,7 +224,7 @@ def select_stored(view: View, chosen: Select[Any]) -> Select[Any]:
     """The `StoredFact`s of `chosen`, which has the columns that `counted_facts` gives. Newest first."""
     rows = chosen.subquery()
     version = _look_up(view.versions, "id", rows.c.version_id)
-    run = select(_run_of(view, rows, rows.c.at_ms).label("execution_id")).correlate(rows).lateral()
+    run = select(_run_of(view, rows).label("execution_id")).correlate(rows).lateral()
     found = select_as(StoredFact, rows, run, version).select_from(
         rows.join(version, true()).join(run, true())
     )

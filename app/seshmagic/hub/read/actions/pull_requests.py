@@ -12,7 +12,7 @@ from seshmagic.hub.catalog.model import Version
 from seshmagic.hub.core.database import PLAN_AFRESH, fetch, is_any
 from seshmagic.hub.core.keys import session_key
 from seshmagic.hub.core.routing import Routes
-from seshmagic.hub.derive.charges import MOMENT_MS
+from seshmagic.hub.derive.charges import CLAIMED_MS
 from seshmagic.hub.read.actions.facts import StoredFact, counted_facts, is_kind, select_stored
 from seshmagic.hub.read.actions.listing import find_actions
 from seshmagic.hub.read.sessions.family import read_family
@@ -80,8 +80,8 @@ async def _totals(view: View, opened: StoredFact, query: FactFilter) -> dict[int
         apart = {each.copy_key for each in openings} - {opened.copy_key}
         members = [each for each in members if each.copy_key not in apart]
         # width_bucket excludes the upper bound, so add 1 ms to include the request that made the call.
-        ends_ms = literal([each.at_ms + 1 for each in own[:-1]], ARRAY(BigInteger))
-        share = func.coalesce(func.width_bucket(MOMENT_MS, ends_ms), len(own) - 1)
+        ends_ms = literal([(each.claimed_ms or each.at_ms) + 1 for each in own[:-1]], ARRAY(BigInteger))
+        share = func.coalesce(func.width_bucket(CLAIMED_MS, ends_ms), len(own) - 1)
         charges = await charges_of(tx, view, await with_rivals(tx, view, members), share)
     member_ids = {each.reading_id for each in members}
     return {

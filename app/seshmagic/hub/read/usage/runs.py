@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from datetime import datetime
 from typing import NamedTuple
 
 from msgspec.structs import asdict
@@ -13,12 +12,12 @@ from seshmagic.harnesses.model import Usage
 from seshmagic.harnesses.usage import add_up
 from seshmagic.hub.catalog.holdings import Holding, captured_before, session_of
 from seshmagic.hub.catalog.model import FormerVersion, Session, Version
-from seshmagic.hub.catalog.revisions import own_from
 from seshmagic.hub.core.database import Tx, is_any
 from seshmagic.hub.core.routing import Routes
-from seshmagic.hub.derive.charges import Charge, CountedReading
+from seshmagic.hub.derive.charges import CLAIMED_MS, Charge, CountedReading
 from seshmagic.hub.derive.failures import errors_in_run, most_telling
 from seshmagic.hub.derive.indexing import index_missing
+from seshmagic.hub.derive.subtotals import was_active
 from seshmagic.hub.read.runs import RUN, OpenRun, Pinned, open_run
 from seshmagic.hub.read.usage.charges import charges_of, ranked_readings, total_of, with_rivals
 from seshmagic.hub.read.view import View, requests
@@ -33,6 +32,7 @@ from seshmagic.inventory.spending import (
     Total,
     UsageGroup,
 )
+from seshmagic.inventory.view import OwnPeriod
 from seshmagic.protocol.errors import Unavailable
 from seshmagic.protocol.ids import Id, ShortId
 from seshmagic.protocol.inventory import Run
@@ -66,8 +66,8 @@ async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
     await view.refresh_runs()
     async with view.hub.db.snapshot() as tx:
         earlier = await captured_before(tx, run.published, run.holdings)
-        since = await own_from(tx, run.published, run.inventory)
-    whole, inherits = await _charge(view, run, earlier, since)
+    period = run.inventory.own_period(run.published.published_at)
+    whole, inherits = await _charge(view, run, earlier, period)
     by_reading = {reading.reading_id: reading for reading in whole.readings}
     by_session: dict[Session, _Spending] = {each.session: _Spending([], []) for each in whole.readings}
     by_model: dict[str | None, _Spending] = defaultdict(lambda: _Spending([], []))
@@ -78,7 +78,7 @@ async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
         each
         for each in whole.readings
         if by_session[each.session].charges
-        or not _is_inherited(run.holdings.sessions[each.session], earlier.get(each.session), since)
+        or not _is_inherited(run.holdings.sessions[each.session], earlier.get(each.session), period)
     ]
     for reading in counted:
         by_session[reading.session].readings.append(reading)
@@ -109,18 +109,18 @@ async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
     )
 
 
-def _is_inherited(held: Holding, earlier: Version | FormerVersion | None, since: datetime | None) -> bool:
-    """Whether the run added nothing to the session, as to a fork's origin. Totals do not count it either."""
+def _is_inherited(held: Holding, earlier: Version | FormerVersion | None, period: OwnPeriod) -> bool:
+    """Whether the session was not active in the run, like a fork's origin."""
     if held.dated is None:
         return False
-    if earlier and earlier.content_hash == held.dated.content_hash:
-        return True
-    return bool(since and held.is_captured and held.dated.last_activity_at < since)
+    return not was_active(
+        in_ms(held.dated.claimed_until),
+        period if held.is_captured else OwnPeriod(),
+        in_ms(earlier.claimed_until) if earlier else None,
+    )
 
 
-async def _charge(
-    view: View, run: OpenRun, earlier: Earlier, since: datetime | None
-) -> tuple[_Spending, bool]:
+async def _charge(view: View, run: OpenRun, earlier: Earlier, period: OwnPeriod) -> tuple[_Spending, bool]:
     """Also says whether the run's sessions repeat requests of a session outside it, which are not its own."""
     held = [each for session, each in run.holdings.sessions.items() if session.harness != COMMAND.harness]
     captured = [version for each in held for version in each.distinct]
@@ -139,28 +139,32 @@ async def _charge(
         async with view.hub.db.snapshot() as tx:
             if not (wanted and await tx.scalar(select(unread))):
                 own = await ranked_readings(tx, view, is_captured | is_followed)
-                return await _charge_readings(tx, view, own, _is_new(view, own, earlier), since)
+                return await _charge_readings(tx, view, own, _is_new(view, own, earlier, period), period)
         async with view.hub.db.transaction() as tx:
             await index_missing(view.hub, tx, wanted)
     raise Unavailable("the run's sessions are changing too fast to be read; try again")
 
 
 async def _charge_readings(
-    tx: Tx, view: View, own: list[CountedReading], is_new: list[ColumnElement[bool]], since: datetime | None
+    tx: Tx, view: View, own: list[CountedReading], is_new: list[ColumnElement[bool]], period: OwnPeriod
 ) -> tuple[_Spending, bool]:
     ids, ranked = {reading.reading_id for reading in own}, await with_rivals(tx, view, own)
-    is_own = [func.coalesce(requests.c.first_ts_ms, 0) >= literal(in_ms(since), BigInteger)] if since else []
+    at_ms = func.coalesce(CLAIMED_MS, 0)
+    is_own = [at_ms >= literal(in_ms(period.start), BigInteger)] if period.start else []
+    is_own += [at_ms <= literal(in_ms(period.end), BigInteger)] if period.end else []
     kept = and_(*is_new, *is_own) if is_new or is_own else None
     charges = alone = [
         each for each in await charges_of(tx, view, ranked, kept=kept) if each.reading_id in ids
     ]
-    if since or len(ranked) > len(own):
+    if is_own or len(ranked) > len(own):
         alone = await charges_of(tx, view, own, kept=and_(*is_new) if is_new else None)
     inherits = sum(each.request_count for each in alone) > sum(each.request_count for each in charges)
     return _Spending(charges, own), inherits
 
 
-def _is_new(view: View, own: Collection[CountedReading], earlier: Earlier) -> list[ColumnElement[bool]]:
+def _is_new(
+    view: View, own: Collection[CountedReading], earlier: Earlier, period: OwnPeriod
+) -> list[ColumnElement[bool]]:
     """Conditions on `requests`: no earlier run had captured this one."""
     conditions: list[ColumnElement[bool]] = []
     if version_ids := [version.id for version in earlier.values() if isinstance(version, Version)]:
@@ -169,11 +173,11 @@ def _is_new(view: View, own: Collection[CountedReading], earlier: Earlier) -> li
         conditions.append(requests.c.key.not_in(select(old.c.key).where(old.c.reading_id.in_(read))))
     for reading in own:
         # Of a version that is gone, only the dates are left.
-        if isinstance(gone := earlier.get(reading.session), FormerVersion):
-            until_ms = literal(in_ms(gone.last_activity_at), BigInteger)
-            conditions.append(
-                (requests.c.reading_id != reading.reading_id) | (requests.c.first_ts_ms > until_ms)
-            )
+        gone = earlier.get(reading.session)
+        # A date past the run's own period is of a clock that has since been set back.
+        if isinstance(gone, FormerVersion) and not (period.end and gone.claimed_until > period.end):
+            is_later = literal(in_ms(gone.claimed_until), BigInteger) < CLAIMED_MS
+            conditions.append((requests.c.reading_id != reading.reading_id) | is_later)
     return conditions
 
 

@@ -15,6 +15,7 @@ from sqlalchemy import (
     FromClause,
     Select,
     and_,
+    any_,
     func,
     literal,
     null,
@@ -27,7 +28,7 @@ from seshmagic.filters import UsageFilter
 from seshmagic.hub.core.database import PLAN_AFRESH, Tx, is_any
 from seshmagic.hub.core.queries import read_cursor, write_cursor
 from seshmagic.hub.core.routing import Routes
-from seshmagic.hub.derive.charges import MOMENT_MS, QUARTER_MS, Spent, sums_of
+from seshmagic.hub.derive.charges import MOMENT_MS, QUARTER_MS, Spent, column_in_ms, sums_of
 from seshmagic.hub.derive.subtotals import charge_again
 from seshmagic.hub.read.costs import counts_for
 from seshmagic.hub.read.filtering import among, chosen_sessions
@@ -138,7 +139,8 @@ class _Question:
                 group.spent.append(spent)
                 group.sessions.update(row[-1])
         charged = set(spending.whole.sessions)
-        found = [(row[:width], _Sessions(*row[width:])) for row in await tx.execute(self._select_sessions())]
+        sessions = await tx.execute(self._select_sessions(self._copies_in_runs()))
+        found = [(row[:width], _Sessions(*row[width:])) for row in sessions]
         for _, alike in found:
             spending.with_usage.update(() if alike.lacks_usage else alike.numbers)
             spending.not_understood.update(() if alike.is_understood else alike.numbers)
@@ -179,17 +181,37 @@ class _Question:
             .group_by(*names, rows.c.accounting, rows.c.unpriced_model)
         )
 
-    def _select_sessions(self) -> Select[Any]:
+    @property
+    def _needs_runs(self) -> bool:
+        return bool({"run", "workflow"}.intersection(self.groupings) or self.wanted.workflow_id)
+
+    def _copies_in_runs(self) -> FromClause:
+        """`copy_totals`, with a row more for each later run that ended in the period."""
+        if not self._needs_runs:
+            return copy_totals
+        runs = self.view.runs.alias()
+        shared = copy_totals.c[
+            "copy_key", "session_key", "session", "is_listed", "lacks_usage", "is_understood"
+        ]
+        of_tenant = select(*shared).where(copy_totals.c.tenant_id == self.view.tenant_id)
+        later = (
+            of_tenant.add_columns(runs.c.key)
+            .join_from(copy_totals, runs, runs.c.key == any_(copy_totals.c.later_run_keys))
+            .where(copy_totals.c.later_run_keys.is_not(None), self._in_period(column_in_ms(runs.c.ended_at)))
+        )
+        return union_all(of_tenant.add_columns(copy_totals.c.run_key), later).subquery()
+
+    def _select_sessions(self, rows: FromClause) -> Select[Any]:
         """A key, and the fields of `_Sessions`."""
         facts = (
             *self._names(literal(None, charges.c.model.type), literal(None, BigInteger)),
-            *copy_totals.c["lacks_usage", "is_understood"],
-            (copy_totals.c.is_listed & self._was_active()).label("was_active"),
+            *rows.c["lacks_usage", "is_understood"],
+            (rows.c.is_listed & self._was_active()).label("was_active"),
         )
-        selected = self._select(copy_totals, *facts, func.array_agg(copy_totals.c.session)).group_by(*facts)
+        selected = self._select(rows, *facts, func.array_agg(rows.c.session)).group_by(*facts)
         if not (self.since or self.until):
             return selected
-        return selected.where(copy_totals.c.session_key.in_(self._select_keys_in_period()))
+        return selected.where(rows.c.session_key.in_(self._select_keys_in_period()))
 
     def _select_keys_in_period(self) -> CompoundSelect[Any]:
         """Of every session that was active in it, or may be charged in it."""
@@ -205,7 +227,7 @@ class _Question:
     def _select(self, rows: FromClause, *columns: ColumnElement[Any]) -> Select[Any]:
         copies, runs = self.view.charged_copies, self.view.runs
         joined = rows.join(copies, copies.c.key == rows.c.copy_key)
-        if {"run", "workflow"}.intersection(self.groupings) or self.wanted.workflow_id:
+        if self._needs_runs:
             joined = joined.outerjoin(runs, runs.c.key == rows.c.run_key)
         if "team" in self.groupings:
             joined = joined.outerjoin(self.view.assignments, self.view.assignments.c.name == copies.c.source)

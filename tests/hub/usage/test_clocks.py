@@ -1,0 +1,155 @@
+"""Which run is charged for what, when the clocks of sources are wrong."""
+
+import json
+from datetime import datetime
+
+import pytest
+from msgspec import to_builtins
+
+from seshmagic.inventory.labels import EXITED_MS, STARTED_MS, Label
+from seshmagic.protocol.inventory import Run
+from seshmagic.protocol.units import in_ms
+from tests.harnesses.examples import claude, claude_call, claude_result
+from tests.support import wire
+from tests.support.indexed import minute, store
+from tests.support.reading import own, spend
+
+FAST, SLOW = 50_000_000, -5_000_000
+"""In minutes."""
+SESSION, FORK = wire.ref("s1"), wire.ref("fork")
+
+
+def work(name, tokens, at):
+    """One request and one command."""
+    call = claude_call(f"toolu_{name:0>24}", "Bash", command=f"echo {name}")
+    call["message"] |= spend(name, tokens)["message"] | {"content": call["message"]["content"]}
+    return [each | {"timestamp": minute(at)} for each in (call, claude_result(f"toolu_{name:0>24}", "ok"))]
+
+
+def launch(name, start, end=None):
+    times = {STARTED_MS: start} | ({} if end is None else {EXITED_MS: end})
+    labels = (Label(key, str(in_ms(datetime.fromisoformat(minute(at))))) for key, at in times.items())
+    evidence = [to_builtins(each.proof(each.name, "p")) for each in labels]
+    return {"kind": "node", "payload": {"ref": wire.ref(name, "invocation"), "evidence": evidence}}
+
+
+def resume(name, version, start, end=None):
+    edge = wire.edge(SESSION, wire.ref(name, "invocation"), "resume")
+    return [launch(name, start, end), edge, wire.capture(SESSION, version)]
+
+
+def charged(hub, client, run):
+    """Its output tokens and its commands. Every route must agree."""
+    spent = client.usage.of_run(Run("lab", run))
+    tokens = spent.usage.output_tokens if spent.usage else 0
+    groups = [each for each in client.usage.totals("run").items if each.key == run]
+    assert sum(each.usage.output_tokens for each in groups if each.usage) == tokens
+    assert sum(each.session_count for each in groups) == spent.session_count
+    rows = hub.admin.get("/v1/export/requests").raise_for_status().json()["items"]
+    assert sum(row["output_tokens"] for row in rows if row["execution_id"] == run) == tokens
+    actions = client.actions.list(execution_id=run).items
+    return tokens, sorted(each.text.removeprefix("echo ") for each in actions)
+
+
+CLOCKS = [(0, 0), (FAST, FAST), (SLOW, SLOW), (FAST, 0), (SLOW, 0), (0, FAST), (2 * FAST, FAST), (FAST, SLOW)]
+
+
+@pytest.mark.parametrize("earlier_push", [None, "lab", "desk", "deleted"])
+@pytest.mark.parametrize(("then", "now"), CLOCKS)
+def test_a_run_is_not_charged_for_the_history_that_it_resumes(hub, client, then, now, earlier_push):
+    history = own("s1", *work("old", 100, then + 1))
+    if earlier_push:
+        pushed = store(hub, "s1", history, then + 1, "desk" if earlier_push == "desk" else "lab")
+        hub.finish_jobs()
+    version = store(hub, "s1", history + own("s1", *work("new", 7, now + 3)), max(then + 1, now + 3))
+    wire.Installation().publish(hub.admin, "mon", resume("mon", version, now + 2, now + 4))
+    if earlier_push == "deleted":
+        wire.delete(hub.admin, pushed)
+
+    assert charged(hub, client, "mon") == (7, ["new"])
+    assert client.usage.totals().total.usage.output_tokens == 107
+
+
+@pytest.mark.parametrize(("then", "now"), CLOCKS)
+def test_a_run_is_not_charged_for_the_history_that_it_forks(hub, client, then, now):
+    lab, history = wire.Installation(), own("s1", *work("old", 100, then + 1))
+    facts = [launch("mon", now + 2, now + 4), wire.edge(SESSION, FORK, "fork")]
+    lab.publish(hub.admin, "mon", [launch("mon", now + 2)])
+    origin = store(hub, "s1", history, then + 1)
+    fork = store(hub, "fork", history + own("fork", *work("new", 7, now + 3)), max(then + 1, now + 3))
+    lab.publish(hub.admin, "mon", [*facts, wire.capture(SESSION, origin), wire.capture(FORK, fork)])
+
+    assert charged(hub, client, "mon") == (7, ["new"])
+    assert client.usage.of_run(Run("lab", "mon")).session_count == 1
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "is_recorded"),
+    [*((*clocks, True) for clocks in CLOCKS), *((clock, clock, False) for clock in (0, FAST, SLOW))],
+)
+def test_runs_that_share_a_session_each_keep_their_own_part(hub, client, then, now, is_recorded):
+    lab, history = wire.Installation(), own("s1", *work("old", 100, then + 1))
+    first = store(hub, "s1", history, then + 1)
+    lab.publish(hub.admin, "mon", [wire.capture(SESSION, first)])
+    hub.finish_jobs()
+    second = store(hub, "s1", history + own("s1", *work("new", 7, now + 3)), max(then + 1, now + 3))
+    facts = resume("tue", second, now + 2, now + 4) if is_recorded else [wire.capture(SESSION, second)]
+    lab.publish(hub.admin, "tue", facts)
+
+    assert [charged(hub, client, run) for run in ("mon", "tue")] == [(100, ["old"]), (7, ["new"])]
+    wire.delete(hub.admin, first)
+    assert charged(hub, client, "tue") == (7, ["new"])
+
+
+@pytest.mark.parametrize(("clock", "end"), [(FAST, None), (0, 3)])
+def test_a_resuming_run_keeps_what_comes_after_its_last_recorded_time(hub, client, clock, end):
+    version = store(hub, "s1", own("s1", *work("old", 100, clock + 1), *work("new", 7, clock + 9)), clock + 9)
+    wire.Installation().publish(hub.admin, "mon", resume("mon", version, clock + 2, end))
+
+    assert charged(hub, client, "mon") == (7, ["new"])
+
+
+def test_an_error_from_a_fast_clock_is_not_that_of_the_run_that_resumes_it(hub, client):
+    error = claude("assistant", "API Error: 529", message={"model": "<synthetic>"}, isApiErrorMessage=True)
+    version = store(hub, "s1", own("s1", error | {"timestamp": minute(FAST)}, *work("new", 7, 3)), FAST)
+    agent = wire.ref("mon", "invocation")
+    failed = [wire.binding(agent, SESSION), wire.gap("invocation_failed", agent)]
+    wire.Installation().publish(hub.admin, "mon", [*resume("mon", version, 2, 4), *failed])
+
+    assert [each.last_error for each in client.usage.failures(Run("lab", "mon")).items] == [None]
+
+
+@pytest.mark.parametrize("clock", [0, FAST])
+@pytest.mark.parametrize("is_recorded", [False, True])
+@pytest.mark.parametrize(("added", "count"), [("prompt", 1), ("undated", 0), ("nothing", 0)])
+def test_a_resumed_session_with_no_request_counts_alike_by_either_route(
+    hub, client, clock, is_recorded, added, count
+):
+    lab, history = wire.Installation(), own("s1", *work("old", 100, clock + 1))
+    lab.publish(hub.admin, "mon", [wire.capture(SESSION, store(hub, "s1", history, clock + 1))])
+    more, at = {
+        "prompt": (own("s1", claude("user", "Carry on", timestamp=minute(clock + 3))), clock + 3),
+        "undated": (json.dumps({"type": "last-prompt"}).encode() + b"\n", clock + 1),
+        "nothing": (b"", clock + 1),
+    }[added]
+    version = store(hub, "s1", history + more, at)
+    facts = resume("tue", version, clock + 2, clock + 4) if is_recorded else [wire.capture(SESSION, version)]
+    lab.publish(hub.admin, "tue", facts)
+
+    assert [charged(hub, client, run) for run in ("mon", "tue")] == [(100, ["old"]), (0, [])]
+    assert client.usage.of_run(Run("lab", "tue")).session_count == count
+    assert client.usage.totals("run").total.session_count == 1
+
+
+def test_each_run_says_that_its_session_records_no_usage_but_only_in_its_own_period(hub, client):
+    lab, records = wire.Installation(), []
+    for run, at in (("mon", 0), ("tue", 60), ("wed", 120)):
+        records.append(claude("user", run, timestamp=minute(at)))
+        lab.publish(hub.admin, run, [wire.capture(SESSION, store(hub, "s1", own("s1", *records), at))])
+
+    def lacking(**period):
+        return {each.key: each.sessions_without_usage for each in client.usage.totals("run", **period).items}
+
+    assert lacking() == {"mon": 1, "tue": 1, "wed": 1}
+    assert lacking(until=datetime.fromisoformat(minute(90))) == {"mon": 1, "tue": 1}
+    assert client.usage.of_run(Run("lab", "wed")).sessions_without_usage == 1
