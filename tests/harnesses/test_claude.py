@@ -1,7 +1,10 @@
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from seshmagic.harnesses.formats import CLAUDE
 from seshmagic.harnesses.model import Hunk
+from seshmagic.harnesses.reading import index_block, read_block, start
 from seshmagic.harnesses.transcript import conversation, read_transcript
 from seshmagic.harnesses.usage import NON_INTEGER, roll_up
 from tests.harnesses import examples
@@ -139,6 +142,41 @@ def test_a_new_prompt_ends_a_repeat_though_the_clock_was_set_back():
     events = read(*history, *history[:3], *new).rows.events
 
     assert [event.text for event in events[99:]] == ["Step 99", "New", "Newer"]
+
+
+def long_history(turns):
+    def at(turn):
+        return (datetime(2026, 5, 2, tzinfo=UTC) + timedelta(minutes=turn)).isoformat()
+
+    return [
+        record | {"timestamp": at(turn)}
+        for turn in range(turns)
+        for record in (claude("user", f"Step {turn}"), claude_reply(f"msg_{turn}", TEXT))
+    ]
+
+
+@pytest.mark.parametrize("set_back_to", ["2020-01-01T00:00:00Z", "2026-05-02T03:00:30Z"])
+@pytest.mark.parametrize("repeated", [slice(0, None), slice(0, 6), slice(20, None), slice(600, 900)])
+def test_a_long_session_reads_alike_with_any_of_its_history_written_again(repeated, set_back_to):
+    history = long_history(1500)
+    new = [claude("user", f"New {turn}", timestamp=set_back_to) for turn in range(50)]
+
+    once, twice = read(*history, *new), read(*history, *history[repeated], *new)
+
+    assert (len(twice.rows.events), twice.counts.inherited_records) == (3050, len(history[repeated]))
+    assert [event.text for event in twice.rows.events] == [event.text for event in once.rows.events]
+
+
+def test_a_very_long_session_has_a_small_state_which_knows_its_history_and_hides_nothing_new():
+    history = long_history(20_000)
+    state = index_block(start(CLAUDE.name), jsonl(*history)).state
+    an_hour_back = history[-120]["timestamp"]
+    new = [claude("user", f"New {turn}", timestamp=an_hour_back) for turn in range(50)]
+
+    rows = read_block(state, jsonl(*history[100:200], *new))
+
+    assert [event.text for event in rows.events] == [f"New {turn}" for turn in range(50)]
+    assert len(state) < 12 * 1024
 
 
 def test_a_provider_error_is_the_last_error_and_no_request():
