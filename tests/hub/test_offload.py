@@ -3,9 +3,11 @@ import os
 import runpy
 import time
 from importlib.util import find_spec
+from itertools import product
 
 import psutil
 import pytest
+from anyio import to_process
 
 from seshmagic.hub.core.budgets import current_tenant
 from seshmagic.hub.core.offload import INLINE_BYTES, Offloader
@@ -32,6 +34,45 @@ async def test_a_flood_leaves_a_process_for_other_tenants(tmp_path):
     finally:
         signal.touch()
         await asyncio.gather(*flood)
+
+
+@pytest.mark.parametrize(
+    ("cores", "workers", "lanes", "tenants", "expected"),
+    [
+        *((2, workers, ["write"], 1, 2) for workers in (1, 2, 4)),
+        (2, 2, ["write", "read"], 1, 4),
+        (2, 2, ["write", "read", "admin"], 3, 8),
+        (4, 4, ["write"], 1, 2),
+        (16, 4, ["write"], 1, 5),
+        (16, 4, ["write", "read"], 1, 7),
+        (16, 4, ["write", "read"], 3, 9),
+        (64, 4, ["write"], 1, 8),
+    ],
+)
+async def test_a_worker_starts_processes_for_its_share_of_the_cores(
+    monkeypatch, cores, workers, lanes, tenants, expected
+):
+    started = []
+
+    async def work_for_ever(*_, **__):
+        started.append(asyncio.get_running_loop().create_future())
+        await started[-1]
+
+    async def ask(tenant_id, lane):
+        current_tenant.set(tenant_id)
+        current_request.set(Request({"state": {}}, None, lane, is_read=lane == "read"))
+        await offload(INLINE_BYTES + 1, abs, -1)
+
+    monkeypatch.setattr(os, "cpu_count", lambda: cores)
+    monkeypatch.setattr(to_process, "run_sync", work_for_ever)
+    offload = Offloader(workers)
+    flood = [asyncio.create_task(ask(*each)) for each in [*product(range(tenants), lanes)] * 20]
+    await asyncio.sleep(0.05)
+
+    for each in (*flood, *started):
+        each.cancel()
+    await asyncio.wait(flood)
+    assert len(started) == expected
 
 
 async def test_a_process_that_dies_fails_only_its_own_work(tmp_path):

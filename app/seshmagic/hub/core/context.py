@@ -36,7 +36,7 @@ class Hub:
         self.reply_budget = Budget(settings.body_budget_bytes)
         self.jobs_added = asyncio.Event()
         """Set after a commit that queued urgent work, so that this process need not wait to poll."""
-        self.offload = Offloader()
+        self.offload = Offloader(settings.worker_count)
         self.activity = Activity(db)
         self.read_log = ReadLog(db)
         self.ledger = Ledger(db, settings, hub_id)

@@ -21,8 +21,8 @@ T = TypeVar("T")
 
 INLINE_BYTES = 128 * KIB
 """Up to this size the work takes about a millisecond, which others can wait."""
-_TENANT_PROCESSES = min(os.cpu_count() or 1, 8)
-"""For a tenant's reads, and as many for its other work. One more of each starts when tenants compete."""
+_MOST_PROCESSES = 8
+"""One event loop cannot keep more than this busy."""
 _GRACE_SECONDS = 1
 """Work that is no longer wanted may go on for as long as a new process would take to start."""
 
@@ -46,14 +46,25 @@ def in_groups(items: Iterable[T], size_of: Callable[[T], int], most_bytes: int) 
         yield group
 
 
+def lane_processes(cores: int, worker_count: int) -> int:
+    """How many one worker gives to a tenant's reads, or to its other work.
+
+    It has its share of the cores and one more, since connections do not spread evenly over the workers.
+    """
+    return min(max(cores // worker_count, 1) + 1, cores, _MOST_PROCESSES)
+
+
 class Offloader:
     """Processes, not threads: parsing JSON holds the interpreter lock for as long as it takes."""
 
-    def __init__(self) -> None:
+    def __init__(self, worker_count: int = 1) -> None:
         # Otherwise the processes would import from whatever directory the hub was started in.
         os.environ["PYTHONSAFEPATH"] = "1"
+        self._lane_processes = most = lane_processes(os.cpu_count() or 1, worker_count)
+        # Each wider limit leaves processes for the tenant's other lane, or for other tenants.
+        of_tenant, of_all = Limit(most + 2), Limit(most + 4, per_tenant=False)
         reads, others = (
-            (Limit(_TENANT_PROCESSES), Limit(_TENANT_PROCESSES + 1, per_tenant=False)) for _ in range(2)
+            (Limit(most), of_tenant, Limit(most + 1, per_tenant=False), of_all) for _ in range(2)
         )
         admin = Limit(1), Limit(2, per_tenant=False)
         self._share = Share({"read": reads, "write": others, "admin": admin})
@@ -84,12 +95,12 @@ class Offloader:
                 self._used_at = monotonic()
 
     async def in_order(self, tasks: AsyncIterable[Task[T]]) -> AsyncGenerator[T, None]:
-        """The results. Each core has a task while the next is made, so that fetching overlaps the work."""
+        """The results. Each process has a task while the next is made, so that fetching overlaps the work."""
         running: deque[asyncio.Task[T]] = deque()
         try:
             async for task in tasks:
                 running.append(asyncio.create_task(self(*task)))
-                while running and (running[0].done() or len(running) > _TENANT_PROCESSES + 1):
+                while running and (running[0].done() or len(running) > self._lane_processes + 1):
                     yield await running.popleft()
             while running:
                 yield await running.popleft()

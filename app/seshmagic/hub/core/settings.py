@@ -20,6 +20,8 @@ class HubSettings:
     """Large request bodies wait while this many bytes are in flight in one process."""
     run_jobs: bool = True
     """False when arq workers do the background work."""
+    worker_count: int = 1
+    """How many processes like this one share the machine's cores."""
     blob_url: str | None = None
     ledger_directory: Path | None = None
     """Where the ledger's copy is kept; else in the bucket."""

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from multiprocessing import Pipe
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -74,6 +75,7 @@ class WorkerPool:
 
     def serve(self, settings: HubSettings) -> None:
         """Return once every worker answers requests."""
+        settings = replace(settings, worker_count=len(self._workers))
         for worker in self._workers:
             worker.send("serve", settings, self._tls)
         for worker in self._workers:
