@@ -12,7 +12,7 @@ from seshmagic.hub.admin.check.findings import Check, Inspection, Invariant
 from seshmagic.hub.catalog.chunks import CHUNK_BYTES
 from seshmagic.hub.catalog.copies import KEPT_VERSIONS, VERSIONS, due_columns, is_queued
 from seshmagic.hub.catalog.model import Copy, Version
-from seshmagic.hub.catalog.streams import tail_of
+from seshmagic.hub.catalog.streams import IS_PIECE, tail_of
 from seshmagic.hub.catalog.tombstones import COVERS_VERSION
 from seshmagic.hub.core.bucket import LostObject
 from seshmagic.hub.core.jobs import Kind
@@ -142,7 +142,7 @@ CHECKS: tuple[Check, ...] = (
         # The pieces of an unfinished upload are no version yet.
         f"""{_STREAMS}
             stream.length > coalesce((SELECT max(length) FROM versions WHERE stream_id = stream.id), -1)
-            AND NOT EXISTS (SELECT FROM bases WHERE stream_id = stream.id AND version_id IS NULL)""",
+            AND NOT EXISTS (SELECT FROM bases WHERE stream_id = stream.id AND {IS_PIECE})""",
     ),
     _check_deletions,
     Invariant(

@@ -70,13 +70,22 @@ def chosen_ids(view: View, wanted: FactFilter) -> Select[int] | None:
 
 
 def counted_facts(
-    view: View, wanted: FactFilter, *conditions: ColumnElement[bool], in_order: bool = False
+    view: View,
+    wanted: FactFilter,
+    *conditions: ColumnElement[bool],
+    of_chosen: ColumnElement[bool] | None = None,
+    in_order: bool = False,
 ) -> Select[Any]:
-    """The view's `facts`, each once among its copies. If `in_order`, the newest come first."""
+    """The view's `facts`, each once among its copies. If `in_order`, the newest come first.
+
+    A caller that has already found the chosen readings gives `of_chosen`, which keeps their facts.
+    """
     found = select(facts).where(
         facts.c.tenant_id == view.tenant_id, in_period(wanted, facts.c.at_ms), *conditions
     )
-    if (ids := chosen_ids(view, wanted)) is not None:
+    if of_chosen is not None:
+        found = found.where(of_chosen)
+    elif (ids := chosen_ids(view, wanted)) is not None:
         # `IS TRUE` keeps this a test of each fact, so that `conditions` choose the index.
         is_chosen = ids.where(view.readings.c.id == facts.c.reading_id).correlate(facts).exists()
         found = found.where(is_chosen.is_(true()))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
-from sqlalchemy import ARRAY, BigInteger, Select, any_, bindparam, func, literal, select, true, tuple_
+from sqlalchemy import ARRAY, BigInteger, Select, any_, bindparam, func, literal, select, tuple_
 
 from seshmagic.actions.git import SHA, pull_request_name
 from seshmagic.filters import ActionQuery
@@ -130,9 +130,8 @@ def _statements(
     """The page with one more row, and the count of unparsed commands where they could matter."""
     # A planner that saw the ids would expect to meet their facts soon, and walk all newer ones.
     few = func.array(select(func.unnest(bindparam("few", type_=ARRAY(BigInteger)))).scalar_subquery())
-    of_few = facts.c.reading_id == any_(few) if has_few else true()
+    of_few = facts.c.reading_id == any_(few) if has_few else None
     conditions = [
-        of_few,
         is_kind(query.kind) if query.kind else ~is_kind("tool_call"),
         ~is_kind("risk") | is_any(facts.c.name, hashes.rules),
     ]
@@ -150,7 +149,8 @@ def _statements(
         position, order = read_cursor(query.cursor, tuple[Count, Count, _Number]), facts.c[ORDER]
         bounds = [literal(value, column.type) for value, column in zip(position, order, strict=True)]
         conditions += [facts.c.at_ms <= bounds[0], tuple_(*order) < tuple_(*bounds)]
-    page = select_stored(view, counted_facts(view, query, *conditions, in_order=True).limit(query.limit + 1))
+    counted = counted_facts(view, query, *conditions, of_chosen=of_few, in_order=True)
+    page = select_stored(view, counted.limit(query.limit + 1))
     if (
         query.cursor
         or query.made
@@ -160,5 +160,5 @@ def _statements(
     ):
         return page, None
     return page, select(func.count()).select_from(
-        counted_facts(view, query, of_few, ~facts.c.is_parsed).subquery()
+        counted_facts(view, query, ~facts.c.is_parsed, of_chosen=of_few).subquery()
     )

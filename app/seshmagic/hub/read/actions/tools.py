@@ -158,7 +158,8 @@ def _readings(view: View, query: ToolQuery) -> Select[Any, Any]:
 def _select_groups(view: View, query: ToolQuery, reads_facts: bool) -> Select[*tuple[Any, ...]]:
     parts = [select(call_totals).where(_is_among(call_totals.c.reading_id, "usable"))]
     if reads_facts:
-        parts.append(added_up(counted_facts(view, query, _is_among(facts.c.reading_id, "others")).subquery()))
+        others = counted_facts(view, query, of_chosen=_is_among(facts.c.reading_id, "others"))
+        parts.append(added_up(others.subquery()))
     rows = union_all(*parts).subquery()
     key = rows.c.tool if query.group_by == "tool" else rows.c.name
     counts = "call_count", "error_count", "denied_count", "timed_count", "duration_ms"
