@@ -2,7 +2,8 @@
 
 import gzip
 import json
-import tracemalloc
+import subprocess
+import sys
 from uuid import uuid4
 
 import pytest
@@ -121,13 +122,16 @@ def test_a_long_fork_that_was_sent_under_its_ancestors_id_gets_its_own(hub, all_
 
 
 def test_white_space_costs_no_copy_and_hides_no_repeated_key():
-    spaced = json.dumps({"a": "x:" * 8 * MIB, "b": 1}).encode()
-    tracemalloc.start()
-    try:
-        assert list(split_object(spaced)) == ["a", "b"]
-        assert tracemalloc.get_traced_memory()[1] < 4 * MIB
-    finally:
-        tracemalloc.stop()
+    # In a process of its own, since tracemalloc would also count the threads of the shared hub.
+    program = f"""
+import json, tracemalloc
+from {split_object.__module__} import split_object
+spaced = json.dumps(dict(a="x:" * {8 * MIB}, b=1)).encode()
+tracemalloc.start()
+print(*split_object(spaced), tracemalloc.get_traced_memory()[1])
+"""
+    *keys, peak_bytes = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert keys == ["a", "b"] and int(peak_bytes) < 4 * MIB
     assert list(split_object(b'{"a:": 1, "b\\u003a": 2}')) == ["a:", "b:"]
     for repeated in (b'{"a": 1, "a": 2}', b'{"\\u003a": 1, "\\u003a": 2}', b'{"a": ":", "\\u0061": 2}'):
         with pytest.raises(Malformed, match="duplicate key"):
