@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -10,6 +11,8 @@ from tests.support.reading import connect
 
 
 def pytest_configure():
+    # This process holds every module and many hubs, so collecting often would take a third of its time.
+    gc.set_threshold(100_000)
     # Under `nohup` or `&` these are ignored, and the processes that tests start would inherit that.
     # A handler that does nothing is not inherited.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):

@@ -33,7 +33,7 @@ class Agent:
 async def over_http(url, token, mode="auto"):
     async with (
         httpx2.AsyncClient(
-            headers={"Authorization": f"Bearer {token}"}, trust_env=False, verify=False
+            headers={"Authorization": f"Bearer {token}"}, timeout=120, trust_env=False, verify=False
         ) as http,
         Client(streamable_http_client(f"{url}/mcp", http_client=http), mode=mode) as client,
     ):
