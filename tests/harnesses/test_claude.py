@@ -173,10 +173,10 @@ def test_a_very_long_session_has_a_small_state_which_knows_its_history_and_hides
     an_hour_back = history[-120]["timestamp"]
     new = [claude("user", f"New {turn}", timestamp=an_hour_back) for turn in range(50)]
 
-    rows = read_block(state, jsonl(*history[100:200], *new))
+    rows = read_block(state, jsonl(*history, *new))
 
     assert [event.text for event in rows.events] == [f"New {turn}" for turn in range(50)]
-    assert len(state) < 12 * 1024
+    assert len(state) < 16 * 1024
 
 
 def test_a_provider_error_is_the_last_error_and_no_request():

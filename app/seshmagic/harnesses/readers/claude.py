@@ -26,6 +26,7 @@ from seshmagic.protocol.actions import Permission
 
 _UUID_LENGTH = 36
 _RECENT_RECORDS = 64
+_RECENT_TURNS = 2048
 _CONTROL_KINDS = {
     "<command-name>": "slash_command_invocation",
     "<command-message>": "slash_command_invocation",
@@ -150,19 +151,17 @@ class ClaudeReader(ClaudeRequests):
             if fingerprint in state.recent_records:
                 state.repeating = False
                 return True
-            if opens_turn:
-                # A turn that is not known is new, whatever its time.
-                state.repeating = state.turns.has(fingerprint, ts_ms)
-            state.repeating |= fingerprint == state.first_record
+            # Until the first turn is forgotten, one that is not known is new, whatever its time.
+            may_go_on = not opens_turn or len(state.turn_openings) > _RECENT_TURNS
+            state.repeating = (state.repeating and may_go_on) or fingerprint in state.turn_openings
             if state.repeating:
                 return True
         state.repeating, state.newest_ms = False, max(ts_ms, state.newest_ms)
-        if state.first_record is None:
-            state.first_record = fingerprint
         state.recent_records.append(fingerprint)
         del state.recent_records[:-_RECENT_RECORDS]
-        if opens_turn:
-            state.turns.add(fingerprint, ts_ms)
+        if opens_turn or not state.turn_openings:
+            state.turn_openings.append(fingerprint)
+            del state.turn_openings[1:-_RECENT_TURNS]
         return False
 
     def _identify(self, record: Record) -> None:

@@ -19,7 +19,6 @@ from seshmagic.harnesses.readers.claude_records import (
     Record,
     Tokens,
 )
-from seshmagic.harnesses.readers.claude_turns import Turns
 from seshmagic.harnesses.usage import Measured, add_up, context_size, measure, tier_of
 
 _RECENT_RESPONSES = 12
@@ -48,9 +47,9 @@ class ClaudeState(State):
     user_records: int = 0
     shares_totals: bool = False
     mid_turn_prompt: tuple[str, str] | None = None
-    first_record: int | None = None
     recent_records: list[int] = field(default_factory=list)
-    turns: Turns = field(default_factory=Turns)
+    turn_openings: list[int] = field(default_factory=list)
+    """Fingerprints: of the first record, and of the latest prompts and compactions."""
     newest_ms: int = 0
     repeating: bool = False
 
