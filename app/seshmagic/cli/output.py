@@ -142,7 +142,7 @@ def print_listing(
     else:
         print_items(items[:limit])
         if len(items) > limit:
-            remark(f"These are the first {limit:,} {noun}; raise --limit for more.")
+            remark(f"There are more {noun}; raise --limit to see them.")
 
 
 def table_lines(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:

@@ -26,7 +26,7 @@ def print_actions(page: ActionPage) -> None:
     if not page.items:
         remark("No actions found.")
     elif page.next_cursor:
-        remark(f"These are the newest {text.count(len(page.items), 'action')}; raise --limit for more.")
+        remark("There are older ones; raise --limit to see them.")
     if page.unparsed_commands:
         remark(f"Not fully parsed, so risks may be missing: {text.count(page.unparsed_commands, 'command')}.")
     remark_unindexed(page.unindexed)
@@ -85,7 +85,7 @@ def print_pull_requests(page: PullRequestPage) -> None:
         for caveat in caveats(each):
             remark(f"{each.opened.url}: {caveat}")
     if page.next_cursor:
-        remark(f"These are the newest {len(page.items):,}; raise --limit for more.")
+        remark("There are older ones; raise --limit to see them.")
     remark_unindexed(page.unindexed)
 
 

@@ -52,7 +52,7 @@ def _print_page(page: SearchPage) -> None:
     if not page.items:
         remark("No sessions found.")
     elif page.next_cursor:
-        remark(f"These are the newest {text.count(len(page.items), 'session')}; raise --limit for more.")
+        remark("There are older ones; raise --limit to see them.")
     if page.unindexed:
         remark(f"Not indexed yet, so perhaps missing here: {text.count(page.unindexed, 'session')}.")
 
