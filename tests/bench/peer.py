@@ -42,11 +42,14 @@ class PeerServer:
     url: str
     inside: list[str]
 
-    def get(self, path):
-        """The body of a successful reply, or None."""
+    def attempt(self, path):
         command = [*self.inside, sys.executable, "-c", _FETCH, self.url + path]
-        done = subprocess.run(command, capture_output=True, env={"PATH": os.environ["PATH"]})
-        return None if done.returncode else done.stdout
+        return subprocess.run(command, capture_output=True, env={"PATH": os.environ["PATH"]})
+
+    def get(self, path):
+        done = self.attempt(path)
+        assert done.returncode == 0, f"agentsview failed on {path}: {done.stderr.decode()}"
+        return done.stdout
 
     def json(self, path):
         return json.loads(self.get(path))
@@ -88,7 +91,7 @@ class Peer:
         ]
         server = PeerServer(f"http://127.0.0.1:{port}", enter if sys.platform == "linux" else [])
         try:
-            wait_for(lambda: process.poll() is not None or server.get("/api/v1/sessions?limit=1"))
+            wait_for(lambda: process.poll() is not None or server.attempt("/api/v1/sessions?limit=1").stdout)
             assert process.poll() is None, "agentsview pg serve has ended"
             yield server
         finally:
