@@ -1,4 +1,8 @@
+import json
+import re
 from hashlib import sha256
+from unicodedata import normalize
+from urllib.parse import quote
 
 import pytest
 
@@ -48,3 +52,32 @@ def test_exclusions_are_saved_as_absolute_paths_and_follow_links(user):
     assert saved.cover_path(f"{user.home}/real/src")
     with pytest.raises(Problem, match="name is not excluded"):
         saved.edited(user.home, [], ["name"])
+
+
+@pytest.mark.parametrize("name", ["Société", "Über", "Straße", "my bank", "Банк", "은행", "bank🏦x"])
+@pytest.mark.parametrize(("typed", "recorded"), [("NFC", "NFC"), ("NFC", "NFD"), ("NFD", "NFC")])
+def test_a_project_is_excluded_however_its_name_is_spelled(name, typed, recorded):
+    exclusions = Exclusions([normalize(typed, f"/code/{name}")])
+    project = normalize(recorded, f"/code/{name}")
+    units = project.encode("utf-16-le")
+    javascript_slug = re.sub("[^a-zA-Z0-9]", "-", "".join(map(chr, memoryview(units).cast("H"))))
+
+    assert exclusions.cover_session("/any", project, b"")
+    for folder in javascript_slug, quote(project, safe=""), sha256(project.encode()).hexdigest():
+        assert exclusions.cover_session(f"/h/{folder}/a.jsonl", None, b""), folder
+    for mention in project, project.upper(), project.lower(), json.dumps(project), quote(project):
+        assert exclusions.cover_session("/any", None, mention.encode()), mention
+    assert not exclusions.cover_session("/any", None, "/code/Societe /code/Бланк /code/은하".encode())
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"), [("client[0-9]", "client7"), ("[id]", "[id]"), ("caf?", "café"), ("c*é", "café")]
+)
+def test_a_glob_covers_a_session_that_records_no_project(pattern, name):
+    exclusions = Exclusions([f"/code/{pattern}"])
+
+    assert exclusions.cover_session(f"/h/-code-{re.sub('[^a-z0-9]', '-', name)}/a.jsonl", None, b"")
+    for escaped in True, False:
+        mention = json.dumps(f"/code/{name}/a.py", ensure_ascii=escaped)
+        assert exclusions.cover_session("/any", None, mention.encode())
+    assert not exclusions.cover_session("/h/-code-other/a.jsonl", None, b"/code/other/a.py")

@@ -1,16 +1,26 @@
 """Projects and files that the user never wants sent. Where it is in doubt, a transcript is excluded."""
 
+import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from hashlib import md5, sha256
 from pathlib import Path
+from typing import Literal
+from unicodedata import normalize
+from urllib.parse import quote
 
 from seshmagic.client.private_files import sync_directory, write_private
 from seshmagic.protocol.errors import Problem
 
 _FILE_NAME = "push-exclusions"
+# macOS takes an accented letter and its decomposed form for one name, and harnesses record either.
+_UNICODE_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
+_GLOB_TOKEN = re.compile(r"\[[^/\]]+\]|.", re.DOTALL)
+_CHARACTER_IN_SLUG = rb"(?:--|.)"
+_CHARACTER_IN_TEXT = rb"(?:(?:\\u[0-9a-f]{4}){1,2}|(?:%[0-9a-f]{2}){1,4}|.[\x80-\xbf]*+)"
 
 
 class Exclusions:
@@ -21,10 +31,13 @@ class Exclusions:
         self.fingerprint = sha256(os.fsencode("\n".join(sorted(patterns)))).hexdigest()[:16]
         # Harnesses record a directory either as it was typed or with its links resolved.
         directories = [Path(pattern) for pattern in patterns if Path(pattern).is_absolute()]
-        self._directories = {form for each in directories for form in (str(each), os.path.realpath(each))}
-        forms = {pattern.replace(os.sep, "/").casefold() for pattern in (*patterns, *self._directories)}
-        self._terms = [re.sub("^[a-z]:/", "", form).strip("/") for form in forms]
-        globs = [f"{form.rstrip('/')}/*" if form.startswith("/") else f"*/{form}/*" for form in forms]
+        places = {place for each in directories for place in (str(each), os.path.realpath(each))}
+        self._directories = places | {normalize(form, place) for place in places for form in _UNICODE_FORMS}
+        forms = {normalize("NFC", pattern.replace(os.sep, "/")) for pattern in (*patterns, *places)}
+        self._terms = [re.sub("^[A-Za-z]:/", "", form).strip("/") for form in forms]
+        globs = [
+            _folded(f"{form.rstrip('/')}/*" if form.startswith("/") else f"*/{form}/*") for form in forms
+        ]
         self._globs = {*globs, *(glob.replace("[", "[[]") for glob in globs)}  # `[id]` may be a real name.
 
     @classmethod
@@ -44,14 +57,14 @@ class Exclusions:
         return Exclusions(patterns)
 
     def cover_path(self, path: str) -> bool:
-        path = path.replace(os.sep, "/").casefold()
+        path = _folded(path.replace(os.sep, "/"))
         rooted = path if path.startswith("/") else f"/{path}"  # A drive is matched like a folder's name.
         return any(fnmatchcase(f"{rooted}/", glob) for glob in self._globs)
 
     def cover_folder(self, path: str) -> bool:
         """Whether a harness named one of the path's folders, by slug or hash, after an excluded project."""
-        slug = _slug(path.casefold())
-        return any(fnmatchcase(slug, f"*-{_slug(term)}-*") for term in self._terms) or any(
+        slug = _slug(path).encode()
+        return any(_in_slug(term).search(slug) for term in self._terms) or any(
             digest(os.fsencode(directory), usedforsecurity=False).hexdigest() in path
             for directory in self._directories
             for digest in (sha256, md5)
@@ -71,16 +84,55 @@ class Exclusions:
     def cover_session(self, path: str, cwd: str | None, raw: bytes) -> bool:
         if cwd:
             return self.cover_path(cwd.replace("\\", "/"))
-        return self.cover_folder(path) or any(re.search(_mention(t), raw, re.IGNORECASE) for t in self._terms)
+        return self.cover_folder(path) or any(_in_text(term).search(raw) for term in self._terms)
+
+
+def _folded(text: str) -> str:
+    return normalize("NFC", normalize("NFD", text).casefold())
 
 
 def _slug(text: str) -> str:
-    return re.sub(r"[^a-z0-9*?]", "-", text)
+    return re.sub(r"[^A-Za-z0-9]", "-", text)
 
 
-def _mention(term: str) -> bytes:
-    wildcards = re.escape(term).replace(r"\*", r'[^"\n]{0,255}').replace(r"\?", ".")
-    return os.fsencode(rf"/{wildcards}(?![\w-])".replace("/", r"(?:/|\\\\)"))  # JSON doubles a backslash.
+@cache
+def _in_slug(term: str) -> re.Pattern[bytes]:
+    def spellings(character: str) -> Iterable[str]:
+        for form in {normalize(each, character) for each in _UNICODE_FORMS}:
+            yield from (_slug(form), _slug(quote(os.fsencode(form), safe="")))
+        if ord(character) > 0xFFFF:
+            yield "--"  # JavaScript counts it as two.
+
+    return re.compile(_regex(f"/{term}/", spellings, _CHARACTER_IN_SLUG), re.IGNORECASE)
+
+
+@cache
+def _in_text(term: str) -> re.Pattern[bytes]:
+    """The path as it is, in JSON or in a URL. On bytes, IGNORECASE knows only the ASCII letters."""
+
+    def spellings(character: str) -> Iterable[str]:
+        cases = (character, character.lower(), character.upper(), character.casefold())
+        for form in {normalize(each, case) for case in cases for each in _UNICODE_FORMS}:
+            yield from (form, json.dumps(form)[1:-1], quote(os.fsencode(form)))
+        if character == "/":
+            yield "\\\\"  # JSON doubles a backslash.
+
+    return re.compile(_regex(f"/{term}", spellings, _CHARACTER_IN_TEXT) + rb"(?![\w-])", re.IGNORECASE)
+
+
+def _regex(glob: str, spellings: Callable[[str], Iterable[str]], any_character: bytes) -> bytes:
+    """A set such as `[0-9]` stands for any character, or for itself, since it may be a real name."""
+
+    def literal(character: str) -> bytes:
+        choices = {re.escape(os.fsencode(each).lower()) for each in spellings(character)}
+        return b"(?:%b)" % b"|".join(sorted(choices))
+
+    def piece(token: str) -> bytes:
+        if len(token) > 1:
+            return b"(?:%b|%b)" % (any_character, b"".join(map(literal, token)))
+        return {"*": rb'[^"\n]{0,255}', "?": any_character}.get(token) or literal(token)
+
+    return b"".join(map(piece, _GLOB_TOKEN.findall(glob)))
 
 
 def _normal(pattern: str) -> str:
