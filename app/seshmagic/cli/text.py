@@ -7,17 +7,13 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from os import PathLike
 
+from seshmagic.protocol.units import SPELLED_CONTROLS
 from seshmagic.protocol.units import count as count
 from seshmagic.protocol.units import size as size
 from seshmagic.protocol.units import span as span
 
-_CONTROLS = [*range(0x20), *range(0x7F, 0xA0)]
-_LINE_AND_DIRECTION_MARKS = [*range(0x2028, 0x202F), *range(0x2066, 0x206A)]
-_VISIBLE = {code: f"\\x{code:02x}" for code in _CONTROLS} | {
-    code: f"\\u{code:04x}" for code in _LINE_AND_DIRECTION_MARKS
-}
-_BLOCK = _VISIBLE | {ord("\n"): "\n", ord("\t"): "\t"}
-_LINE = _VISIBLE | dict.fromkeys(b"\n\r\t", " ")
+_BLOCK = SPELLED_CONTROLS | {ord("\n"): "\n", ord("\t"): "\t"}
+_LINE = SPELLED_CONTROLS | dict.fromkeys(b"\n\r\t", " ")
 
 ABSENT = "-"
 

@@ -5,6 +5,12 @@ from typing import SupportsFloat
 
 EPOCH = datetime.fromtimestamp(0, UTC)
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
+_CONTROLS = [*range(0x20), *range(0x7F, 0xA0)]
+_LINE_AND_DIRECTION_MARKS = [*range(0x2028, 0x202F), *range(0x2066, 0x206A)]
+SPELLED_CONTROLS = {code: f"\\x{code:02x}" for code in _CONTROLS} | {
+    code: f"\\u{code:04x}" for code in _LINE_AND_DIRECTION_MARKS
+}
+"""For `str.translate`: the characters that a terminal would obey."""
 
 
 def in_ms(moment: datetime) -> int:
@@ -53,9 +59,9 @@ def estimate(dollars: float | None, unpriced_requests: int | None) -> str | None
 
 
 def spreadsheet_text(text: str) -> str:
-    """A CSV cell that no spreadsheet takes for a formula."""
+    """A CSV cell that no spreadsheet takes for a formula, and no terminal for a command."""
     # A spreadsheet set to split at `;` ignores the quotes of later cells, so each piece could start one.
-    pieces = " ".join(text.replace("\t", " ").splitlines()).split(";")
+    pieces = " ".join(text.replace("\t", " ").splitlines()).translate(SPELLED_CONTROLS).split(";")
     return ";".join(f"'{each}" if each.lstrip(' "').startswith(_FORMULA_STARTS) else each for each in pieces)
 
 

@@ -192,6 +192,14 @@ def test_csv_has_exact_figures_and_no_formula(hub, client):
     ]
 
 
+def test_csv_cannot_command_a_terminal_at_the_end_of_a_pipe(hub, client):
+    store(hub, "s1", own("s1", spend("a", 1, "a\x1b[2J\x9b\u202e")))
+
+    [row] = csv.DictReader(io.StringIO(usage_csv(client.usage.totals("model")).decode()))
+
+    assert row["model"] == row["unpriced_models"] == r"a\x1b[2J\x9b\u202e"
+
+
 def test_totals_count_what_was_not_understood_and_no_command_as_a_session(hub, client):
     store(hub, "make", b"", harness=COMMAND.harness, source_format=COMMAND.name)
     store(

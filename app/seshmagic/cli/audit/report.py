@@ -263,4 +263,4 @@ def _csv_cell(value: object) -> str:
             return _csv_cell([f"{name}={amount}" for name, amount in value.items()])
         case list():
             return _csv_cell(" ".join(value))
-    return spreadsheet_text(one_line(str(value)))
+    return spreadsheet_text(str(value))
