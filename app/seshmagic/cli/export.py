@@ -1,6 +1,7 @@
 """`seshmagic export`: rows for a warehouse or a spreadsheet."""
 
 import csv
+import os
 import sys
 from datetime import datetime
 from pathlib import Path
@@ -12,8 +13,8 @@ from msgspec.structs import astuple
 from seshmagic.cli import options
 from seshmagic.cli.hub import connect, hub_options
 from seshmagic.cli.output import print_json, remark
-from seshmagic.cli.text import one_line
 from seshmagic.client.arguments import FilterArguments
+from seshmagic.protocol.errors import Problem
 from seshmagic.protocol.exports import EVERY_ROW, ROWS, ExportKind
 from seshmagic.protocol.units import count, spreadsheet_text
 
@@ -47,8 +48,8 @@ def export(
         raise click.UsageError("choose --json or --csv")
     if after is not None and cursor_file:
         raise click.UsageError("choose --after or --cursor-file")
-    if cursor_file and cursor_file.exists():
-        after = cursor_file.read_text(encoding="ascii", errors="replace").strip()
+    if cursor_file:
+        after = _saved_cursor(cursor_file)
     writer = csv.writer(sys.stdout, lineterminator="\n")
     with connect() as hub:
         rows = hub.exports.rows(kind, after=after, **filters)
@@ -68,6 +69,19 @@ def export(
             print(rows.after, file=file)
 
 
+def _saved_cursor(path: Path) -> str | None:
+    """Fails before any row is printed if the next cursor could not be saved."""
+    directory = path.resolve().parent
+    if not (directory.is_dir() and os.access(directory, os.W_OK)):
+        raise Problem(f"cannot save a cursor in {path.parent}: no writable directory")
+    if not path.exists():
+        return None
+    # Beginning again in silence would leave out the rows that were deleted since the lost cursor.
+    if not (cursor := path.read_text("utf-8-sig", "replace").strip()):
+        raise Problem(f"{path} is empty; remove it to export every row")
+    return cursor
+
+
 def _cell(value: object) -> object:
     match value:
         case bool():
@@ -77,5 +91,5 @@ def _cell(value: object) -> object:
         case list():
             return _cell(",".join(value))
         case str():
-            return one_line(spreadsheet_text(value))
+            return spreadsheet_text(value)
     return value

@@ -156,6 +156,29 @@ def test_csv_is_safe_in_a_spreadsheet(hub, user):
     assert user.run("export", "actions", "--after", done.err.strip()).out == ""
 
 
+def test_a_cursor_file_may_be_saved_by_an_editor_and_is_checked_before_any_row(hub, user):
+    user.export(SESHMAGIC_URL=hub.url, SESHMAGIC_TOKEN=hub.admin_token)
+    store(hub, "s", own("s", *bash("ls")))
+    export, saved = ("export", "actions", "--cursor-file"), user.home / "cursor"
+
+    assert user.run(*export, saved).out
+    saved.write_text(saved.read_text(), "utf-8-sig", newline="\r\n")
+    assert user.run(*export, saved)[:2] == (0, "")
+    assert "a cursor keeps the filters" in user.run(*export, saved, "--since", "7d").err
+
+    saved.write_text("")
+    assert user.run(*export, "cursor") == (
+        1,
+        "",
+        "seshmagic: cursor is empty; remove it to export every row\n",
+    )
+    assert user.run(*export, "a/b") == (
+        1,
+        "",
+        "seshmagic: cannot save a cursor in a: no writable directory\n",
+    )
+
+
 def test_the_manuals_view_in_duckdb_follows_deletions_and_a_restore(hub, client, user, tmp_path, monkeypatch):
     user.export(SESHMAGIC_URL=hub.url, SESHMAGIC_TOKEN=hub.admin_token)
     monkeypatch.chdir(tmp_path)

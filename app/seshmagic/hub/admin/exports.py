@@ -128,7 +128,7 @@ async def _begin(view: View, kind: ExportKind, query: ExportQuery) -> _Cursor:
     }
     earlier = None if query.after is None else _read(query.after, kind)
     if earlier and filters and filters != earlier.filters:
-        raise Malformed("`after` keeps the filters of the export that it continues: leave them out")
+        raise Malformed("a cursor keeps the filters of the export that it continues: leave them out")
     unindexed = await view.refresh_charges()
     await view.refresh_copies()
     if kind in ("tools", "actions"):
@@ -141,7 +141,7 @@ async def _begin(view: View, kind: ExportKind, query: ExportQuery) -> _Cursor:
             continued = continued.values(generation=exports.c.generation + 1, used_at=func.now())
             for making, reach in await tx.execute(continued.returning(*exports.c["generation", "reach"])):
                 if reach != _reach(view):
-                    raise Malformed("`after` came from a token that sees other sources than this one")
+                    raise Malformed("the cursor came from a token that sees other sources than this one")
                 return replace(earlier, making=making, unindexed=unindexed, part=None, low=None)
         owner = {"tenant_id": view.tenant_id, "actor": view.caller.actor, "kind": kind}
         kept = (
