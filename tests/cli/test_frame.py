@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -131,6 +132,28 @@ def test_a_missing_file_is_named_plainly(user):
     done = user.run("evidence", "append", "absent.jsonl")
 
     assert (done.status, done.err) == (1, "seshmagic: absent.jsonl: No such file or directory\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_output_to_a_full_disk_fails_in_one_line(user):
+    program = "from seshmagic.cli.main import main; main()"
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(
+            [sys.executable, "-c", program, "logout", "--help"],
+            stdout=full,
+            stderr=subprocess.PIPE,
+            check=False,
+        )
+
+    assert (done.returncode, done.stderr) == (1, b"seshmagic: [Errno 28] No space left on device\n")
+
+
+def test_a_tilde_that_names_no_user_is_explained(user):
+    excluded = user.run("push", "--exclude", "~clients/bank")
+    user.export(SESHMAGIC_HOME="~nobody-at-all")
+
+    for done in excluded, user.run("logout"):
+        assert (done.status, "write ~/NAME" in done.err) == (1, True)
 
 
 def test_trees_join_siblings_across_their_children(capsys):

@@ -3,7 +3,6 @@
 import gc
 import os
 import sys
-from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -130,21 +129,27 @@ def guarded(load: "Callable[[], Command]", arguments: list[str], program: str) -
     flags: dict[str, str] = {}
     try:
         return _invoke(load(), arguments, program, flags)
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Keep the flush at exit from failing too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # The reader has left, as `head` does.
+        _finish_output()
         return _FAILURE
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception as error:
-        with suppress(OSError):
-            sys.stdout.flush()
+        _finish_output()
         print(f"seshmagic: {one_line(_explain(error, flags))}", file=sys.stderr)
         if os.environ.get("SESHMAGIC_DEBUG"):
             import traceback
 
             traceback.print_tb(error.__traceback__)
         return _FAILURE
+
+
+def _finish_output() -> None:
+    """What cannot be written is dropped, or the flush at exit would fail too and change the exit status."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _invoke(command: "Command", arguments: list[str], program: str, flags: dict[str, str]) -> int:
@@ -201,6 +206,8 @@ def _explain(error: Exception, flags: dict[str, str]) -> str:
         if error.encoding == "utf-8":
             return "an argument or a file's name is not UTF-8 text"
         return f"the output cannot be written in {error.encoding}; use a UTF-8 locale, such as LANG=C.UTF-8"
+    if isinstance(error, RuntimeError) and "determine home directory" in str(error):  # From `pathlib`.
+        return "a path's ~ names no home directory; write ~/NAME for a folder in yours, and check HOME"
     if hasattr(error, "sqlite_errorcode"):  # A full disk, or a lock held too long.
         return f"cannot use the local state: {error}"
     return f"{safe_message(error)}; set SESHMAGIC_DEBUG=1 to see where it arose"
