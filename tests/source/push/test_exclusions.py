@@ -1,12 +1,15 @@
 import json
 import re
 from hashlib import sha256
+from pathlib import Path
 from unicodedata import normalize
 from urllib.parse import quote
 
 import pytest
 
+from seshmagic.harnesses.discovery import walk
 from seshmagic.protocol.errors import Problem
+from seshmagic.source.push.changes import Selection
 from seshmagic.source.push.exclusions import Exclusions
 
 
@@ -81,3 +84,17 @@ def test_a_glob_covers_a_session_that_records_no_project(pattern, name):
         mention = json.dumps(f"/code/{name}/a.py", ensure_ascii=escaped)
         assert exclusions.cover_session("/any", None, mention.encode())
     assert not exclusions.cover_session("/h/-code-other/a.jsonl", None, b"/code/other/a.py")
+
+
+def test_a_path_leaves_a_link_as_the_shell_does(user):
+    for folder in "real/inner", "real/bank", "bank":
+        (user.home / folder).mkdir(parents=True)
+        (user.home / folder / "a.jsonl").touch()
+    (user.home / "link").symlink_to(user.home / "real/inner")
+    typed = "./link/../bank/a.jsonl"
+
+    [found] = walk.at_paths([Path(typed)], pytest.fail)
+    exclusions = Exclusions([]).edited(user.home, [typed], [])
+
+    assert [found.path] == exclusions.patterns == [f"{user.home}/real/bank/a.jsonl"]
+    assert Selection([Path(typed)], exclusions).names(found)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from stat import S_ISREG
 from typing import Literal, NamedTuple
 
@@ -38,6 +39,16 @@ class Found(NamedTuple):
         """Whether this is the file that had that stamp, and is longer now."""
         is_same = self.kind == "file" and stamp.rpartition(":")[2] == self.stamp.rpartition(":")[2]
         return is_same and int(stamp.partition(":")[0]) < self.size_bytes
+
+
+def absolute_path(path: Path) -> Path:
+    """Links stay, since a link's own name may be a session's id. But `..` leaves the target of one."""
+    whole = Path()
+    for part in path.absolute().parts:
+        if part == ".." and whole.is_symlink():
+            whole = Path(os.path.realpath(whole))
+        whole = whole.parent if part == ".." else whole / part
+    return whole
 
 
 def found_file(form: Format | None, path: str, stat: os.stat_result) -> Found:

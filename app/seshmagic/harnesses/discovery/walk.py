@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import attrgetter
 from pathlib import Path
 
-from seshmagic.harnesses.discovery.found import Found, found_file
+from seshmagic.harnesses.discovery.found import Found, absolute_path, found_file
 from seshmagic.harnesses.discovery.layouts import (
     STORE_SUFFIXES,
     TEXT_SUFFIXES,
@@ -54,9 +54,8 @@ class _Walk:
         self._entered: set[tuple[int, int]] = set()
 
     def start(self, path: Path, suffixes: tuple[str, ...]) -> Iterator[Found]:
-        # Not `resolve`: a link's own name may be the session's id.
-        path = Path(os.path.normpath(path.absolute()))
         try:
+            path = absolute_path(path)
             stat = path.stat()
             if path.is_dir():
                 yield from self._directory(path.as_posix(), stat, suffixes)

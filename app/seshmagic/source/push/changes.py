@@ -9,7 +9,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from seshmagic.harnesses.discovery import stores, walk
-from seshmagic.harnesses.discovery.found import Found
+from seshmagic.harnesses.discovery.found import Found, absolute_path
 from seshmagic.harnesses.discovery.layouts import Home, layout_of
 from seshmagic.protocol.errors import Problem
 from seshmagic.source.capture.inside.claude_settings import config_directory
@@ -32,7 +32,7 @@ class Selection:
 
     def names(self, found: Found) -> bool:
         """Whether the user asked for this very file."""
-        return any(os.path.normpath(path.absolute()) == found.path for path in self.paths)
+        return any(absolute_path(path).as_posix() == found.path for path in self.paths)
 
     def leaves_out(self, last_active: float) -> bool:
         return self.since is not None and last_active < self.since.timestamp()

@@ -13,6 +13,7 @@ from unicodedata import normalize
 from urllib.parse import quote
 
 from seshmagic.client.private_files import sync_directory, write_private
+from seshmagic.harnesses.discovery.found import absolute_path
 from seshmagic.protocol.errors import Problem
 
 _FILE_NAME = "push-exclusions"
@@ -140,5 +141,5 @@ def _normal(pattern: str) -> str:
     if not pattern or "\n" in pattern:
         raise Problem("an exclusion must be a directory, a name or a glob, on one line")
     if pattern.startswith(("/", "~", "./", "../")) or pattern in (".", "..") or Path(pattern).drive:
-        return os.path.normpath(Path(pattern).expanduser().absolute())
+        return str(absolute_path(Path(pattern).expanduser()))
     return pattern.rstrip("/")
