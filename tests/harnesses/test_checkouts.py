@@ -81,3 +81,21 @@ def test_a_removed_worktree_belongs_to_the_checkout_that_held_it(checkout, workt
 
     metadata = json.loads(sealed.body)["metadata"]
     assert (metadata["repo"], metadata["project"]) == ("acme/shop", "shop")
+
+
+def test_git_files_need_not_be_plain_utf_8(checkout):
+    config = f'\ufeff[remote "origin"]\r\n\turl = {SHOP}\r\n'.encode() + "[user]\nname = René".encode(
+        "latin-1"
+    )
+    (checkout / ".git/config").write_bytes(config)
+
+    assert remote_of(str(checkout)) == SHOP
+
+
+@pytest.mark.parametrize(
+    "url", ["https://acme@dev.azure.com/acme/retail/_git/shop", "git@ssh.dev.azure.com:v3/acme/retail/shop"]
+)
+def test_an_azure_repository_has_one_name_however_it_was_cloned(url):
+    native = native_from_bytes("claude", "s", b"", datetime.now(UTC))._replace(git_remote=url)
+
+    assert json.loads(seal(native).body)["metadata"]["repo"] == "retail/shop"

@@ -20,16 +20,21 @@ def remote_of(cwd: str) -> str | None:
         if directory.is_absolute() and directory.is_dir():
             for folder in (directory, *directory.parents):
                 if (git := folder / ".git").exists():
-                    return _chosen_remote((_common_directory(git) / "config").read_text("utf-8"))
+                    return _chosen_remote(_text(_common_directory(git) / "config"))
     return None
+
+
+def _text(path: Path) -> str:
+    """Git takes any bytes, such as a user's name in Latin-1, and skips a byte order mark."""
+    return path.read_text("utf-8-sig", "replace")
 
 
 def _common_directory(git: Path) -> Path:
     """In a worktree or a submodule, `.git` is a file that points elsewhere."""
     if git.is_file():
-        git = git.parent / git.read_text("utf-8").removeprefix("gitdir:").strip()
+        git = git.parent / _text(git).removeprefix("gitdir:").strip()
     pointer = git / "commondir"
-    return git / pointer.read_text("utf-8").strip() if pointer.is_file() else git
+    return git / _text(pointer).strip() if pointer.is_file() else git
 
 
 def _chosen_remote(config: str) -> str | None:

@@ -29,7 +29,8 @@ def header_of(
     native: Native, *, tags: list[str] | None = None, workflow_id: str | None = None
 ) -> EnvelopeHeader:
     cwd, remote = native.cwd, native.git_remote
-    repository = _REPOSITORY.search(remote or "")
+    # Azure DevOps puts `_git` before the name in an HTTPS address, but not in an SSH one.
+    repository = _REPOSITORY.search((remote or "").replace("/_git/", "/"))
     return EnvelopeHeader(
         scs_version="1.0",
         origin=Origin(host=socket.gethostname() or "unknown", environment="local"),
