@@ -133,6 +133,10 @@ def test_a_login_from_before_is_used_and_outlasts_the_connection(user, hub, toke
     assert user.run("login").status == 0
 
 
+def test_a_token_may_come_from_a_file_that_windows_saved(user, hub, token):
+    assert user.run("login", hub.url, stdin=f"\ufeff{token}\r\n").status == 0
+
+
 def fall_silent(hub):
     hub.admin.get("/v1/sources")
     hub.sql("UPDATE sources SET last_contact_at = now() - interval '9 days' WHERE tenant_id = :id", id=hub.id)

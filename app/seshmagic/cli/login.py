@@ -100,7 +100,7 @@ def given_token(url: str, allow_http: bool, default: str | None = None, *, enrol
         return token
     if default:
         return default
-    token = "" if sys.stdin.isatty() else sys.stdin.readline().strip()
+    token = "" if sys.stdin.isatty() else sys.stdin.readline().removeprefix("\ufeff").strip()
     token = token or approved_token(url, allow_http, enrols=enrols) or ""
     if not token and sys.stdin.isatty():
         token = getpass(f"Token for {url}: ")
