@@ -148,6 +148,21 @@ def test_output_to_a_full_disk_fails_in_one_line(user):
     assert (done.returncode, done.stderr) == (1, b"seshmagic: [Errno 28] No space left on device\n")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs sh")
+@pytest.mark.parametrize(
+    ("command", "status"), [("evidence append <&-", 0), ("execution list --json >&-", 0), ("login 2>&-", 1)]
+)
+def test_a_closed_stream_is_an_empty_one(user, command, status):
+    program = "from seshmagic.cli.main import main; main()"
+
+    done = subprocess.run(
+        ["sh", "-c", f'"$0" -c "$1" {command}', sys.executable, program], capture_output=True, check=False
+    )
+
+    assert (done.returncode, done.stderr) == (status, b"")
+    assert b"seshmagic:" not in done.stdout
+
+
 def test_a_tilde_that_names_no_user_is_explained(user):
     excluded = user.run("push", "--exclude", "~clients/bank")
     user.export(SESHMAGIC_HOME="~nobody-at-all")

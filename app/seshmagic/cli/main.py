@@ -89,13 +89,23 @@ _FAILURE, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
 
 
 def main() -> None:
+    _open_closed_streams()
     if sys.platform == "win32":  # There, a pipe or file would get the legacy code page.
-        for stream in filter(None, (sys.stdout, sys.stderr)):
+        for stream in sys.stdout, sys.stderr:
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
     gc.set_threshold(20_000)  # Imports make many objects, and no garbage.
     status = run(sys.argv[1:])
     gc.freeze()  # Spares the collections at exit, a tenth of a short command's time.
     sys.exit(status)
+
+
+def _open_closed_streams() -> None:
+    """In this order each gets its own descriptor, which a database or a socket would otherwise take."""
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:
+            stream = open(os.devnull, mode, encoding="utf-8")  # noqa: PTH123, SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
 
 
 def run(arguments: list[str]) -> int:
