@@ -1,6 +1,7 @@
 """The command table, shared options and output."""
 
 import json
+import os
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -161,6 +162,24 @@ def test_a_closed_stream_is_an_empty_one(user, command, status):
 
     assert (done.returncode, done.stderr) == (status, b"")
     assert b"seshmagic:" not in done.stdout
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs sh")
+@pytest.mark.parametrize("status", [0, 7])
+def test_run_exits_as_its_command_did_though_nobody_reads_its_remarks(user, status):
+    program = "from seshmagic.cli.main import main; main()"
+    reading, writing = os.pipe()
+    os.close(reading)
+
+    with os.fdopen(writing, "wb") as unread:
+        done = subprocess.run(
+            [sys.executable, "-c", program, "run", "--", "sh", "-c", f"echo ran; exit {status}"],
+            stdout=subprocess.PIPE,
+            stderr=unread,
+            check=False,
+        )
+
+    assert (done.returncode, done.stdout) == (status, b"ran\n")
 
 
 def test_a_tilde_that_names_no_user_is_explained(user):

@@ -140,7 +140,6 @@ def guarded(load: "Callable[[], Command]", arguments: list[str], program: str) -
     try:
         return _invoke(load(), arguments, program, flags)
     except BrokenPipeError:  # The reader has left, as `head` does.
-        _finish_output()
         return _FAILURE
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -152,14 +151,17 @@ def guarded(load: "Callable[[], Command]", arguments: list[str], program: str) -
 
             traceback.print_tb(error.__traceback__)
         return _FAILURE
+    finally:
+        _finish_output()
 
 
 def _finish_output() -> None:
     """What cannot be written is dropped, or the flush at exit would fail too and change the exit status."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    for stream in sys.stdout, sys.stderr:
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _invoke(command: "Command", arguments: list[str], program: str, flags: dict[str, str]) -> int:

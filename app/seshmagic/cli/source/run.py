@@ -3,6 +3,7 @@
 import shlex
 import signal
 from collections import Counter
+from contextlib import suppress
 
 import click
 
@@ -130,4 +131,6 @@ def _status(recording: Recording) -> int:
 
 
 def _say(text: str) -> None:
-    remark(f"seshmagic: {text}")
+    # A reader that has left, or a full disk, must neither stop the command nor replace its exit status.
+    with suppress(OSError):
+        remark(f"seshmagic: {text}")
