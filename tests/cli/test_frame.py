@@ -50,6 +50,23 @@ def test_wrong_usage_exits_2(user, arguments):
     assert done.err
 
 
+@pytest.mark.parametrize("value", ["nan", "$1,000"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "prices set m --input",
+        "budgets set",
+        "sync --timeout",
+        "run --interval",
+        "execution end x --delivery-timeout",
+    ],
+)
+def test_what_is_no_number_is_refused(user, command, value):
+    done = user.run(*command.split(), value)
+
+    assert (done.status, "is not a valid number" in done.err) == (2, True)
+
+
 def test_a_problem_is_one_line_and_exits_1(user):
     done = user.run("runs", "list")
 

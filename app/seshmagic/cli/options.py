@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import wraps
+from math import isnan
 from typing import Any
 
 import click
@@ -27,6 +28,17 @@ class Group(click.Group):
         rows = [(name, command.get_short_help_str(limit=200)) for name, command in self.commands.items()]
         with formatter.section("Commands"):
             formatter.write_dl(rows)
+
+
+class Number(click.FloatRange):
+    """Click would take `nan`, which no bound excludes."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value!r} is not a valid number.", param, ctx)
+        return number
 
 
 def together(*decorators: Decorator) -> Decorator:

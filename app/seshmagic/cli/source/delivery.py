@@ -13,7 +13,7 @@ delivery_options = options.together(
     click.option("--require-delivery", is_flag=True, help="Fail unless the hub has received all of the run."),
     click.option(
         "--delivery-timeout",
-        type=click.FloatRange(min=0),
+        type=options.Number(min=0),
         default=60,
         metavar="SECONDS",
         help="How long to keep sending at the end.",

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import click
 
+from seshmagic.cli import options
 from seshmagic.cli.output import remark
 from seshmagic.cli.source.delivery import (
     deliver,
@@ -36,7 +37,7 @@ _SIGNAL_BASE = 128
 @click.option("--end", is_flag=True, help="End the run afterwards.")
 @click.option(
     "--interval",
-    type=click.FloatRange(min=0.1, max=86_400),
+    type=options.Number(min=0.1, max=86_400),
     metavar="SECONDS",
     help="Archive and replicate this often meanwhile.",
 )

@@ -11,7 +11,7 @@ from seshmagic.source.sync import SyncReport
 
 @click.command()
 @click.option(
-    "--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Stop sending after this long."
+    "--timeout", type=options.Number(min=0), metavar="SECONDS", help="Stop sending after this long."
 )
 @click.option("--resend", is_flag=True, help="Send everything again, to a hub that has lost data.")
 @click.option("--abandon", metavar="EXECUTION", help="Stop sending this run's inventory to the hub.")

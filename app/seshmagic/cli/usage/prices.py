@@ -38,7 +38,7 @@ def list_prices(model: str | None, as_json: bool) -> None:
 @options.together(
     *(
         click.option(
-            f"--{kind.replace('_', '-')}", type=click.FloatRange(0, 1e6), metavar="DOLLARS", help=words
+            f"--{kind.replace('_', '-')}", type=options.Number(0, 1e6), metavar="DOLLARS", help=words
         )
         for kind, words in _PRICE_HELP.items()
     )
@@ -117,7 +117,7 @@ def list_budgets(as_json: bool) -> None:
 
 
 @budgets.command("set")
-@click.argument("dollars", type=click.FloatRange(0.01, 1e12))
+@click.argument("dollars", type=options.Number(0.01, 1e12))
 @_whose
 @options.as_json
 @hub_options
