@@ -98,3 +98,8 @@ def test_a_path_leaves_a_link_as_the_shell_does(user):
 
     assert [found.path] == exclusions.patterns == [f"{user.home}/real/bank/a.jsonl"]
     assert Selection([Path(typed)], exclusions).names(found)
+
+
+@pytest.mark.parametrize("cwd", ["/srv/other/../clients/bank", "/srv/./clients//bank/src"])
+def test_a_project_is_excluded_by_whatever_way_its_directory_was_reached(cwd):
+    assert Exclusions(["/srv/clients/bank"]).cover_session("/t/s.jsonl", cwd, b"")

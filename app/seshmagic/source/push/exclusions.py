@@ -2,6 +2,7 @@
 
 import json
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -60,7 +61,8 @@ class Exclusions:
     def cover_path(self, path: str) -> bool:
         path = _folded(path.replace(os.sep, "/"))
         rooted = path if path.startswith("/") else f"/{path}"  # A drive is matched like a folder's name.
-        return any(fnmatchcase(f"{rooted}/", glob) for glob in self._globs)
+        spellings = {rooted, posixpath.normpath(rooted)}
+        return any(fnmatchcase(f"{each}/", glob) for each in spellings for glob in self._globs)
 
     def cover_folder(self, path: str) -> bool:
         """Whether a harness named one of the path's folders, by slug or hash, after an excluded project."""
