@@ -12,7 +12,7 @@ from seshmagic.protocol.units import in_ms
 from tests.harnesses.examples import claude, claude_call, claude_result
 from tests.support import wire
 from tests.support.indexed import minute, store
-from tests.support.reading import own, spend
+from tests.support.reading import failure, own, spend
 
 FAST, SLOW = 50_000_000, -5_000_000
 """In minutes."""
@@ -36,6 +36,19 @@ def launch(name, start, end=None):
 def resume(name, version, start, end=None):
     edge = wire.edge(SESSION, wire.ref(name, "invocation"), "resume")
     return [launch(name, start, end), edge, wire.capture(SESSION, version)]
+
+
+def error(text, at):
+    return [each | {"timestamp": minute(at)} for each in failure(f"toolu_{text:0>24}", text)]
+
+
+def failed(name):
+    agent = wire.ref(name, "invocation")
+    return [wire.binding(agent, SESSION), wire.gap("invocation_failed", agent)]
+
+
+def errors(client, run):
+    return [each.last_error and each.last_error.text for each in client.usage.failures(Run("lab", run)).items]
 
 
 def charged(hub, client, run):
@@ -109,14 +122,34 @@ def test_a_resuming_run_keeps_what_comes_after_its_last_recorded_time(hub, clien
     assert charged(hub, client, "mon") == (7, ["new"])
 
 
-def test_an_error_from_a_fast_clock_is_not_that_of_the_run_that_resumes_it(hub, client):
-    error = claude("assistant", "API Error: 529", message={"model": "<synthetic>"}, isApiErrorMessage=True)
-    version = store(hub, "s1", own("s1", error | {"timestamp": minute(FAST)}, *work("new", 7, 3)), FAST)
-    agent = wire.ref("mon", "invocation")
-    failed = [wire.binding(agent, SESSION), wire.gap("invocation_failed", agent)]
-    wire.Installation().publish(hub.admin, "mon", [*resume("mon", version, 2, 4), *failed])
+@pytest.mark.parametrize("clock", [0, FAST])
+def test_versions_that_arrive_out_of_order_are_divided_alike(hub, client, clock):
+    lab, history = wire.Installation(), own("s1", *work("old", 100, clock + 1))
+    second = store(hub, "s1", history + own("s1", *work("new", 7, clock + 3)), clock + 3)
+    first = store(hub, "s1", history, clock + 1)
+    lab.publish(hub.admin, "mon", [wire.capture(SESSION, first)])
+    lab.publish(hub.admin, "tue", [wire.capture(SESSION, first), wire.capture(SESSION, second)])
 
-    assert [each.last_error for each in client.usage.failures(Run("lab", "mon")).items] == [None]
+    assert [charged(hub, client, run) for run in ("mon", "tue")] == [(100, ["old"]), (7, ["new"])]
+
+
+def test_an_error_from_a_fast_clock_is_not_that_of_the_run_that_resumes_it(hub, client):
+    version = store(hub, "s1", own("s1", *error("old", FAST), *work("new", 7, 3)), FAST)
+    wire.Installation().publish(hub.admin, "mon", [*resume("mon", version, 2, 4), *failed("mon")])
+
+    assert errors(client, "mon") == [None]
+
+
+@pytest.mark.parametrize("clock", [0, FAST])
+def test_each_launch_of_a_run_keeps_its_own_error(hub, client, clock):
+    history = own("s1", *error("first", clock + 1))
+    first = store(hub, "s1", history, clock + 1)
+    second = store(hub, "s1", history + own("s1", *error("second", clock + 4)), clock + 4)
+    facts = [launch("one", clock, clock + 2), wire.capture(SESSION, first), *failed("one")]
+    facts += [*resume("two", second, clock + 3, clock + 5), *failed("two")]
+    wire.Installation().publish(hub.admin, "mon", facts)
+
+    assert errors(client, "mon") == ["first", "second"]
 
 
 @pytest.mark.parametrize("clock", [0, FAST])

@@ -218,3 +218,14 @@ def test_an_agent_that_a_script_started_is_no_delegate_and_stays_in_the_phase_th
 
     assert (build.after.sessions, plan.after.sessions) == (0, 2)
     assert plan.after.delegates == {"claude": 1, "invocation": 1}
+
+
+def test_a_run_gets_its_labels_back_with_a_restored_transcript(hub):
+    version = store(hub, "s1", own("s1", spend("m1", 1)), metadata={"repo": "acme/shop"})
+    wire.Installation().publish(hub.admin, "mon", [wire.capture(wire.ref("s1"), version)])
+
+    wire.delete(hub.admin, version)
+    wire.settle(hub.admin, "restore")
+
+    [run] = hub.admin.get("/v1/workflow-runs").json()["items"]
+    assert run["labels"] == {"repository": ["acme/shop"]}

@@ -142,7 +142,7 @@ class Holding(NamedTuple):
 
     def until(self, moment: datetime | None) -> Version | None:
         """The newest captured version with no activity from then on, or else `version`."""
-        earlier = (each for each in reversed(self.captured) if moment and each.last_activity_at < moment)
+        earlier = (each for each in reversed(self.captured) if moment and each.claimed_until < moment)
         return next(earlier, self.version)
 
     def body(self, ref: Ref) -> Body:
@@ -345,8 +345,8 @@ def _authority(version: Version | FormerVersion) -> tuple[bool, bool]:
 
 
 def _growth(version: Version | FormerVersion) -> tuple[datetime, int, bytes]:
-    """Orders the versions of a session. Unlike `current_at`, no later upload changes it."""
-    return version.last_activity_at, version.size_bytes, version.content_hash or b""
+    """Orders the versions of a session. Unlike `current_at`, it does not depend on when they arrived."""
+    return version.claimed_until, version.size_bytes, version.content_hash or b""
 
 
 def _latest(found: Iterable[Dated]) -> Dated | None:
@@ -354,7 +354,9 @@ def _latest(found: Iterable[Dated]) -> Dated | None:
 
 
 def _newest(named: Iterable[Dated]) -> Dated | None:
-    by_content = {version.content_hash: version for version in sorted(named, key=_authority)}
+    # A restored version is also among the former ones.
+    best_last = sorted(named, key=lambda each: (_authority(each), isinstance(each, Version)))
+    by_content = {version.content_hash: version for version in best_last}
     return max(by_content.values(), key=_growth, default=None)
 
 
