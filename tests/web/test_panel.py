@@ -1,10 +1,12 @@
 """The Sessions panel of `source serve`."""
 
 import re
+from datetime import UTC, datetime
 
 import httpx
 import pytest
 
+from seshmagic.inventory.labels import Label
 from seshmagic.servers.local import local_app
 from seshmagic.source.local_api.gate import Credentials
 from tests.support.evidence import SOURCE, Story, base_run
@@ -64,6 +66,37 @@ async def test_what_an_earlier_run_had_captured_of_a_session_stays_that_runs(pan
 
     assert "Of them output 23 " in words(await panel.get("/run", params=RUN))
     assert "Of them output 100 " in words(await panel.get("/run", params=RUN | {"execution": "exec-0"}))
+
+
+def recorded(story, **times):
+    """Note when the launch `R` started and exited, in seconds."""
+    for name, seconds in times.items():
+        story.node("R", by=Label(name, str(int(seconds * 1000))).proof(name, "host"))
+    return story
+
+
+def spend_at(name, tokens, seconds):
+    return spend(name, tokens, at=datetime.fromtimestamp(seconds, UTC).isoformat())
+
+
+async def test_a_run_is_not_charged_for_what_the_origin_of_its_fork_does_meanwhile(panel, local_source):
+    start = local_source.clock() - 60
+    local_source.archive.capture("exec-1", "claude", "o", own("o", spend_at("m1", 100, start + 1)))
+    local_source.archive.capture("exec-1", "claude", "r", own("r", spend_at("m2", 23, start + 1)))
+    publish(local_source, recorded(base_run(receipt=None), started_ms=start).edge("o", "r", relation="fork"))
+
+    assert "Of them output 23 " in words(await panel.get("/run", params=RUN))
+
+
+async def test_history_from_a_fast_clock_is_not_charged_once_its_time_has_come(panel, local_source):
+    local_source.clock.ahead_seconds = -7200
+    start = local_source.clock() - 60
+    requests = spend_at("m1", 100, start + 3600), spend_at("m2", 23, start + 1)
+    local_source.archive.capture("exec-1", "claude", "r", own("r", *requests))
+    story = recorded(base_run(receipt=None), started_ms=start, exited_ms=start + 2)
+    publish(local_source, story.edge("r", "R", relation="resume"))
+
+    assert "Of them output 23 " in words(await panel.get("/run", params=RUN))
 
 
 async def test_a_failed_agent_shows_its_last_error_which_can_be_opened(panel, local_source):

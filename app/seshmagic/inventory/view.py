@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from operator import itemgetter
 from typing import NamedTuple
@@ -235,14 +235,26 @@ class RunView:
 
     def agent_count(self) -> int:
         """The sessions that worked in the run, and the launches of agents that left none."""
-        owners, bound = {owner for owner, _ in self._bindings}, {each for _, each in self._bindings}
-        origins = {
-            link.parent for links in self._parents.values() for link in links if link.relation == "fork"
-        }
-        only_forked = origins - bound - self._placements.keys()
+        owners = {owner for owner, _ in self._bindings}
         sessions = (ref for ref in self.transcripts() if ref.harness != COMMAND.harness)
         launches = {ref for ref in self.nodes if ref.kind == "invocation"} - owners - self._commands
-        return sum(ref not in only_forked for ref in sessions) + len(launches)
+        return sum(ref not in self._origins for ref in sessions) + len(launches)
+
+    @cached_property
+    def _origins(self) -> set[Ref]:
+        """The sessions that the run names only because one of its own continues them under another id."""
+        continued, spawned = set(), set()
+        for child, links in self._parents.items():
+            for link in links:
+                if link.relation == "spawn":
+                    spawned.add(child)
+                elif child.kind == "transcript" and child != link.parent:
+                    continued.add(link.parent)
+        return continued - spawned - {each for _, each in self._bindings} - self._placements.keys()
+
+    def uncharged_origins(self) -> set[Ref]:
+        """An origin may go on working during the run. Only a recorded run is known to have no part in it."""
+        return self._origins if self._times[STARTED_MS] and not self._is_backfilled else set()
 
     def period(self) -> tuple[datetime, datetime] | None:
         """From the first start of a recorded command to the last start or exit. A stock run records none."""
@@ -250,18 +262,21 @@ class RunView:
             return None
         return min(starts), max([*starts, *self._times[EXITED_MS].values()])
 
-    def own_period(self, known_at: datetime) -> OwnPeriod:
+    def own_period(self, published_at: datetime, first_published_at: datetime) -> OwnPeriod:
         """A recorded run that resumed or forked a session is charged only for the time that it can have run.
 
         It has no end until every launch has exited. An agent may outlive its launch, so the period then lasts
-        at least until `known_at`, when these facts were published or read.
+        at least until these facts were published.
         """
         links = (link for links in self._parents.values() for link in links)
         recorded = self.period()
         if not recorded or self._is_backfilled or all(link.relation == "spawn" for link in links):
             return OwnPeriod()
+        start, end = recorded
         has_ended = self._times[STARTED_MS].keys() <= self._times[EXITED_MS].keys()
-        return OwnPeriod(recorded[0], max(recorded[1], known_at) if has_ended else None)
+        # The run began before its first revision, so a later start shows how fast the source's clock is.
+        known_at = published_at + max(start - first_published_at, timedelta())
+        return OwnPeriod(start, max(end, known_at) if has_ended else None)
 
     def resumed_at(self, owner: Ref, transcript: Ref) -> datetime | None:
         """When a later launch of this run took the transcript over, if that was recorded."""

@@ -33,6 +33,12 @@ def launch(name, start, end=None):
     return {"kind": "node", "payload": {"ref": wire.ref(name, "invocation"), "evidence": evidence}}
 
 
+def fork(hub, name, history, start, relation="fork"):
+    """A launch that continues `SESSION` under a new id, and spends 7 tokens."""
+    version = store(hub, "fork", history + own("fork", *work("new", 7, start + 1)), start + 1)
+    return [launch(name, start, start + 2), wire.edge(SESSION, FORK, relation), wire.capture(FORK, version)]
+
+
 def resume(name, version, start, end=None):
     edge = wire.edge(SESSION, wire.ref(name, "invocation"), "resume")
     return [launch(name, start, end), edge, wire.capture(SESSION, version)]
@@ -89,11 +95,96 @@ def test_a_run_is_not_charged_for_the_history_that_it_forks(hub, client, then, n
     facts = [launch("mon", now + 2, now + 4), wire.edge(SESSION, FORK, "fork")]
     lab.publish(hub.admin, "mon", [launch("mon", now + 2)])
     origin = store(hub, "s1", history, then + 1)
-    fork = store(hub, "fork", history + own("fork", *work("new", 7, now + 3)), max(then + 1, now + 3))
-    lab.publish(hub.admin, "mon", [*facts, wire.capture(SESSION, origin), wire.capture(FORK, fork)])
+    forked = store(hub, "fork", history + own("fork", *work("new", 7, now + 3)), max(then + 1, now + 3))
+    lab.publish(hub.admin, "mon", [*facts, wire.capture(SESSION, origin), wire.capture(FORK, forked)])
 
     assert charged(hub, client, "mon") == (7, ["new"])
     assert client.usage.of_run(Run("lab", "mon")).session_count == 1
+
+
+@pytest.mark.parametrize("relation", ["fork", "resume"])
+@pytest.mark.parametrize("is_captured", [True, False])
+def test_an_origin_that_goes_on_working_stays_with_its_own_run(hub, client, relation, is_captured):
+    lab, history = wire.Installation(), own("s1", *work("old", 100, 1))
+    lab.publish(hub.admin, "mon", [launch("mon", 0), wire.capture(SESSION, store(hub, "s1", history, 1))])
+    facts = fork(hub, "tue", history, 2, relation)
+    history += own("s1", *work("meanwhile", 20, 3))
+    origin = wire.capture(SESSION, store(hub, "s1", history, 3))
+    lab.publish(hub.admin, "tue", [*facts, *[origin] * is_captured])
+    last = store(hub, "s1", history + own("s1", *work("last", 3, 6)), 6)
+    lab.publish(hub.admin, "mon", [launch("mon", 0, 7), wire.capture(SESSION, last)])
+
+    assert charged(hub, client, "mon") == (123, ["last", "meanwhile", "old"])
+    assert charged(hub, client, "tue") == (7, ["new"])
+    spent = client.usage.of_run(Run("lab", "tue"))
+    assert (spent.session_count, spent.sessions_not_held) == (1, 0)
+
+
+def test_a_run_that_takes_its_session_back_keeps_what_it_did_first(hub, client):
+    lab, history = wire.Installation(), own("s1", *work("first", 100, 1), *error("first", 1))
+    facts = [launch("one", 0, 2), wire.capture(SESSION, store(hub, "s1", history, 1)), *failed("one")]
+    lab.publish(hub.admin, "mon", facts)
+    history += own("s1", *work("between", 20, 4))
+    lab.publish(hub.admin, "tue", resume("tue", store(hub, "s1", history, 4), 3, 5))
+    history += own("s1", *work("again", 3, 7))
+    lab.publish(hub.admin, "mon", facts + resume("two", store(hub, "s1", history, 7), 6, 8))
+
+    assert charged(hub, client, "mon") == (108, ["again", "first", "make"])  # `make` spends 5.
+    assert charged(hub, client, "tue") == (20, ["between"])
+    assert errors(client, "mon") == ["first"]
+
+
+def test_a_run_keeps_its_start_when_the_clock_is_set_back_into_it(hub, client):
+    lab, history = wire.Installation(), own("s1", *work("early", 100, 1), *work("ahead", 20, FAST))
+    lab.publish(hub.admin, "mon", [wire.capture(SESSION, store(hub, "s1", history, FAST))])
+    version = store(hub, "s1", history + own("s1", *work("new", 7, 3)), FAST)
+    lab.publish(hub.admin, "tue", resume("tue", version, 2, 4))
+
+    assert [charged(hub, client, run) for run in ("mon", "tue")] == [(120, ["ahead", "early"]), (7, ["new"])]
+
+
+@pytest.mark.parametrize("start", [2, 4])
+def test_history_that_one_run_inherited_does_not_pass_to_the_next(hub, client, start):
+    lab, history = wire.Installation(), own("s1", *work("old", 100, 1), *work("maybe", 20, 3))
+    lab.publish(hub.admin, "mon", resume("mon", store(hub, "s1", history, 3), start, 5))
+    version = store(hub, "s1", history + own("s1", *work("new", 7, 6)), 6)
+    lab.publish(hub.admin, "tue", [wire.capture(SESSION, version)])
+
+    assert charged(hub, client, "mon") == ((20, ["maybe"]) if start == 2 else (0, []))
+    assert charged(hub, client, "tue") == (7, ["new"])
+
+
+def test_a_run_keeps_a_call_that_is_dated_after_the_end_of_its_envelope(hub, client):
+    version = store(hub, "s1", own("s1", *work("late", 7, 2)), 1)
+    wire.Installation().publish(hub.admin, "mon", [wire.capture(SESSION, version)])
+
+    assert charged(hub, client, "mon") == (7, ["late"])
+
+
+def test_a_run_keeps_its_error_when_history_from_a_fast_clock_is_deleted(hub, client):
+    lab, history = wire.Installation(), own("s1", *work("old", 100, FAST))
+    lab.publish(hub.admin, "mon", [wire.capture(SESSION, first := store(hub, "s1", history, FAST))])
+    version = store(hub, "s1", history + own("s1", *error("new", 3)), FAST)
+    lab.publish(hub.admin, "tue", [*resume("tue", version, 2, 4), *failed("tue")])
+    hub.finish_jobs()
+
+    wire.delete(hub.admin, first)
+
+    assert errors(client, "tue") == ["new"]
+
+
+def test_an_agent_that_outlives_its_launch_is_charged_by_a_fast_clock_too(hub, client):
+    lab = wire.Installation()
+    lab.publish(hub.admin, "mon", [launch("mon", FAST + 2)])
+    hub.sql(
+        "UPDATE heads SET first_published_at = first_published_at - interval '10 minutes'"
+        " WHERE run_key IN (SELECT run_key FROM revisions WHERE tenant_id = :id) RETURNING run_key",
+        id=hub.id,
+    )
+    version = store(hub, "s1", own("s1", *work("old", 100, FAST + 1), *work("new", 7, FAST + 9)), FAST + 9)
+    lab.publish(hub.admin, "mon", resume("mon", version, FAST + 2, FAST + 4))
+
+    assert charged(hub, client, "mon") == (7, ["new"])
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ from seshmagic.hub.core.schema import (
     versions,
 )
 from seshmagic.inventory.labels import CI_ACTOR, REPOSITORY, TAG, WORKFLOW
-from seshmagic.inventory.view import RunView
+from seshmagic.inventory.view import OwnPeriod, RunView
 from seshmagic.protocol.hashes import format_hash, parse_hash
 from seshmagic.protocol.inventory import Ref
 from seshmagic.protocol.limits import MAX_TAGS
@@ -58,6 +58,7 @@ class Captures(NamedTuple):
     content_hashes: Collection[bytes]
     archived_hash: bytes | None
     withheld: bool
+    is_origin: bool = False
 
     def name(self, version: Version | FormerVersion) -> bool:
         is_archived = self.archived_hash is not None and version.stored_hash == self.archived_hash
@@ -78,12 +79,14 @@ async def captures_of(tenant_id: int, inventory: RunView) -> dict[Session, Captu
 def each_capture(tenant_id: int, inventory: RunView) -> Iterator[tuple[Session, Captures]]:
     """A session's key is made when its turn comes, and `inventory` is not kept: a run may have a million."""
     withheld, transcripts, found = inventory.withheld(), inventory.transcripts(), []
+    origins = inventory.uncharged_origins()
     for ref in transcripts:
         hashes = filter(_CONTENT_HASH.fullmatch, inventory.remote_hashes.get(ref, ()))
         captures = Captures(
             frozenset(map(parse_hash, hashes)) or (),
             bytes.fromhex(digest) if (digest := inventory.archived_hash(ref)) else None,
             ref in withheld,
+            ref in origins,
         )
         found.append(captures if any(captures) else _NOT_CAPTURED)
     return zip((session_of(tenant_id, ref) for ref in transcripts), found, strict=True)
@@ -214,14 +217,17 @@ async def holdings_of(tx: Tx, source: str, named: Mapping[Session, Captures], se
     return Holdings(sessions, sees, has_unowned)
 
 
-async def captured_before(
-    tx: Tx, published: Published, holdings: Holdings
-) -> dict[Session, Version | FormerVersion | None]:
-    """For each session that the run took over from another run, the version that the other had captured.
+class OtherShares(NamedTuple):
+    """What other runs have of a run's sessions."""
 
-    None if the other run came first, but the session cannot be divided between them. Only the revisions that
-    were published before this one count, so that nothing later changes the answer.
-    """
+    before: dict[Session, Version | FormerVersion | None]
+    """The version that the run took over. None if another run came first, but the two cannot be divided."""
+    between: dict[Session, list[OwnPeriod]]
+    """When runs that began later had resumed the session, before this run took it back."""
+
+
+async def other_shares(tx: Tx, published: Published, period: OwnPeriod, holdings: Holdings) -> OtherShares:
+    """Only revisions that were published before this one count, so that nothing later changes the answer."""
     source = published.header.run.source_instance_id
     held = {session: each for session, each in holdings.sessions.items() if each.version}
     shared: dict[UUID, set[Session]] = defaultdict(set)
@@ -234,6 +240,7 @@ async def captured_before(
         .join(revisions, revisions.c.key == heads.c.revision_key)
         .where(
             is_any(run_sessions.c.session_key, {key for key, _ in held}),
+            ~run_sessions.c.is_origin,
             revisions.c.source == source,
             holdings.sees(revisions),
         )
@@ -243,19 +250,27 @@ async def captured_before(
     for run_key, key, harness, _ in await tx.execute(select(naming).where(naming.c.place <= _NEIGHBOURS)):
         shared[run_key].update({Session(key, harness)} & held.keys())
     before: dict[Session, list[Version | FormerVersion]] = {}
+    between: dict[Session, list[OwnPeriod]] = {}
     for run_key, sessions in shared.items():
         earlier = revisions.c.run_key == run_key, revisions.c.published_at < published.published_at
         [other] = await select_published(tx, *earlier, limit=1)
-        named = await captures_of(other.tenant_id, await run_view_of(tx, other))
+        inventory = await run_view_of(tx, other)
+        named, (start, end) = await captures_of(other.tenant_id, inventory), other.own_period(inventory)
         theirs = await holdings_of(tx, source, {s: named[s] for s in sessions & named.keys()}, holdings.sees)
         came_first = other.first_published_at < published.first_published_at
         for session, holding in theirs.sessions.items():
             ours, version = held[session].version, holding.dated if holding.is_captured else None
             if ours and version and _is_before(version, ours, or_same=came_first):
-                before.setdefault(session, []).append(version)
+                until = version.claimed_until
+                if start and not came_first:
+                    between.setdefault(session, []).append(OwnPeriod(start, min(until, end or until)))
+                # Of a version that is gone only the date is left, which is no use if the clock was set back.
+                elif isinstance(version, Version) or until <= (period.end or until):
+                    before.setdefault(session, []).append(version)
             elif came_first and not (version and held[session].is_captured):
                 before.setdefault(session, [])
-    return {session: max(found, key=_growth, default=None) for session, found in before.items()}
+    newest = {session: max(found, key=_growth, default=None) for session, found in before.items()}
+    return OtherShares(newest, between)
 
 
 def _is_before(version: Version | FormerVersion, ours: Version, *, or_same: bool) -> bool:

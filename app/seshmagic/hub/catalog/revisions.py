@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, select, text
 from seshmagic.hub.core.database import Tx
 from seshmagic.hub.core.keys import revision_key, run_key
 from seshmagic.hub.core.schema import heads, revisions
-from seshmagic.inventory.view import RunView
+from seshmagic.inventory.view import OwnPeriod, RunView
 from seshmagic.protocol.audit import RecordsDigest
 from seshmagic.protocol.errors import NotFound
 from seshmagic.protocol.inventory import Fact, Revision, Run
@@ -52,6 +52,9 @@ class Published(NamedTuple):
     first_published_at: datetime
     is_head: bool
     header: Revision
+
+    def own_period(self, inventory: RunView) -> OwnPeriod:
+        return inventory.own_period(self.published_at, self.first_published_at)
 
 
 async def select_published(

@@ -12,9 +12,9 @@ from seshmagic.harnesses.formats import COMMAND
 from seshmagic.harnesses.model import Failure
 from seshmagic.hub.catalog.holdings import (
     Holdings,
-    captured_before,
     captures_of,
     holdings_of,
+    other_shares,
     sees_all,
     sees_only,
     session_of,
@@ -91,20 +91,20 @@ async def errors_in_run(
         for agent in failed
         for ref in _transcripts(agent)
     }
-    before = await captured_before(tx, published, holdings.only(sessions.values()))
+    own_period = published.own_period(inventory)
+    before, between = await other_shares(tx, published, own_period, holdings.only(sessions.values()))
     wanted = [each for each in (*chosen.values(), *before.values()) if isinstance(each, Version)]
     errors = await errors_of(hub, tx, published.tenant_id, wanted)
 
-    own_period = inventory.own_period(published.published_at)
-
     def is_inherited(error: FoundError) -> bool:
-        if error.failure.ts_ms and not own_period.holds(error.failure.ts_ms):
+        at_ms, others = error.failure.ts_ms, between.get(error.version.session, ())
+        if at_ms and (not own_period.holds(at_ms) or any(each.holds(at_ms) for each in others)):
             return True
         match before.get(error.version.session):
             case Version(id=version_id):
                 return version_id in errors and errors[version_id].failure == error.failure
             case FormerVersion(claimed_until=until):
-                return (error.failure.ts_ms or 0) <= in_ms(until)
+                return (at_ms or 0) <= in_ms(until)
         return False
 
     def explain(agent: FailedAgent) -> AgentErrors:

@@ -72,6 +72,7 @@ class _Share(NamedTuple):
 
     run_key: UUID
     session_key: UUID
+    is_origin: bool
     captured_until: datetime | None
     own_from: datetime | None
     own_until: datetime | None
@@ -96,13 +97,14 @@ class _Members:
         self._dropped = set(map(_Share._make, await self._tx.execute(shares)))
 
     async def add(self, head: _Head, named: Mapping[Session, Captures], holdings: Holdings) -> None:
-        for session, (content_hashes, *captures) in named.items():
+        for session, captures in named.items():
             if self._only is not None and session.key not in self._only:
                 continue
             held = holdings.sessions[session]
             until = held.dated.claimed_until if held.dated and held.is_captured else None
-            self._rows.append((head.run_key, *session, list(content_hashes), *captures, until))
-            if (share := _Share(head.run_key, session.key, until, *head.own_period)) in self._dropped:
+            self._rows.append((head.run_key, *session, list(captures.content_hashes), *captures[1:], until))
+            share = _Share(head.run_key, session.key, captures.is_origin, until, *head.own_period)
+            if share in self._dropped:
                 self._dropped.remove(share)
             else:
                 self._changed.add(session.key)
@@ -164,7 +166,7 @@ async def _summarise(_: Hub, tx: Tx, tenant_id: int, run_keys: list[UUID]) -> No
         inventory = await run_view_of(tx, published)
         claimed = await claimed_item(published, inventory)
         named = await in_thread_if_many(len(inventory.nodes), each_capture, tenant_id, inventory)
-        times = published.first_published_at, inventory.own_period(published.published_at)
+        times = published.first_published_at, published.own_period(inventory)
         found.append(_Head(published.run_key, published.owner, *times, claimed, named))
         del inventory  # The next step can reuse its memory.
     await _save(tx, tenant_id, found)

@@ -6,6 +6,7 @@ its rivals again too, both those that it has now and those that it had.
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from hashlib import sha256
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -71,6 +72,8 @@ class _RunShare(NamedTuple):
 
     run_key: UUID | None
     until_ms: int | None
+    first_published_at: datetime
+    """Of the run that has it, or that inherited it."""
     was_active: bool = False
 
 
@@ -176,36 +179,55 @@ def was_active(last_ms: int, period: OwnPeriod, earlier_ms: int | None) -> bool:
 
 
 async def run_shares(tx: Tx, own: Sequence[CountedReading]) -> dict[UUID, list[_RunShare]]:
-    """By copy, earliest run first. A source's copy belongs only to that source's runs."""
+    """By copy, in order of time. A source's copy belongs only to that source's runs.
+
+    `read/actions/facts.py` states the same rule in SQL, since an action must not wait for its charges.
+    """
     captured_until = run_sessions.c.captured_until
     named = (
         select(copies.c.key, run_sessions.c.run_key, captured_until, copies.c.last_activity_at)
-        .add_columns(*runs.c["own_from", "own_until"])
+        .add_columns(*runs.c["own_from", "own_until", "first_published_at"])
         .join_from(copies, run_sessions, run_sessions.c.session_key == copies.c.session_key)
         .join(runs, runs.c.key == run_sessions.c.run_key)
         .where(
             is_any(copies.c.key, {each.copy_key for each in own}), run_sessions.c.harness == copies.c.harness
         )
         .where(copies.c.source.is_(None) | (copies.c.source == runs.c.source_instance_id))
+        .where(~run_sessions.c.is_origin)
         .order_by(func.least(captured_until, runs.c.own_until), runs.c.first_published_at, runs.c.key)
     )
     shares: dict[UUID, list[_RunShare]] = defaultdict(list)
     reached_ms: dict[UUID, int] = {}
-    for copy_key, run_key, until, last_activity_at, own_from, own_until in await tx.execute(named):
-        earlier = shares[copy_key]
-        taken_ms = earlier[-1].until_ms if earlier else 0
-        if taken_ms is None or (own_from and until and until < own_from):
+    for copy_key, run_key, until, last_activity_at, own_from, own_until, first_at in await tx.execute(named):
+        earlier, from_ms = shares[copy_key], in_ms(own_from) if own_from else 0
+        _take_back(earlier, run_key, first_at, from_ms)
+        if (taken_ms := earlier[-1].until_ms if earlier else 0) is None:
             continue
-        if own_from and in_ms(own_from) > taken_ms:
-            earlier.append(_RunShare(None, taken_ms := in_ms(own_from) - 1))
         # The latest version's share is left open, since an envelope may end before its last request.
         end = min(filter(None, [None if until == last_activity_at else until, own_until]), default=None)
+        end_ms = end and max(in_ms(end), taken_ms)
+        if from_ms > taken_ms:
+            earlier.append(
+                _RunShare(None, from_ms - 1 if end_ms is None else min(from_ms - 1, end_ms), first_at)
+            )
         last_ms = in_ms(until or last_activity_at)
         period = OwnPeriod(own_from, own_until) if until else OwnPeriod()
         if is_active := was_active(last_ms, period, reached_ms.get(copy_key)):
             reached_ms[copy_key] = last_ms
-        earlier.append(_RunShare(run_key, end and max(in_ms(end), taken_ms), is_active))
+        earlier.append(_RunShare(run_key, end_ms, first_at, is_active))
     return dict(shares)
+
+
+def _take_back(shares: list[_RunShare], run_key: UUID, first_published_at: datetime, from_ms: int) -> None:
+    """Give a run what it did itself of the history that later runs inherited, though they ended sooner."""
+    for place in reversed(range(len(shares))):
+        share = shares[place]
+        if share.first_published_at < first_published_at or (share.until_ms or from_ms) < from_ms:
+            return
+        if share.run_key is None:
+            previous_ms = (shares[place - 1].until_ms or 0) if place else 0
+            inherited = [_RunShare(None, from_ms - 1, first_published_at)] if from_ms > previous_ms else []
+            shares[place : place + 1] = [*inherited, _RunShare(run_key, share.until_ms, first_published_at)]
 
 
 async def _charge_rows(
@@ -219,7 +241,7 @@ async def _charge_rows(
     ends = {
         str(each.reading_id): "{" + ",".join(ends_ms) + "}"
         for each in own
-        if (ends_ms := [str(end) for _, end, _ in shares.get(each.copy_key, ()) if end is not None])
+        if (ends_ms := [str(end) for _, end, *_ in shares.get(each.copy_key, ()) if end is not None])
     }
     ends_of_reading = cast(
         literal(ends, JSONB)[cast(requests.c.reading_id, String)].astext, ARRAY(BigInteger)

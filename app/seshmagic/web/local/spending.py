@@ -55,13 +55,15 @@ class Accountant:
 
     def complete(self, record: RunRecord, view: RunView, earlier: Mapping[Ref, Address]) -> None:
         """`earlier` is what other runs had captured of its sessions, which stays theirs."""
-        deadline, own = monotonic() + _PATIENCE_SECONDS, view.own_period(datetime.now(UTC))
+        deadline = monotonic() + _PATIENCE_SECONDS
+        published_at = record.revision.published_at if record.revision else datetime.now(UTC)
+        own = view.own_period(published_at, published_at)
         before = {ref: self._digest(address, deadline) for ref, address in earlier.items()}
         digests = {ref: self._digest(body.address, deadline) for ref, body in record.bodies.items()}
         for ref, body in record.bodies.items():
             body.title, body.started_at = digests[ref].title, body.started_at or digests[ref].started_at
         inherited = {(ref.harness, cost.request_key) for ref, each in before.items() for cost in each.costs}
-        record.spending = _spending(record, digests, inherited, own)
+        record.spending = _spending(record, digests, inherited, own, view.uncharged_origins())
         for agent in record.failed_agents:
             errors = record.last_errors[agent.node_key] = []
             for ref in dict.fromkeys(filter(None, [*agent.transcripts, agent.command_log])):
@@ -93,7 +95,7 @@ class Accountant:
 
 
 def _spending(
-    record: RunRecord, digests: dict[Ref, _Digest], inherited: set[_Key], own: OwnPeriod
+    record: RunRecord, digests: dict[Ref, _Digest], inherited: set[_Key], own: OwnPeriod, origins: set[Ref]
 ) -> Spending:
     """A request that several transcripts repeat goes to the fullest copy, and then to the earliest."""
     charged: dict[_Key, tuple[Ref, _Cost]] = {}
@@ -106,7 +108,7 @@ def _spending(
     won = [
         (ref, cost)
         for key, (ref, cost) in charged.items()
-        if key not in inherited and own.holds(cost.first_ts_ms or 0)
+        if key not in inherited and ref not in origins and own.holds(cost.first_ts_ms or 0)
     ]
     return Spending(
         usage=add_up(cost.usage for _, cost in won)[0],

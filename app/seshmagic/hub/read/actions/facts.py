@@ -47,6 +47,7 @@ _OF_READING = (
     "is_batch",
     "is_latest",
     "started_at",
+    "last_activity_at",
 )
 
 
@@ -183,6 +184,7 @@ def _runs_naming(view: View, reading: FromClause) -> Select[Any]:
             run_sessions.c.session_key == reading.c.session_key, run_sessions.c.harness == reading.c.harness
         )
         .where(reading.c.source.is_(None) | (reading.c.source == runs.c.source_instance_id))
+        .where(~run_sessions.c.is_origin)
         .correlate_except(run_sessions, runs)
     )
 
@@ -190,15 +192,25 @@ def _runs_naming(view: View, reading: FromClause) -> Select[Any]:
 def _run_of(view: View, fact: FromClause) -> ColumnElement[Any]:
     """Of the runs that share a session, the first whose share reaches the fact's time by its source's clock.
 
+    What a run inherited can only be the share of a run that was published before it, as in `run_shares`.
     `fact` also has the columns of its reading.
     """
     runs, at_ms = view.runs, func.coalesce(fact.c.claimed_ms, fact.c.at_ms)
-    until = func.least(run_sessions.c.captured_until, runs.c.own_until)
-    reaching = _runs_naming(view, fact).where(
-        until.is_(None) | (column_in_ms(until) >= at_ms),
-        runs.c.own_from.is_(None) | (column_in_ms(runs.c.own_from) <= at_ms),
+    captured_until, first_at = run_sessions.c.captured_until, runs.c.first_published_at
+    # The latest version's share is left open, since an envelope may end before its last call.
+    latest_at = case((fact.c.is_latest, fact.c.last_activity_at))
+    end = func.least(func.nullif(captured_until, latest_at), runs.c.own_until)
+    order = func.least(captured_until, runs.c.own_until), first_at, runs.c.key
+    has_begun = runs.c.own_from.is_(None) | (column_in_ms(runs.c.own_from) <= at_ms)
+    reaching = (
+        _runs_naming(view, fact)
+        .add_columns((has_begun & (first_at == func.min(first_at).over(order_by=order))).label("is_own"))
+        .add_columns(func.row_number().over(order_by=order).label("place"))
+        .where(end.is_(None) | (column_in_ms(end) >= at_ms))
+        .subquery()
     )
-    return reaching.order_by(until, runs.c.first_published_at, runs.c.key).limit(1).scalar_subquery()
+    first = select(reaching.c.execution_id).where(reaching.c.is_own).order_by(reaching.c.place)
+    return first.limit(1).scalar_subquery()
 
 
 class StoredFact(NamedTuple):

@@ -10,7 +10,7 @@ from sqlalchemy import BigInteger, ColumnElement, and_, exists, func, literal, s
 from seshmagic.harnesses.formats import COMMAND
 from seshmagic.harnesses.model import Usage
 from seshmagic.harnesses.usage import add_up
-from seshmagic.hub.catalog.holdings import Holding, captured_before, session_of
+from seshmagic.hub.catalog.holdings import Holding, OtherShares, other_shares, session_of
 from seshmagic.hub.catalog.model import FormerVersion, Session, Version
 from seshmagic.hub.core.database import Tx, is_any
 from seshmagic.hub.core.routing import Routes
@@ -43,9 +43,6 @@ routes = Routes()
 
 _ATTEMPTS = 3
 
-Earlier = Mapping[Session, Version | FormerVersion | None]
-"""What `captured_before` gives."""
-
 
 class _Spending(NamedTuple):
     """What a run is charged for some of its sessions."""
@@ -64,10 +61,12 @@ class _Spending(NamedTuple):
 async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
     """The requests in the versions that the revision captured, less those that an earlier run had."""
     await view.refresh_runs()
+    period = run.published.own_period(run.inventory)
+    origins = {session_of(view.tenant_id, ref) for ref in run.inventory.uncharged_origins()}
     async with view.hub.db.snapshot() as tx:
-        earlier = await captured_before(tx, run.published, run.holdings)
-    period = run.inventory.own_period(run.published.published_at)
-    whole, inherits = await _charge(view, run, earlier, period)
+        others = await other_shares(tx, run.published, period, run.holdings)
+    earlier = others.before
+    whole, inherits = await _charge(view, run, others, period, origins)
     by_reading = {reading.reading_id: reading for reading in whole.readings}
     by_session: dict[Session, _Spending] = {each.session: _Spending([], []) for each in whole.readings}
     by_model: dict[str | None, _Spending] = defaultdict(lambda: _Spending([], []))
@@ -77,8 +76,11 @@ async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
     counted = [
         each
         for each in whole.readings
-        if by_session[each.session].charges
-        or not _is_inherited(run.holdings.sessions[each.session], earlier.get(each.session), period)
+        if each.session not in origins
+        and (
+            by_session[each.session].charges
+            or not _is_inherited(run.holdings.sessions[each.session], earlier.get(each.session), period)
+        )
     ]
     for reading in counted:
         by_session[reading.session].readings.append(reading)
@@ -91,7 +93,7 @@ async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
             for node in tree.nodes
         ),
         "session-in-several-runs": None in earlier.values(),
-        "session-divided-among-runs": any(earlier.values()),
+        "session-divided-among-runs": any(earlier.values()) or bool(others.between),
     }
     total.diagnostics += [code for code, applies in caveats.items() if applies]
     return RunUsage(
@@ -110,7 +112,7 @@ async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
 
 
 def _is_inherited(held: Holding, earlier: Version | FormerVersion | None, period: OwnPeriod) -> bool:
-    """Whether the session was not active in the run, like a fork's origin."""
+    """Whether the session was not active in the run."""
     if held.dated is None:
         return False
     return not was_active(
@@ -120,12 +122,14 @@ def _is_inherited(held: Holding, earlier: Version | FormerVersion | None, period
     )
 
 
-async def _charge(view: View, run: OpenRun, earlier: Earlier, period: OwnPeriod) -> tuple[_Spending, bool]:
+async def _charge(
+    view: View, run: OpenRun, others: OtherShares, period: OwnPeriod, origins: set[Session]
+) -> tuple[_Spending, bool]:
     """Also says whether the run's sessions repeat requests of a session outside it, which are not its own."""
     held = [each for session, each in run.holdings.sessions.items() if session.harness != COMMAND.harness]
     captured = [version for each in held for version in each.distinct]
     followed = [each.version for each in held if each.follows_latest and each.version]
-    wanted = [*captured, *(version for version in earlier.values() if isinstance(version, Version))]
+    wanted = [*captured, *(version for version in others.before.values() if isinstance(version, Version))]
     if await view.index_backlog():
         await view.index(version.session_id for version in (*captured, *followed))
     readings, versions = view.readings, view.versions
@@ -139,19 +143,23 @@ async def _charge(view: View, run: OpenRun, earlier: Earlier, period: OwnPeriod)
         async with view.hub.db.snapshot() as tx:
             if not (wanted and await tx.scalar(select(unread))):
                 own = await ranked_readings(tx, view, is_captured | is_followed)
-                return await _charge_readings(tx, view, own, _is_new(view, own, earlier, period), period)
+                return await _charge_readings(tx, view, own, _is_new(view, own, others), period, origins)
         async with view.hub.db.transaction() as tx:
             await index_missing(view.hub, tx, wanted)
     raise Unavailable("the run's sessions are changing too fast to be read; try again")
 
 
 async def _charge_readings(
-    tx: Tx, view: View, own: list[CountedReading], is_new: list[ColumnElement[bool]], period: OwnPeriod
+    tx: Tx,
+    view: View,
+    own: list[CountedReading],
+    is_new: list[ColumnElement[bool]],
+    period: OwnPeriod,
+    origins: set[Session],
 ) -> tuple[_Spending, bool]:
     ids, ranked = {reading.reading_id for reading in own}, await with_rivals(tx, view, own)
-    at_ms = func.coalesce(CLAIMED_MS, 0)
-    is_own = [at_ms >= literal(in_ms(period.start), BigInteger)] if period.start else []
-    is_own += [at_ms <= literal(in_ms(period.end), BigInteger)] if period.end else []
+    ids -= {reading.reading_id for reading in own if reading.session in origins}
+    is_own = _is_within(period)
     kept = and_(*is_new, *is_own) if is_new or is_own else None
     charges = alone = [
         each for each in await charges_of(tx, view, ranked, kept=kept) if each.reading_id in ids
@@ -162,22 +170,26 @@ async def _charge_readings(
     return _Spending(charges, own), inherits
 
 
-def _is_new(
-    view: View, own: Collection[CountedReading], earlier: Earlier, period: OwnPeriod
-) -> list[ColumnElement[bool]]:
-    """Conditions on `requests`: no earlier run had captured this one."""
+def _is_within(period: OwnPeriod) -> list[ColumnElement[bool]]:
+    at_ms = func.coalesce(CLAIMED_MS, 0)
+    conditions = [at_ms >= literal(in_ms(period.start), BigInteger)] if period.start else []
+    return conditions + ([at_ms <= literal(in_ms(period.end), BigInteger)] if period.end else [])
+
+
+def _is_new(view: View, own: Collection[CountedReading], others: OtherShares) -> list[ColumnElement[bool]]:
+    """Conditions on `requests`: no other run has this one."""
     conditions: list[ColumnElement[bool]] = []
-    if version_ids := [version.id for version in earlier.values() if isinstance(version, Version)]:
+    if version_ids := [version.id for version in others.before.values() if isinstance(version, Version)]:
         readings, old = view.readings, requests.alias()
         read = select(readings.c.id).where(is_any(readings.c.version_id, version_ids))
         conditions.append(requests.c.key.not_in(select(old.c.key).where(old.c.reading_id.in_(read))))
     for reading in own:
+        taken = [*others.between.get(reading.session, ())]
         # Of a version that is gone, only the dates are left.
-        gone = earlier.get(reading.session)
-        # A date past the run's own period is of a clock that has since been set back.
-        if isinstance(gone, FormerVersion) and not (period.end and gone.claimed_until > period.end):
-            is_later = literal(in_ms(gone.claimed_until), BigInteger) < CLAIMED_MS
-            conditions.append((requests.c.reading_id != reading.reading_id) | is_later)
+        if isinstance(gone := others.before.get(reading.session), FormerVersion):
+            taken.append(OwnPeriod(end=gone.claimed_until))
+        is_its = requests.c.reading_id == reading.reading_id
+        conditions += [~and_(is_its, *_is_within(period)) for period in taken]
     return conditions
 
 
