@@ -62,7 +62,7 @@ def test_a_run_is_not_charged_what_a_session_spent_before_it_on_the_hub_or_the_p
         usage = hub.admin.get(f"/v1/workflow-runs/laptop/{name}/usage").json()
         local = asyncio.run(panel.run(Run("laptop", name), None))
         assert (usage["usage"]["output_tokens"], local.spending.usage.output_tokens) == (output, output)
-        assert ("inherited-requests" in usage["diagnostics"]) == (name != "resumed")
+        assert "inherited-requests" in usage["diagnostics"]
         assert "long ago" not in str(local.last_errors)
     totals = hub.admin.get("/v1/usage", params={"group_by": "run"}).json()
     assert {each["key"]: each["usage"]["output_tokens"] for each in totals["items"]} == spent | {None: 51_000}
