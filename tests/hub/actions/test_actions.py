@@ -182,6 +182,16 @@ def test_a_pull_request_costs_its_share_of_the_session_and_its_subagents(hub, cl
     assert sum(each.cost_usd for each in listed) == pytest.approx(client.usage.totals().total.cost_usd)
 
 
+def test_a_session_that_moves_to_another_source_is_charged_to_its_pull_requests_once(hub, client):
+    first = [*bash("ls"), *bash("gh pr create", PULL), *bash("ls")]
+    put(hub, first, source="desk")
+    put(hub, [*first, *bash("gh pr create", f"{PULL}0")], source="lab")
+
+    listed = client.actions.pull_requests().items
+
+    assert [(each.opened.url, each.request_count) for each in listed] == [(f"{PULL}0", 1), (PULL, 3)]
+
+
 def test_a_resumed_session_s_commits_belong_to_the_run_that_made_them(hub, client, user):
     lab, records, agent = wire.Installation(), [], wire.ref("s")
     for run, sha, day in (("monday", "aaa1111", "2026-09-14"), ("tuesday", "bbb2222", "2026-09-15")):

@@ -71,7 +71,14 @@ async def _totals(view: View, opened: StoredFact, query: FactFilter) -> dict[int
         members = await ranked_readings(
             tx, view, readings.c.is_counted, is_any(readings.c.copy_key, copy_keys)
         )
-        of_members = is_any(facts.c.reading_id, (each.reading_id for each in members))
+        elsewhere = await ranked_readings(
+            tx,
+            view,
+            readings.c.is_counted,
+            is_any(readings.c.session_key, {each.session_key for each in members}),
+            readings.c.source.is_distinct_from(opened.source),
+        )
+        of_members = is_any(facts.c.reading_id, (each.reading_id for each in (*members, *elsewhere)))
         whose = FactFilter(source_instance_id=query.source_instance_id, owner=query.owner, team=query.team)
         counted = counted_facts(view, whose, is_kind("pull_request"), of_members)
         openings = await fetch(tx, StoredFact, select_stored(view, counted))
@@ -79,10 +86,13 @@ async def _totals(view: View, opened: StoredFact, query: FactFilter) -> dict[int
         # A subagent that opened one itself counts for that one.
         apart = {each.copy_key for each in openings} - {opened.copy_key}
         members = [each for each in members if each.copy_key not in apart]
+        # A session that moved here is not charged again for what it did on a source where it opened another.
+        sources = {each.source for each in openings}
+        ranked = await with_rivals(tx, view, members + [each for each in elsewhere if each.source in sources])
         # width_bucket excludes the upper bound, so add 1 ms to include the request that made the call.
         ends_ms = literal([(each.claimed_ms or each.at_ms) + 1 for each in own[:-1]], ARRAY(BigInteger))
         share = func.coalesce(func.width_bucket(CLAIMED_MS, ends_ms), len(own) - 1)
-        charges = await charges_of(tx, view, await with_rivals(tx, view, members), share)
+        charges = await charges_of(tx, view, ranked, share)
     member_ids = {each.reading_id for each in members}
     return {
         fact.key: total_of(
