@@ -38,7 +38,9 @@ def compare(before: tuple[RunShape, RunUsage], after: tuple[RunShape, RunUsage])
 
 def _whole(shape: RunShape, spent: RunUsage) -> ComparedRun:
     attempts = {place for node in shape.nodes for place in node.placements}
-    outline = _outline(shape.nodes, _delegates(shape), attempts, spent.usage)
+    outline = _outline(
+        shape.nodes, _delegates(shape), attempts, spent.usage, spent.session_count + spent.sessions_not_held
+    )
     # These also count the gaps that name no node.
     for gap in shape.gaps:
         if nameless := len(gap.unresolved_keys) or not gap.nodes:
@@ -56,10 +58,14 @@ def _phases(shape: RunShape, spent: RunUsage) -> dict[str | None, Outline]:
     for phase in shape.phases:
         attempts.setdefault(phase.phase_id, []).append(Placement(phase.phase_id, phase.attempt_id))
     usages: dict[str | None, list[Usage | None]] = {}
+    sessions = Counter(agent.phase_id for agent in spent.sessions if agent.state != "present")
     for charged in spent.phases:
+        sessions[charged.phase_id] += charged.session_count
         usages.setdefault(charged.phase_id, []).append(charged.usage)
     return {
-        name: _outline(nodes, delegates, attempts.get(name, ()), add_up(usages.get(name, ()))[0])
+        name: _outline(
+            nodes, delegates, attempts.get(name, ()), add_up(usages.get(name, ()))[0], sessions[name]
+        )
         for name, nodes in members.items()
     }
 
@@ -81,11 +87,15 @@ def _delegates(shape: RunShape) -> set[Ref]:
 
 
 def _outline(
-    nodes: list[TreeNode], delegates: set[Ref], attempts: Collection[Placement], usage: Usage | None
+    nodes: list[TreeNode],
+    delegates: set[Ref],
+    attempts: Collection[Placement],
+    usage: Usage | None,
+    sessions: int,
 ) -> Outline:
     return Outline(
         attempts=sum(place != UNPLACED for place in attempts),
-        sessions=sum(node.ref.kind == "transcript" for node in nodes),
+        sessions=sessions,
         delegates=dict(
             sorted(
                 Counter(ref.harness or ref.kind for node in nodes if (ref := node.ref) in delegates).items()

@@ -150,6 +150,7 @@ class Outline(Struct):
 
     attempts: int
     sessions: int
+    """Those that its usage counts, and those that the hub does not hold."""
     delegates: dict[str, int]
     """Spawned agents, by harness."""
     failed: int

@@ -6,7 +6,8 @@ from datetime import datetime
 import pytest
 from msgspec import to_builtins
 
-from seshmagic.inventory.labels import EXITED_MS, STARTED_MS, Label
+from seshmagic.harnesses.formats import COMMAND
+from seshmagic.inventory.labels import EXITED_MS, STARTED_MS, WORKFLOW, Label
 from seshmagic.protocol.inventory import Run
 from seshmagic.protocol.units import in_ms
 from tests.harnesses.examples import claude, claude_call, claude_result
@@ -154,6 +155,52 @@ def test_history_that_one_run_inherited_does_not_pass_to_the_next(hub, client, s
     assert charged(hub, client, "tue") == (7, ["new"])
 
 
+@pytest.mark.parametrize("has_grown", [True, False])
+def test_runs_that_are_published_in_one_batch_keep_their_order(hub, client, has_grown):
+    lab, history = wire.Installation(), own("s1", *work("old", 100, 1))
+    first = store(hub, "s1", history, 1)
+    second = store(hub, "s1", history + own("s1", *work("new", 7, 3)), 3) if has_grown else first
+    mon, tue = (
+        lab.snapshot(run, [wire.capture(SESSION, each)]) for run, each in (("mon", first), ("tue", second))
+    )
+    wire.send_batch(hub.admin, mon.operations() + tue.operations())
+
+    assert charged(hub, client, "mon") == (100, ["old"])
+    assert charged(hub, client, "tue") == ((7, ["new"]) if has_grown else (0, []))
+
+
+def test_a_comparison_counts_neither_an_origin_nor_a_commands_log_as_a_session(hub, client):
+    history, log = own("s1", *work("old", 100, 1)), wire.ref("mon", harness=COMMAND.harness)
+    facts = [*fork(hub, "mon", history, 2), wire.capture(SESSION, store(hub, "s1", history, 1))]
+    facts += [wire.membership(each, "mon") for each in (FORK, log, wire.ref("lost"))]
+    wire.Installation().publish(hub.admin, "mon", facts)
+
+    compared = client.usage.compare(Run("lab", "mon"), Run("lab", "mon"))
+
+    assert (compared.after.outline.sessions, compared.after.sessions_not_held) == (2, 1)
+    assert [(each.phase_id, each.after.sessions) for each in compared.phases] == [("build", 2), (None, 0)]
+
+
+def test_a_workflow_has_only_its_own_runs_parts_of_a_session(hub, client):
+    def of_workflow(name):
+        proof = to_builtins(Label(WORKFLOW, name).proof("w", "p"))
+        return {"kind": "node", "payload": {"ref": wire.ref("script", "invocation"), "evidence": [proof]}}
+
+    lab, history = wire.Installation(), own("s1", *work("old", 100, 1))
+    whole = wire.capture(wire.ref("s2"), store(hub, "s2", own("s2", *work("whole", 20, 1)), 1))
+    first = wire.capture(SESSION, store(hub, "s1", history, 1))
+    lab.publish(hub.admin, "mon", [of_workflow("plan"), first, whole])
+    version = store(hub, "s1", history + own("s1", *work("new", 7, 3)), 3)
+    lab.publish(hub.admin, "tue", [of_workflow("build"), *resume("tue", version, 2, 4)])
+
+    for name, tokens, calls in (("plan", 120, 2), ("build", 7, 1)):
+        rows = hub.admin.get("/v1/export/requests", params={"workflow_id": name}).json()["items"]
+        assert client.usage.totals(workflow_id=name).total.usage.output_tokens == tokens
+        assert sum(row["output_tokens"] for row in rows) == tokens
+        assert len(client.actions.list(workflow_id=name).items) == calls
+        assert [each.call_count for each in client.actions.tools("tool", workflow_id=name).items] == [calls]
+
+
 def test_a_run_keeps_a_call_that_is_dated_after_the_end_of_its_envelope(hub, client):
     version = store(hub, "s1", own("s1", *work("late", 7, 2)), 1)
     wire.Installation().publish(hub.admin, "mon", [wire.capture(SESSION, version)])
@@ -177,8 +224,8 @@ def test_an_agent_that_outlives_its_launch_is_charged_by_a_fast_clock_too(hub, c
     lab = wire.Installation()
     lab.publish(hub.admin, "mon", [launch("mon", FAST + 2)])
     hub.sql(
-        "UPDATE heads SET first_published_at = first_published_at - interval '10 minutes'"
-        " WHERE run_key IN (SELECT run_key FROM revisions WHERE tenant_id = :id) RETURNING run_key",
+        "UPDATE revisions SET published_at = published_at - interval '10 minutes'"
+        " WHERE tenant_id = :id RETURNING key",
         id=hub.id,
     )
     version = store(hub, "s1", own("s1", *work("old", 100, FAST + 1), *work("new", 7, FAST + 9)), FAST + 9)
@@ -275,5 +322,6 @@ def test_each_run_says_that_its_session_records_no_usage_but_only_in_its_own_per
         return {each.key: each.sessions_without_usage for each in client.usage.totals("run", **period).items}
 
     assert lacking() == {"mon": 1, "tue": 1, "wed": 1}
+    assert lacking(since=datetime.fromisoformat(minute(90))) == {"wed": 1}
     assert lacking(until=datetime.fromisoformat(minute(90))) == {"mon": 1, "tue": 1}
     assert client.usage.of_run(Run("lab", "wed")).sessions_without_usage == 1

@@ -18,7 +18,13 @@ from sqlalchemy import ColumnElement, FromClause, func, select, true
 
 from seshmagic.hub.catalog.copies import LATEST_VERSIONS, VERSIONS, own_tags, workflow_of
 from seshmagic.hub.catalog.model import FormerVersion, Session, Version, decode_header
-from seshmagic.hub.catalog.revisions import Published, in_thread_if_many, run_view_of, select_published
+from seshmagic.hub.catalog.revisions import (
+    FIRST_PUBLISHED_AT,
+    Published,
+    in_thread_if_many,
+    run_view_of,
+    select_published,
+)
 from seshmagic.hub.catalog.tombstones import IS_ERASURE, IS_OF_COPY
 from seshmagic.hub.core.database import Tx, fetch, is_any, select_as
 from seshmagic.hub.core.keys import session_key
@@ -232,7 +238,7 @@ async def other_shares(tx: Tx, published: Published, period: OwnPeriod, holdings
     held = {session: each for session, each in holdings.sessions.items() if each.version}
     shared: dict[UUID, set[Session]] = defaultdict(set)
     nearest_first = func.row_number().over(
-        partition_by=run_sessions.c.session_key, order_by=heads.c.first_published_at.desc()
+        partition_by=run_sessions.c.session_key, order_by=FIRST_PUBLISHED_AT.desc()
     )
     naming = (
         select(*run_sessions.c["run_key", "session_key", "harness"], nearest_first.label("place"))
@@ -244,7 +250,7 @@ async def other_shares(tx: Tx, published: Published, period: OwnPeriod, holdings
             revisions.c.source == source,
             holdings.sees(revisions),
         )
-        .where(heads.c.run_key != published.run_key, heads.c.first_published_at < published.published_at)
+        .where(heads.c.run_key != published.run_key, published.published_at > FIRST_PUBLISHED_AT)
         .subquery()
     )
     for run_key, key, harness, _ in await tx.execute(select(naming).where(naming.c.place <= _NEIGHBOURS)):

@@ -20,10 +20,21 @@ from seshmagic.protocol.inventory import Fact, Revision, Run
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_first = revisions.alias()
+FIRST_PUBLISHED_AT = (
+    select(_first.c.published_at)
+    .where(_first.c.run_key == heads.c.run_key, _first.c.published_at.is_not(None))
+    .order_by(_first.c.sequence)
+    .limit(1)
+    .correlate(heads)
+    .scalar_subquery()
+)
+"""Of a row of `heads`. Its own column is the start of a transaction, which the runs of one batch share."""
+
 _PUBLISHED = (
     select(
         *revisions.c["tenant_id", "key", "run_key", "producer_key", "owner", "published_at"],
-        heads.c.first_published_at,
+        FIRST_PUBLISHED_AT,
         heads.c.revision_key == revisions.c.key,
         revisions.c.header,
     )

@@ -188,7 +188,10 @@ async def _requests(tx: Tx, view: View, wanted: ExportQuery, chosen: Slice) -> l
     charges = await charges_of(tx, view, await with_rivals(tx, view, own), label, kept)
     shares = await run_shares(tx, own)
     named = is_any(view.runs.c.key, {share.run_key for each in shares.values() for share in each})
-    runs = dict((await tx.execute(select(view.runs.c.key, view.runs.c.execution_id).where(named))).all())
+    listed = select(*view.runs.c["key", "execution_id", "workflow_id"]).where(named)
+    runs = {run_key: names for run_key, *names in await tx.execute(listed)}
+    labelled = select(copies.c.key, copies.c.workflow_id).where(is_any(copies.c.key, chosen.parts))
+    workflow_of_copy = dict((await tx.execute(labelled)).all())
     copy_of = {each.reading_id: each.copy_key for each in own if each.copy_key in chosen.parts}
 
     def found() -> Iterator[Found]:
@@ -201,12 +204,15 @@ async def _requests(tx: Tx, view: View, wanted: ExportQuery, chosen: Slice) -> l
                 for share in shares.get(part, ())
                 if share.until_ms is None or (first_ms or 0) <= share.until_ms
             )
+            execution_id, workflow_id = runs.get(next(reaching, None), (None, None))
+            if wanted.workflow_id and (workflow_id or workflow_of_copy.get(part)) not in wanted.workflow_id:
+                continue
             # The size of a context is not something spent, and must not add up with the rest.
             counters = (
                 {} if charge.accounting == PROXY else {name: getattr(charge, name) for name in COUNTERS}
             )
             row = RequestRow(
-                execution_id=runs.get(next(reaching, None)),
+                execution_id=execution_id,
                 at=None if at_ms is None else from_ms(at_ms),
                 model=charge.model,
                 accounting=charge.accounting,

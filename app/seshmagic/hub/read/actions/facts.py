@@ -31,7 +31,7 @@ from seshmagic.hub.derive.charges import column_in_ms
 from seshmagic.hub.derive.facts import Payload
 from seshmagic.hub.derive.risk_rules import RiskRules
 from seshmagic.hub.derive.sealing import open_payload
-from seshmagic.hub.read.filtering import chosen_sessions, of_sources
+from seshmagic.hub.read.filtering import among, chosen_sessions, of_sources
 from seshmagic.hub.read.view import View, facts, links, run_sessions
 from seshmagic.protocol.actions import Action, ActionKind, CallOutcome, Permission
 from seshmagic.protocol.hashes import format_hash
@@ -48,6 +48,7 @@ _OF_READING = (
     "is_latest",
     "started_at",
     "last_activity_at",
+    "workflow_id",
 )
 
 
@@ -99,6 +100,9 @@ def counted_facts(
     counted = select(each).where(~_is_outranked(view, each, wanted))
     if wanted.execution_id is not None:
         counted = counted.where(_run_of(view, each) == wanted.execution_id)
+    if wanted.workflow_id:
+        workflow = func.coalesce(_run_of(view, each, "workflow_id"), each.c.workflow_id)
+        counted = counted.where(among(workflow, wanted.workflow_id))
     return counted.order_by(*(column.desc() for column in each.c[ORDER] if in_order))
 
 
@@ -178,7 +182,7 @@ def _is_outranked(view: View, fact: FromClause, whose: OfSources) -> ColumnEleme
 def _runs_naming(view: View, reading: FromClause) -> Select[Any]:
     runs = view.runs
     return (
-        select(runs.c.execution_id)
+        select(*runs.c["execution_id", "workflow_id"])
         .join_from(run_sessions, runs, runs.c.key == run_sessions.c.run_key)
         .where(
             run_sessions.c.session_key == reading.c.session_key, run_sessions.c.harness == reading.c.harness
@@ -189,7 +193,21 @@ def _runs_naming(view: View, reading: FromClause) -> Select[Any]:
     )
 
 
-def _run_of(view: View, fact: FromClause) -> ColumnElement[Any]:
+def _captured_end(reading: FromClause) -> ColumnElement[Any]:
+    """The latest version's share is left open, since an envelope may end before its last call."""
+    return func.nullif(run_sessions.c.captured_until, case((reading.c.is_latest, reading.c.last_activity_at)))
+
+
+def is_all_of_workflows(view: View, names: tuple[str, ...]) -> ColumnElement[bool]:
+    """A condition on `view.readings`. If it holds, each of a reading's facts is of one of these workflows."""
+    readings, runs = view.readings, view.runs
+    naming = _runs_naming(view, readings)
+    is_divided = naming.where(among(runs.c.workflow_id, names).is_not(true()) | runs.c.own_from.is_not(None))
+    has_rest = naming.where(_captured_end(readings).is_(None)).exists() | among(readings.c.workflow_id, names)
+    return ~is_divided.exists() & has_rest.is_(true())
+
+
+def _run_of(view: View, fact: FromClause, column: str = "execution_id") -> ColumnElement[Any]:
     """Of the runs that share a session, the first whose share reaches the fact's time by its source's clock.
 
     What a run inherited can only be the share of a run that was published before it, as in `run_shares`.
@@ -197,9 +215,7 @@ def _run_of(view: View, fact: FromClause) -> ColumnElement[Any]:
     """
     runs, at_ms = view.runs, func.coalesce(fact.c.claimed_ms, fact.c.at_ms)
     captured_until, first_at = run_sessions.c.captured_until, runs.c.first_published_at
-    # The latest version's share is left open, since an envelope may end before its last call.
-    latest_at = case((fact.c.is_latest, fact.c.last_activity_at))
-    end = func.least(func.nullif(captured_until, latest_at), runs.c.own_until)
+    end = func.least(_captured_end(fact), runs.c.own_until)
     order = func.least(captured_until, runs.c.own_until), first_at, runs.c.key
     has_begun = runs.c.own_from.is_(None) | (column_in_ms(runs.c.own_from) <= at_ms)
     reaching = (
@@ -209,7 +225,7 @@ def _run_of(view: View, fact: FromClause) -> ColumnElement[Any]:
         .where(end.is_(None) | (column_in_ms(end) >= at_ms))
         .subquery()
     )
-    first = select(reaching.c.execution_id).where(reaching.c.is_own).order_by(reaching.c.place)
+    first = select(reaching.c[column]).where(reaching.c.is_own).order_by(reaching.c.place)
     return first.limit(1).scalar_subquery()
 
 

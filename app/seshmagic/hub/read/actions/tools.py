@@ -32,6 +32,7 @@ from seshmagic.hub.read.actions.facts import (
     chosen_readings,
     counted_facts,
     in_period,
+    is_all_of_workflows,
     overlaps,
     refresh,
     select_placed,
@@ -145,6 +146,8 @@ def _readings(view: View, query: ToolQuery) -> Select[Any, Any]:
     is_whole = first_ms.is_(None) | (in_period(query, first_ms) & in_period(query, last_ms))
     is_usable = counted_calls.c.reading_id.is_not(None) & is_whole & ~_is_among(readings.c.id, "shared")
     is_usable &= literal(query.execution_id is None)
+    if query.workflow_id:
+        is_usable &= is_all_of_workflows(view, query.workflow_id)
     return (
         select(
             func.array_agg(readings.c.id).filter(is_usable), func.array_agg(readings.c.id).filter(~is_usable)

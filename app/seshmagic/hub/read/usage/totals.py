@@ -16,6 +16,7 @@ from sqlalchemy import (
     Select,
     and_,
     any_,
+    exists,
     func,
     literal,
     null,
@@ -186,7 +187,10 @@ class _Question:
         return bool({"run", "workflow"}.intersection(self.groupings) or self.wanted.workflow_id)
 
     def _copies_in_runs(self) -> FromClause:
-        """`copy_totals`, with a row more for each later run that ended in the period."""
+        """`copy_totals`, with a row more for each later run that ended in the period.
+
+        A first run that ended before the period gives way to those, or else to no run.
+        """
         if not self._needs_runs:
             return copy_totals
         runs = self.view.runs.alias()
@@ -194,12 +198,21 @@ class _Question:
             "copy_key", "session_key", "session", "is_listed", "lacks_usage", "is_understood"
         ]
         of_tenant = select(*shared).where(copy_totals.c.tenant_id == self.view.tenant_id)
-        later = (
-            of_tenant.add_columns(runs.c.key)
-            .join_from(copy_totals, runs, runs.c.key == any_(copy_totals.c.later_run_keys))
-            .where(copy_totals.c.later_run_keys.is_not(None), self._in_period(column_in_ms(runs.c.ended_at)))
+        is_later = and_(
+            copy_totals.c.later_run_keys.is_not(None),
+            runs.c.key == any_(copy_totals.c.later_run_keys),
+            self._in_period(column_in_ms(runs.c.ended_at)),
         )
-        return union_all(of_tenant.add_columns(copy_totals.c.run_key), later).subquery()
+        later = of_tenant.add_columns(runs.c.key).join_from(copy_totals, runs, is_later)
+        if self.since is None:
+            return union_all(of_tenant.add_columns(copy_totals.c.run_key), later).subquery()
+        first = self.view.runs.alias()
+        is_current = (first.c.key == copy_totals.c.run_key) & (first.c.ended_at >= self.since)
+        has_later = exists().where(is_later).correlate(copy_totals)
+        current = of_tenant.add_columns(first.c.key.label("run_key")).outerjoin_from(
+            copy_totals, first, is_current
+        )
+        return union_all(current.where(first.c.key.is_not(None) | ~has_later), later).subquery()
 
     def _select_sessions(self, rows: FromClause) -> Select[Any]:
         """A key, and the fields of `_Sessions`."""
