@@ -325,3 +325,13 @@ def test_each_run_says_that_its_session_records_no_usage_but_only_in_its_own_per
     assert lacking(since=datetime.fromisoformat(minute(90))) == {"wed": 1}
     assert lacking(until=datetime.fromisoformat(minute(90))) == {"mon": 1, "tue": 1}
     assert client.usage.of_run(Run("lab", "wed")).sessions_without_usage == 1
+
+
+def test_a_version_from_a_clock_that_was_put_right_outranks_the_one_that_it_extends(hub, client):
+    history = own("s1", *work("old", 100, FAST))
+    first = store(hub, "s1", history, FAST)
+    second = store(hub, "s1", history + own("s1", *work("new", 7, 3)), 3)
+    wire.Installation().publish(hub.admin, "mon", [wire.capture(SESSION, each) for each in (first, second)])
+
+    assert client.usage.of_run(Run("lab", "mon")).usage.output_tokens == 107
+    assert charged(hub, client, "mon") == (107, ["new", "old"])

@@ -145,9 +145,16 @@ class Holding(NamedTuple):
         return self.version is not None and not self.is_captured
 
     @property
+    def captured_until(self) -> datetime | None:
+        """The latest time that a captured version claims. If a clock was set back, that is an older one's."""
+        if not (self.dated and self.is_captured):
+            return None
+        return max(each.claimed_until for each in (self.dated, *self.captured))
+
+    @property
     def distinct(self) -> list[Version]:
         """Of `captured`, the last before each time that the harness rewrote the file, and the newest."""
-        return sorted({each.stream_id: each for each in self.captured}.values(), key=_growth)[-_REWRITES:]
+        return _oldest_first({each.stream_id: each for each in self.captured}.values())[-_REWRITES:]
 
     def until(self, moment: datetime | None) -> Version | None:
         """The newest captured version with no activity from then on, or else `version`."""
@@ -194,7 +201,7 @@ def complete(claimed: RunListItem, held: Collection[Holding]) -> RunListItem:
     if not item.labels:
         item.labels = _labels([*dated, *(batch for each in held for batch in each.batches)])
         item.workflow_id = min(item.labels.get(WORKFLOW, ()), default=None)
-    if actors := _actors(max(dated, key=_growth, default=None)):
+    if actors := _actors(_last(dated)):
         item.labels = item.labels | {CI_ACTOR: actors}
     return item
 
@@ -275,12 +282,11 @@ async def other_shares(tx: Tx, published: Published, period: OwnPeriod, holdings
                     before.setdefault(session, []).append(version)
             elif came_first and not (version and held[session].is_captured):
                 before.setdefault(session, [])
-    newest = {session: max(found, key=_growth, default=None) for session, found in before.items()}
-    return OtherShares(newest, between)
+    return OtherShares({session: _last(found) for session, found in before.items()}, between)
 
 
 def _is_before(version: Version | FormerVersion, ours: Version, *, or_same: bool) -> bool:
-    return or_same if version.content_hash == ours.content_hash else _growth(version) < _growth(ours)
+    return or_same if version.content_hash == ours.content_hash else _last([version, ours]) is ours
 
 
 async def _find_traces(
@@ -351,9 +357,7 @@ def _holding(captures: Captures, traces: _Traces) -> Holding:
     captured = [
         each for each in filter(captures.name, traces.live) if version and each.copy_key == version.copy_key
     ]
-    return Holding(
-        state, version, sorted(captured, key=_growth), is_captured, dated, batches, deleted, withheld
-    )
+    return Holding(state, version, _oldest_first(captured), is_captured, dated, batches, deleted, withheld)
 
 
 def _versions_in(traces: _Traces) -> list[Version | FormerVersion]:
@@ -365,9 +369,25 @@ def _authority(version: Version | FormerVersion) -> tuple[bool, bool]:
     return not version.is_batch, version.source is not None
 
 
-def _growth(version: Version | FormerVersion) -> tuple[datetime, int, bytes]:
-    """Orders the versions of a session. Unlike `current_at`, it does not depend on when they arrived."""
-    return version.claimed_until, version.size_bytes, version.content_hash or b""
+def _oldest_first(found: Iterable[Dated]) -> list[Dated]:
+    """By the source's clock, whenever they arrived. But a version follows those that it extends."""
+    reached: dict[object, datetime] = {}
+
+    def reach(version: Dated) -> datetime:
+        stream, until = (
+            version.stream_id if isinstance(version, Version) else id(version),
+            version.claimed_until,
+        )
+        reached[stream] = max(until, reached.get(stream, until))
+        return reached[stream]
+
+    shortest_first = sorted(found, key=lambda each: (each.size_bytes, each.content_hash or b""))
+    dated = [(reach(version), version) for version in shortest_first]
+    return [version for _, version in sorted(dated, key=lambda each: each[0])]
+
+
+def _last(found: Iterable[Dated]) -> Dated | None:
+    return next(reversed(_oldest_first(found)), None)
 
 
 def _latest(found: Iterable[Dated]) -> Dated | None:
@@ -378,7 +398,7 @@ def _newest(named: Iterable[Dated]) -> Dated | None:
     # A restored version is also among the former ones.
     best_last = sorted(named, key=lambda each: (_authority(each), isinstance(each, Version)))
     by_content = {version.content_hash: version for version in best_last}
-    return max(by_content.values(), key=_growth, default=None)
+    return _last(by_content.values())
 
 
 def _actors(newest: Version | FormerVersion | None) -> list[str]:

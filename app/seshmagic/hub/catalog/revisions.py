@@ -29,7 +29,7 @@ FIRST_PUBLISHED_AT = (
     .correlate(heads)
     .scalar_subquery()
 )
-"""Of a row of `heads`. Its own column is the start of a transaction, which the runs of one batch share."""
+"""Of a row of `heads`."""
 
 _PUBLISHED = (
     select(

@@ -100,8 +100,7 @@ class _Members:
         for session, captures in named.items():
             if self._only is not None and session.key not in self._only:
                 continue
-            held = holdings.sessions[session]
-            until = held.dated.claimed_until if held.dated and held.is_captured else None
+            until = holdings.sessions[session].captured_until
             self._rows.append((head.run_key, *session, list(captures.content_hashes), *captures[1:], until))
             share = _Share(head.run_key, session.key, captures.is_origin, until, *head.own_period)
             if share in self._dropped:

@@ -16,3 +16,6 @@ ALTER TABLE run_sessions ADD COLUMN is_origin boolean NOT NULL DEFAULT false;
 
 -- The runs after `run_key` in which the session was active.
 ALTER TABLE copy_totals ADD COLUMN later_run_keys uuid[];
+
+-- The runs of one batch shared this time. That of a run's first revision orders them.
+ALTER TABLE heads DROP COLUMN first_published_at;
