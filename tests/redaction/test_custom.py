@@ -1,10 +1,14 @@
 import pickle
+import re
+from functools import partial
+from itertools import permutations
 
 import msgspec
 import pytest
 
 from seshmagic.protocol.errors import Malformed
 from seshmagic.redaction import PLACEHOLDER, CustomRule, redact
+from seshmagic.redaction.redactor import redact_records
 from tests.redaction import fakes
 
 
@@ -19,6 +23,30 @@ def clean(text, *rules):
 def test_a_literal_is_found_however_json_spells_it(secret, spelling):
     left = fakes.through(lambda data: redact(data, (CustomRule(secret),)), f"one\n{secret}\ntwo", spelling)
     assert left == f"one\n{PLACEHOLDER}\ntwo"
+
+
+@pytest.mark.parametrize("spelling", fakes.SPELLINGS)
+@pytest.mark.parametrize(
+    "forms",
+    [
+        ("caf\u00e9-77", "cafe\u0301-77"),
+        ("quince\nmedlar", "quince\r\nmedlar"),
+        ("p\u00eache\nmedlar", "pe\u0302che\r\nmedlar"),
+    ],
+)
+def test_a_literal_is_found_with_other_line_ends_and_in_another_normal_form(forms, spelling):
+    for given, stored in permutations(forms):
+        left = fakes.through(partial(redact, extra=(CustomRule(given),)), f"one {stored} two", spelling)
+        assert re.fullmatch(r"one (\[REDACTED\]\s+)+two", left)
+
+
+@pytest.mark.parametrize("secret", ["\u212aelvin", "caf\u00e9 cafe\u0301", "one\r\ntwo\nthree"])
+def test_a_literal_in_no_single_form_is_found_as_given(secret):
+    assert not clean(secret, CustomRule(secret)).replace(PLACEHOLDER, "").strip()
+
+
+def test_records_wait_for_the_rest_of_a_literal_with_other_line_ends():
+    assert redact_records(b'{"a":"quince"}\r\n', (CustomRule('quince"}\n{"b":"medlar'),)) is None
 
 
 @pytest.mark.parametrize("spelling", fakes.SPELLINGS)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
+from unicodedata import normalize
 
 from msgspec import Struct
 
@@ -101,7 +102,7 @@ def find(data: bytes, rules: tuple[CustomRule, ...]) -> list[Span]:
 
 def may_go_on(records: bytes, rules: tuple[CustomRule, ...]) -> bool:
     """Whether the text ends with the first records of a literal, which the next ones could complete."""
-    literals = (rule.text.encode() for rule in rules if not rule.is_pattern and "\n" in rule.text)
+    literals = (each for rule in rules if not rule.is_pattern and "\n" in rule.text for each in _forms(rule))
     beginnings = tuple(each[: end.end()] for each in literals for end in _RECORD_END.finditer(each))
     if not beginnings:
         return False
@@ -146,32 +147,43 @@ def _clues(rules: tuple[CustomRule, ...]) -> tuple[list[CustomRule], Prefilter]:
 @lru_cache(maxsize=1024)
 def _clue(rule: CustomRule) -> bytes:
     """Bytes that every text with a match has, however deeply it is nested. Empty if none are known."""
-    fixed = rule.text.encode()
-    if rule.is_pattern:
-        import re2
+    fixed = (_fixed_start(rule.text),) if rule.is_pattern else _forms(rule)
+    runs = (run for each in fixed for run in _NEVER_ESCAPED.findall(each))
+    shared = (run for run in runs if all(run in each for each in fixed))
+    return max(shared, key=len, default=b"")[:_MOST_CLUE_BYTES]
 
-        # RE2 gives the range for the start of a text, where a word boundary may not be what it is later.
-        anywhere = _QUOTED_OR_ESCAPE.sub(
-            lambda found: "(?:)" if found[0] in (r"\b", r"\B") else found[0], rule.text
-        )
-        try:
-            least, most = _compile(anywhere, literal=False).possiblematchrange(_MOST_CLUE_BYTES)
-        except re2.error:
-            return b""
-        fixed = next(least[:end] for end in range(len(least), -1, -1) if most.startswith(least[:end]))
-    return max(_NEVER_ESCAPED.findall(fixed), key=len, default=b"")[:_MOST_CLUE_BYTES]
+
+def _fixed_start(pattern: str) -> bytes:
+    import re2
+
+    # RE2 gives the range for the start of a text, where a word boundary may not be what it is later.
+    anywhere = _QUOTED_OR_ESCAPE.sub(
+        lambda found: "(?:)" if found[0] in (r"\b", r"\B") else found[0], pattern
+    )
+    try:
+        least, most = _compile(anywhere).possiblematchrange(_MOST_CLUE_BYTES)
+    except re2.error:
+        return b""
+    return next(bytes(least[:end]) for end in range(len(least), -1, -1) if most.startswith(least[:end]))
+
+
+@lru_cache(maxsize=1024)
+def _forms(literal: CustomRule) -> tuple[bytes, ...]:
+    """A literal as given, and as other systems write the same text: composed or not, with LF or CRLF."""
+    texts = (literal.text, normalize("NFC", literal.text), normalize("NFD", literal.text))
+    with_line_ends = (end.join(re.split(r"\r?\n", text)) for text in texts for end in ("\n", "\r\n"))
+    return tuple(text.encode() for text in dict.fromkeys((*texts, *with_line_ends)))
 
 
 @lru_cache(maxsize=1024)
 def _compiled(rule: CustomRule) -> Any:
-    return _compile(rule.text, literal=not rule.is_pattern)
+    return _compile(rule.text)
 
 
-def _compile(text: str, *, literal: bool) -> Any:
+def _compile(text: str) -> Any:
     import re2  # Only a hub has such rules, and the small install has no RE2.
 
     options = re2.Options()
-    options.literal = literal
     options.log_errors = False
     options.never_capture = True
     return re2.compile(text.encode(), options)
@@ -184,8 +196,18 @@ def _matches(text: bytes, rules: tuple[CustomRule, ...]) -> Iterator[tuple[int, 
         end = text.find(MARK, start)
         end = len(text) if end < 0 else end
         for rule in rules:
-            yield from _search(_compiled(rule), text, start, end)
+            if rule.is_pattern:
+                yield from _search(_compiled(rule), text, start, end)
+            else:
+                for form in _forms(rule):
+                    yield from _occurrences(form, text, start, end)
         start = end + len(MARK)
+
+
+def _occurrences(literal: bytes, text: bytes, at: int, end: int) -> Iterator[tuple[int, int]]:
+    while (found := text.find(literal, at, end)) >= 0:
+        at = found + len(literal)
+        yield found, at
 
 
 def _search(pattern: Any, text: bytes, at: int, end: int) -> Iterator[tuple[int, int]]:

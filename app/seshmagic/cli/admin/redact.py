@@ -91,7 +91,7 @@ def remove(rule_id: str) -> None:
 def _read_literal() -> str:
     try:
         given = getpass("Secret: ") if sys.stdin.isatty() else sys.stdin.read(MIB)
-        literal = given.removeprefix("\ufeff").strip().replace("\r\n", "\n")
+        literal = given.removeprefix("\ufeff").strip()
         literal.encode()
     except UnicodeError:
         raise Problem("the secret is not UTF-8 text") from None
