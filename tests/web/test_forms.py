@@ -86,3 +86,16 @@ def test_a_tab_of_an_earlier_sign_in_signs_out_but_another_site_cannot(hub):
     for _ in range(2):
         assert http.post("/sign-out", data={"proof": "stale"}).headers["location"] == "/sign-in"
     assert http.get("/runs").status_code == 303
+
+
+def test_spaces_around_a_typed_team_do_not_make_another_team(hub):
+    store(hub, "s1", prompts("hello"), source="laptop")
+    http = signed_in(hub)
+
+    send_form(http, "/settings/people/assign", source="laptop", team="mobile ")
+    send_form(http, "/settings/tokens", scopes="read", team=" mobile")
+
+    assert [each["team"] for each in hub.admin.get("/v1/sources").json()["items"]] == ["mobile"]
+    assert [{"scope": "read", "team": "mobile"}] in [
+        each["grants"] for each in hub.admin.get("/v1/tokens").json()["items"]
+    ]

@@ -97,12 +97,13 @@ sort = click.option(
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 
 
-def _filter(flag: str, name: str, metavar: str, text: str) -> Decorator:
+def _filter(flag: str, name: str, metavar: str, text: str, parse: Callable[[str], str] = str) -> Decorator:
     """It arrives under the name that the client and the hub know it by, as a list or None."""
     return click.option(
         flag,
         name,
         multiple=True,
+        type=parse,
         callback=lambda _context, _option, values: list(values) or None,
         metavar=metavar,
         help=f"{text} Repeatable.",
@@ -161,8 +162,8 @@ window = together(
 sources = _filter("--source", "source_instance_id", "ID", "Only this source.")
 _whose = together(
     sources,
-    _filter("--owner", "owner", "EMAIL", "Only this person's."),
-    _filter("--team", "team", "NAME", "Only this team's."),
+    _filter("--owner", "owner", "EMAIL", "Only this person's.", parse_email),
+    _filter("--team", "team", "NAME", "Only this team's.", str.strip),
 )
 of_sources = together(_whose, window)
 workflow = _filter("--workflow", "workflow_id", "ID", "Only this workflow.")

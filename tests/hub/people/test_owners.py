@@ -170,3 +170,27 @@ def test_the_first_client_gets_no_grant_that_it_cannot_decode(hub):
 
     assert grants == [{"scope": "read", "source_instance_id": "team red"}]
     assert http.get("/v1/whoami").json()["grants"] == [{"scope": "read", "team": "red"}]
+
+
+def test_a_team_from_a_list_with_crlf_is_the_same_team_to_every_command(hub, admin):
+    send(hub, "lab", "s1", output=1000)
+    team = "--team", "red \r"
+    admin("sources", "set", "lab", *team)
+
+    token = admin("token", "create", "--scope", "read", *team)["token"]
+    admin("budgets", "set", "5", *team)
+
+    assert sessions(hub.http(token)) == ["s1"]
+    assert len(admin("sessions", "list", *team)["items"]) == 1
+    assert [each["name"] for each in hub.admin.get("/v1/budgets").json()["items"]] == ["red"]
+    admin("budgets", "remove", *team)
+
+
+def test_an_address_with_an_invisible_character_makes_no_second_person(hub, admin, user):
+    send(hub, "lab", "s1")
+
+    assigned = user.run("sources", "set", "lab", "--owner", f"\ufeff{ADA}")
+    minted = user.run("token", "create", "--for", f"{ADA}\u200b")
+
+    assert "U+FEFF" in assigned.err and "U+200B" in minted.err
+    assert hub.admin.get("/v1/people").json()["items"] == []

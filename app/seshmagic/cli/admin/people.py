@@ -18,12 +18,12 @@ group = options.Group(
 
 assignment_options = options.together(
     click.option("--owner", metavar="EMAIL", help="Whose machine it is; '' for nobody's."),
-    click.option("--team", metavar="NAME", help="Its team; '' for none."),
+    click.option("--team", type=str.strip, metavar="NAME", help="Its team; '' for none."),
 )
 
 
 def assignment_of(owner: str | None, team: str | None) -> Assignment:
-    given = {"owner": owner and options.parse_email(owner), "team": team and team.strip()}
+    given = {"owner": owner and options.parse_email(owner), "team": team}
     return convert({name: value or None for name, value in given.items() if value is not None}, Assignment)
 
 

@@ -21,7 +21,7 @@ def _parse_pair(text: str) -> tuple[str, str]:
     name, _, value = text.rpartition("=")
     if not (name and value):
         raise click.BadParameter("expected GROUP=VALUE")
-    return name, value
+    return name, value.strip()
 
 
 @group.command("set")
@@ -78,7 +78,7 @@ def set_provider(
     by_group: dict[str, list[dict[str, str | None]]] = {}
     for name, granted in grants:
         scope, has_team, team = granted.partition(":")
-        by_group.setdefault(name, []).append({"scope": scope, "team": team if has_team else None})
+        by_group.setdefault(name, []).append({"scope": scope, "team": team.strip() if has_team else None})
     given |= {"hub_url": hub_url and normal_url(hub_url), "grants": by_group, "teams": dict(teams)}
     admitted = [] if "*" in domains else [name.lower().removeprefix("@") for name in domains]
     provider = convert(given | {"domains": admitted}, Provider)

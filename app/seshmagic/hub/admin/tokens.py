@@ -93,6 +93,11 @@ async def _register_or_reinstate(tx: Tx, tenant_id: int, email: str, actor: str)
 
 async def register_person(tx: Tx, tenant_id: int, email: str) -> None:
     """Also locks their row, so that a removal cannot miss a token that is being made."""
+    # Copied text can carry such a character, and a removal or erasure would then miss the look-alike.
+    if hidden := [character for character in email if not character.isprintable()]:
+        raise Malformed(
+            f"the email address has an invisible character, U+{ord(hidden[0]):04X}; type it again"
+        )
     new = insert(people).values(tenant_id=tenant_id, email=email)
     await tx.execute(
         new.on_conflict_do_update(index_elements=["tenant_id", "email"], set_={"name": people.c.name})
