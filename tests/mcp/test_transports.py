@@ -108,3 +108,10 @@ def test_a_page_of_another_site_is_refused(hub):
     assert status(hub.admin, hub.url) == 200
     for origin in ("https://other.example", "null", ""):
         assert (status(hub.admin, origin), status(hub.http(), origin)) == (403, 403)
+
+
+def test_a_call_may_follow_a_byte_order_mark_and_a_bad_line_is_reported(tmp_path):
+    replies, stderr = pipe(tmp_path, f"\ufeff{json.dumps(call())}\r", "{not json")
+
+    assert list(replies) == [1]
+    assert stderr.count("not a JSON-RPC message in UTF-8") == 1

@@ -5,6 +5,7 @@ The SDK wants a handshake first, and drops calls in progress at the end of input
 """
 
 import asyncio
+import sys
 from collections.abc import Callable, Mapping
 from functools import cache
 
@@ -41,14 +42,20 @@ async def serve_stdio(connect: Callable[[], HubClient]) -> None:
     async def settle() -> None:
         settled.release()
 
-    async with stdio_server() as (stdin, stdout), anyio.create_task_group() as relays:
+    lines = await anyio.open_file(sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False)
+    async with lines, stdio_server(lines) as (stdin, stdout), anyio.create_task_group() as relays:
 
         async def relay_requests() -> None:
             asked = 0
             async with stdin, to_server:
                 await to_server.send(SessionMessage(_READY))
                 async for item in stdin:
-                    if isinstance(item, SessionMessage) and isinstance(item.message, types.JSONRPCRequest):
+                    if isinstance(item, Exception):
+                        print(
+                            "seshmagic: skipped a line that is not a JSON-RPC message in UTF-8",
+                            file=sys.stderr,
+                        )
+                    elif isinstance(item.message, types.JSONRPCRequest):
                         asked += 1
                         item.metadata = ServerMessageMetadata(on_request_unanswered=settle)
                     await to_server.send(item)
