@@ -43,3 +43,9 @@ def test_what_is_no_key_is_refused_without_being_shown(tmp_path, text):
         Problem, match=r"master\.key is not a master key: it must be 32 bytes in base64[^:]*$"
     ):
         find_master_key(tmp_path)
+
+
+def test_a_key_saved_as_utf_16_is_refused_for_its_encoding(tmp_path):
+    key_path(tmp_path).write_text(base64.b64encode(KEY).decode(), "utf-16")
+    with pytest.raises(Problem, match="UTF-8"):
+        find_master_key(tmp_path)

@@ -81,5 +81,6 @@ def _decode(text: bytes, origin: str) -> bytes:
         if len(key) == _KEY_BYTES:
             return key
     raise Problem(
-        f"{origin} is not a master key: it must be 32 bytes in base64, as from `openssl rand -base64 32`"
+        f"{origin} is not a master key: it must be 32 bytes in base64, as from `openssl rand -base64 32`, "
+        "in UTF-8 text"
     )
