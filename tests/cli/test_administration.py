@@ -192,3 +192,7 @@ def test_a_workspace_is_never_given_a_url_with_a_path(admin, path, for_workspace
     assert done.json["SYN_SESSION_INVENTORY_REPLICATION_STORE_URL"] == url.rstrip("/")
     assert done.json["SYN_SESSION_STORE_URL"] == for_workspaces
     assert ("refuse a URL with a path" in done.err) == (not for_workspaces)
+
+
+def test_a_refused_rule_name_is_explained_in_words(admin):
+    assert "lower-case" in admin("rules", "add", "Prod", "--pattern", "x", status=1).err

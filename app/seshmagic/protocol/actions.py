@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
+from seshmagic.protocol.ids import RULE_NAME_PATTERN
 from seshmagic.protocol.runs import RunListItem
 
 ActionKind = Literal["command", "risk", "commit", "pull_request", "tool_call"]
@@ -44,7 +45,7 @@ RULES = {
 }
 
 
-RuleName = Annotated[str, Meta(pattern=r"\A[a-z][a-z0-9_-]{0,63}\Z")]
+RuleName = Annotated[str, Meta(pattern=RULE_NAME_PATTERN)]
 
 
 class RiskRule(Struct, kw_only=True):

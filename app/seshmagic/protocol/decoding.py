@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from seshmagic.protocol.errors import Malformed, TooLarge
-from seshmagic.protocol.ids import ID_PATTERN, TEXT_PATTERN
+from seshmagic.protocol.ids import EMAIL_PATTERN, ID_PATTERN, RULE_NAME_PATTERN, TEXT_PATTERN
 from seshmagic.protocol.limits import MAX_JSON_DEPTH, MAX_JSON_VALUES, MIB
 
 T = TypeVar("T")
@@ -22,6 +22,11 @@ _REWRITES = (
     (re.compile(rf"unknown field `(?![a-z_]{{1,24}}`{_END}).*?`{_END}", re.S), "an unknown field"),
     (re.compile(re.escape(f"matching regex {ID_PATTERN!r}")), "that is not blank and has no NUL"),
     (re.compile(re.escape(f"matching regex {TEXT_PATTERN!r}")), "that has no NUL"),
+    (re.compile(re.escape(f"matching regex {EMAIL_PATTERN!r}")), "that is an email address"),
+    (
+        re.compile(re.escape(f"matching regex {RULE_NAME_PATTERN!r}")),
+        "of up to 64 lower-case ASCII letters, digits, _ and -, with a letter first",
+    ),
 )
 _SURROGATES = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.I)
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'

@@ -9,10 +9,12 @@ from seshmagic.protocol.limits import MAX_ID_CHARACTERS, MAX_SEQUENCE, MAX_SHORT
 ID_PATTERN = r"\A\s*+[^\s\x00][^\x00]*+\Z"
 """Not blank, and free of NUL."""
 TEXT_PATTERN = r"\A[^\x00]*+\Z"
+RULE_NAME_PATTERN = r"\A[a-z][a-z0-9_-]{0,63}\Z"
+EMAIL_PATTERN = r"\A[^\s@,\x00-\x1f]+@[^\s@,\x00-\x1f]+\Z"
 
 Id = Annotated[str, Meta(pattern=ID_PATTERN, max_length=MAX_ID_CHARACTERS)]
 ShortId = Annotated[str, Meta(pattern=ID_PATTERN, max_length=MAX_SHORT_ID_CHARACTERS)]
-Email = Annotated[str, Meta(pattern=r"\A[^\s@,\x00-\x1f]+@[^\s@,\x00-\x1f]+\Z", max_length=254)]
+Email = Annotated[str, Meta(pattern=EMAIL_PATTERN, max_length=254)]
 """Names a person. The hub keeps it in lower case."""
 Text = Annotated[str, Meta(pattern=TEXT_PATTERN, max_length=8192)]
 Count = Annotated[int, Meta(ge=0, le=MAX_SEQUENCE)]
