@@ -9,7 +9,7 @@ from seshmagic.redaction.custom import CustomRule
 from seshmagic.redaction.spans import Span
 
 # Raise this with any change to what is found: the hub then re-sanitises what it has stored.
-RULES_VERSION = 4
+RULES_VERSION = 3
 
 _NEARBY_BYTES = 256
 _MAX_PASSES = 4
