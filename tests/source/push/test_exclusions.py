@@ -103,3 +103,21 @@ def test_a_path_leaves_a_link_as_the_shell_does(user):
 @pytest.mark.parametrize("cwd", ["/srv/other/../clients/bank", "/srv/./clients//bank/src"])
 def test_a_project_is_excluded_by_whatever_way_its_directory_was_reached(cwd):
     assert Exclusions(["/srv/clients/bank"]).cover_session("/t/s.jsonl", cwd, b"")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+def test_a_list_that_an_editor_saved_still_excludes(tmp_path, encoding):
+    (tmp_path / "push-exclusions").write_bytes("/srv/Société\r\n".encode(encoding))
+    exclusions = Exclusions.load(tmp_path)
+
+    assert exclusions.cover_session("/t/s.jsonl", "/srv/Société/api", b"")
+    assert exclusions.cover_session("/t/s.jsonl", None, "cd /srv/Société".encode())
+    assert not exclusions.cover_session("/t/s.jsonl", "/srv/other", b"")
+
+
+@pytest.mark.parametrize("before", [b"", b"/srv/first\n"])
+def test_a_list_in_utf_16_is_refused(tmp_path, before):
+    (tmp_path / "push-exclusions").write_bytes(before + "/srv/bank\r\n".encode("utf-16"))
+
+    with pytest.raises(Problem, match="push-exclusions is not UTF-8 text"):
+        Exclusions.load(tmp_path)

@@ -20,6 +20,8 @@ from seshmagic.protocol.errors import Problem
 _FILE_NAME = "push-exclusions"
 # macOS takes an accented letter and its decomposed form for one name, and harnesses record either.
 _UNICODE_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
+_NOT_UTF_8 = re.compile("[\udc80-\udcff]")
+"""A byte of a file that was saved in a legacy code page. It could be any letter."""
 _GLOB_TOKEN = re.compile(r"\[[^/\]]+\]|.", re.DOTALL)
 _CHARACTER_IN_SLUG = rb"(?:--|.)"
 _CHARACTER_IN_TEXT = rb"(?:(?:\\u[0-9a-f]{4}){1,2}|(?:%[0-9a-f]{2}){1,4}|.[\x80-\xbf]*+)"
@@ -36,6 +38,7 @@ class Exclusions:
         places = {place for each in directories for place in (str(each), os.path.realpath(each))}
         self._directories = places | {normalize(form, place) for place in places for form in _UNICODE_FORMS}
         forms = {normalize("NFC", pattern.replace(os.sep, "/")) for pattern in (*patterns, *places)}
+        forms |= {_NOT_UTF_8.sub("?", form) for form in forms}
         self._terms = [re.sub("^[A-Za-z]:/", "", form).strip("/") for form in forms]
         globs = [
             _folded(f"{form.rstrip('/')}/*" if form.startswith("/") else f"*/{form}/*") for form in forms
@@ -45,8 +48,10 @@ class Exclusions:
     @classmethod
     def load(cls, home: Path) -> "Exclusions":
         path = home / _FILE_NAME
-        lines = path.read_text("utf-8-sig", "surrogateescape").splitlines() if path.exists() else []
-        return cls([_normal(line) for line in lines if line.strip()])
+        text = path.read_text("utf-8-sig", "surrogateescape") if path.exists() else ""
+        if "\0" in text:  # As in UTF-16, whose patterns would match nothing.
+            raise Problem(f"{path} is not UTF-8 text; save it as UTF-8")
+        return cls([_normal(line) for line in text.splitlines() if line.strip()])
 
     def edited(self, home: Path, add: Sequence[str], remove: Sequence[str]) -> "Exclusions":
         """Save the list with these changes."""
