@@ -214,6 +214,8 @@ def _explain(error: Exception, flags: dict[str, str]) -> str:
     if isinstance(error, ModuleNotFoundError):
         package = "it again with its extra 'mcp'" if error.name in ("anyio", "mcp") else "the whole SeshMagic"
         return f"this command needs {error.name}, which the small install leaves out; install {package}"
+    if isinstance(error, UnicodeDecodeError):
+        return "a file or the input is not UTF-8 text; save it as UTF-8"
     if isinstance(error, UnicodeEncodeError):
         if error.encoding == "utf-8":
             return "an argument or a file's name is not UTF-8 text"

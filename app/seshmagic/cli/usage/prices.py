@@ -24,7 +24,7 @@ _PRICE_HELP = {
 
 
 @prices.command("list")
-@click.argument("model", required=False)
+@click.argument("model", type=str.strip, required=False)
 @options.as_json
 @hub_options
 def list_prices(model: str | None, as_json: bool) -> None:
@@ -34,7 +34,7 @@ def list_prices(model: str | None, as_json: bool) -> None:
 
 
 @prices.command("set")
-@click.argument("model")
+@click.argument("model", type=str.strip)
 @options.together(
     *(
         click.option(
@@ -58,7 +58,7 @@ def set_prices(model: str, as_json: bool, **given: float | None) -> None:
 
 
 @prices.command("remove")
-@click.argument("model")
+@click.argument("model", type=str.strip)
 @options.as_json
 @hub_options
 def remove_prices(model: str, as_json: bool) -> None:
