@@ -372,17 +372,13 @@ def _authority(version: Version | FormerVersion) -> tuple[bool, bool]:
 def _oldest_first(found: Iterable[Dated]) -> list[Dated]:
     """By the source's clock, whenever they arrived. But a version follows those that it extends."""
     reached: dict[object, datetime] = {}
-
-    def reach(version: Dated) -> datetime:
-        stream, until = (
-            version.stream_id if isinstance(version, Version) else id(version),
-            version.claimed_until,
-        )
+    dated = []
+    for version in sorted(found, key=lambda each: (each.size_bytes, each.content_hash or b"")):
+        # A former version has left its stream, and so stands alone.
+        stream = version.stream_id if isinstance(version, Version) else id(version)
+        until = version.claimed_until
         reached[stream] = max(until, reached.get(stream, until))
-        return reached[stream]
-
-    shortest_first = sorted(found, key=lambda each: (each.size_bytes, each.content_hash or b""))
-    dated = [(reach(version), version) for version in shortest_first]
+        dated.append((reached[stream], version))
     return [version for _, version in sorted(dated, key=lambda each: each[0])]
 
 
