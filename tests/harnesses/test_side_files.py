@@ -8,6 +8,8 @@ import pytest
 
 from seshmagic.harnesses.formats import COPILOT
 from seshmagic.source.capture import backfill
+from seshmagic.source.capture.collect import collect_spool
+from seshmagic.source.capture.spool import Spool
 from tests.harnesses.examples import EXAMPLES
 from tests.harnesses.transcripts import CASES
 from tests.hub.report.asking import findings
@@ -214,15 +216,20 @@ def test_a_run_archives_and_sends_saved_outputs_and_a_deletion_reaches_them(mach
     assert b"persimmon" not in archived_text(machine.state)
 
 
-def test_a_run_takes_every_file_of_a_thread_that_goes_on_in_a_new_one(machine, client):
+def go_on_in_a_new_file():
     segment = max((CASES / "codex-thread-in-segments").glob("*.jsonl"))
     named = segment.stem.partition("_")[0][-36:]
     go_on = script(
         'for log in $(find "$HOME/.codex" -name "rollout-*"); do id=$(basename "$log" .jsonl | tail -c 37)',
         f'sed "s/{named}/$id/g; s/2026-09/2099-09/g" "{segment}" > "${{log%.jsonl}}_{OTHER}.jsonl"; done',
     )
+    return sh(go_on)
 
-    assert machine.cli("run", "--execution", "run", "--end", "--", *codex(sh(go_on))).returncode == 0
+
+def test_a_run_takes_every_file_of_a_thread_that_goes_on_in_a_new_one(machine, client):
+    agent = codex(go_on_in_a_new_file(), ["exit", 0])
+
+    assert machine.cli("run", "--execution", "run", "--end", "--", *agent).returncode == 0
 
     [thread] = machine.view().transcripts
     held = client.sessions.versions(thread)
@@ -230,6 +237,21 @@ def test_a_run_takes_every_file_of_a_thread_that_goes_on_in_a_new_one(machine, c
     # The first file may also have been captured while it was being written.
     assert raws >= {path.read_bytes() for path in machine.files()} and len(machine.files()) == 2
     assert machine.view().body(thread) == client.sessions.raw(thread) == machine.files()[1].read_bytes()
+
+
+def test_a_run_takes_what_an_earlier_file_gains_after_the_new_one_was_archived(machine, client):
+    agent = codex(go_on_in_a_new_file(), ["touch", "continued"], ["await", "collected"])
+    process = machine.start("run", "--execution", "run", "--end", "--", *agent)
+    thread, _ = machine.signal_of("continued")
+    [spool] = Spool.all_in(machine.state)
+    collect_spool(machine.source, spool, 0)
+    (machine.work / "collected").touch()
+
+    assert process.wait() == 0
+    held = client.sessions.versions(thread)
+    raws = {client.sessions.raw(thread, content_hash=each.content_hash) for each in held}
+    assert raws >= {path.read_bytes() for path in machine.files()}
+    assert machine.view().body(thread) == machine.files()[1].read_bytes()
 
 
 def test_adopting_a_continued_thread_takes_both_files(machine, client):

@@ -63,8 +63,8 @@ class NativeFile(NamedTuple):
 
     @property
     def stamp(self) -> str:
-        """It changes whenever the transcript or one of its side files may have."""
-        beside = " ".join(each.stamp for each in self.side_files)
+        """It changes whenever the transcript, a file that it continues or one of its side files may have."""
+        beside = " ".join(each.stamp for each in (*self.earlier, *self.side_files))
         return f"{self.found.stamp} {checksum(beside)}" if beside else self.found.stamp
 
     def written_since(self, moment: float) -> bool:
