@@ -337,6 +337,19 @@ def test_the_command_shows_where_each_word_was_said_and_obeys_no_escape(hub, use
     assert user.run("search").status == 2
 
 
+def test_words_that_one_snippet_shows_share_it(hub, client, user):
+    indexed.store(hub, "s1", prompts("then the connection was refused" + " again" * 40 + " by the proxy"))
+    hub.finish_jobs()
+    user.export(SESHMAGIC_URL=hub.url, SESHMAGIC_TOKEN=hub.admin_token)
+
+    [hit] = client.search("refused the proxy").items
+
+    found = [[part for part, is_found in each.parts() if is_found] for each in hit.snippets()]
+    assert found == [["the", "refused"], ["proxy"]]
+    assert hit.snippets()[0].parts()[0] == ("then ", False)
+    assert user.run("search", "connection", "refused").out.count("then the connection was refused") == 1
+
+
 def test_a_pushed_line_that_is_dated_before_the_last_is_found(hub, user, tmp_path):
     user.export(SESHMAGIC_URL=hub.url, SESHMAGIC_TOKEN=hub.admin_token)
     log = tmp_path / f"{ROOT}.jsonl"

@@ -63,10 +63,10 @@ def _print_hit(hit: Hit) -> None:
     print_heading("  ".join(text.cell(fact) for fact in facts if fact))
     for action in hit.made:
         print(f"  {text.one_line(made_line(action))}")
-    for match in hit.matches:
-        snippet, (low, high) = match.snippet, match.highlight
-        before, found, after = map(text.one_line, (snippet[:low], snippet[low:high], snippet[high:]))
-        print(f"  {text.one_line(_origin(match))}: {before}{bold(found)}{after}")
+    for snippet in hit.snippets():
+        parts = [(text.one_line(part), is_found) for part, is_found in snippet.parts()]
+        shown = "".join(bold(part) if is_found else part for part, is_found in parts)
+        print(f"  {text.one_line(_origin(snippet.match))}: {shown}")
 
 
 def _origin(match: Match) -> str:
