@@ -171,8 +171,9 @@ def test_a_write_that_has_taken_effect_finishes_though_its_token_is_revoked(hub,
     copy = ledger._copy
 
     async def copy_after_revocation():
-        monkeypatch.undo()
-        await asyncio.to_thread(expire, hub, token)
+        # The hub also copies the ledger in the background, which may come before the erasure.
+        if await asyncio.to_thread(hub.sql, "SELECT 1 FROM erasures WHERE tenant_id = :id", id=hub.id):
+            await asyncio.to_thread(expire, hub, token)
         await copy()
 
     monkeypatch.setattr(ledger, "_copy", copy_after_revocation)

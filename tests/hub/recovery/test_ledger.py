@@ -167,7 +167,7 @@ def test_the_ledger_has_each_change_before_its_reply(site, user):
     site.restore()
 
     story.assert_still_forbidden(site.start())
-    assert not any(b"deleted" in path.read_bytes() for path in site.ledger.glob("*/*"))
+    assert not any(b"deleted" in path.read_bytes() for path in site.ledger.glob("*/[!.]*"))
 
 
 def test_a_hub_puts_a_plain_pg_restore_right_before_it_serves(site, user):

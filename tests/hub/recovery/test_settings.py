@@ -30,9 +30,11 @@ def test_a_restore_undoes_no_change_of_a_price_budget_risk_rule_or_alert(site, r
 
     def change(method, path, **body):
         """Each is in the ledger's copy before its reply."""
-        before = len(list(site.ledger.glob("*/*")))
+        before = set(hub.sql("SELECT id FROM ledger"))
         reply = hub.admin.request(method, path, json=body or None).raise_for_status()
-        assert len(list(site.ledger.glob("*/*"))) > before, path
+        copied = {file.name for file in site.ledger.glob("*/*")}
+        added = {entry.id.hex for entry in set(hub.sql("SELECT id FROM ledger")) - before}
+        assert added and added <= copied, path
         return reply
 
     put(hub, "s", [spend("a", 1000), *calls("git push -f", "deploy staging", "deploy production")])
