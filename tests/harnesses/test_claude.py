@@ -167,16 +167,26 @@ def test_a_long_session_reads_alike_with_any_of_its_history_written_again(repeat
     assert [event.text for event in twice.rows.events] == [event.text for event in once.rows.events]
 
 
-def test_a_very_long_session_has_a_small_state_which_knows_its_history_and_hides_nothing_new():
-    history = long_history(20_000)
-    state = index_block(start(CLAUDE.name), jsonl(*history)).state
-    an_hour_back = history[-120]["timestamp"]
-    new = [claude("user", f"New {turn}", timestamp=an_hour_back) for turn in range(50)]
+def test_a_reply_that_follows_a_repeat_is_listed_though_the_clock_was_set_back():
+    history = long_history(100)
+    reply = claude_reply("new", {"type": "text", "text": "New"}, timestamp=history[40]["timestamp"])
 
-    rows = read_block(state, jsonl(*history, *new))
+    assert read(*history, *history[:3], reply).rows.events[-1].text == "New"
 
-    assert [event.text for event in rows.events] == [f"New {turn}" for turn in range(50)]
-    assert len(state) < 16 * 1024
+
+def test_a_very_long_session_has_a_small_state_hides_nothing_new_and_counts_what_it_may_list_twice():
+    history = long_history(3048)
+    indexed = index_block(start(CLAUDE.name), jsonl(*history))
+    new = [claude("user", f"New {turn}", timestamp=history[6]["timestamp"]) for turn in range(3)]
+
+    for repeated in (history[:6], history[4000:4006]):
+        rows = read_block(indexed.state, jsonl(*repeated, *new))
+        assert [event.text for event in rows.events[-3:]] == ["New 0", "New 1", "New 2"]
+
+    again = index_block(indexed.state, jsonl(*history))
+    assert (indexed.totals.not_understood, again.totals.not_understood) == ({}, {"possible_repeat": 1000})
+    assert again.totals.inherited_records == 2 * 2048
+    assert len(again.state) < 16 * 1024
 
 
 def test_a_provider_error_is_the_last_error_and_no_request():

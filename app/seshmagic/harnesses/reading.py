@@ -38,7 +38,7 @@ from seshmagic.harnesses.formats import FORMATS, TITLE_FILES, UNKNOWN
 from seshmagic.harnesses.model import Counts, Event, Failure, Header, Relationship, Request, Rows
 from seshmagic.harnesses.steps import Step
 
-READER_VERSION = 4
+READER_VERSION = 5
 
 _READABLE = FORMATS | TITLE_FILES
 

@@ -6,7 +6,7 @@ from zlib import crc32
 from seshmagic.harnesses.base.parsing import flatten, parse_any, parser, text_of
 from seshmagic.harnesses.base.patches import Change
 from seshmagic.harnesses.base.reader import Abilities
-from seshmagic.harnesses.base.state import Call
+from seshmagic.harnesses.base.state import Call, remember
 from seshmagic.harnesses.base.unread import as_json
 from seshmagic.harnesses.model import Relationship, Status
 from seshmagic.harnesses.readers.claude_records import (
@@ -27,6 +27,7 @@ from seshmagic.protocol.actions import Permission
 _UUID_LENGTH = 36
 _RECENT_RECORDS = 64
 _RECENT_TURNS = 2048
+_OUT_OF_ORDER_MS = 60_000
 _CONTROL_KINDS = {
     "<command-name>": "slash_command_invocation",
     "<command-message>": "slash_command_invocation",
@@ -139,6 +140,7 @@ class ClaudeReader(ClaudeRequests):
         """A resume or a compaction may write earlier records into the file again.
 
         The state must stay small. So a recent record is known by itself, and an older one by its turn.
+        A turn that is not known is listed.
         """
         state, ts_ms = self.state, self.ts_ms or 0
         said, answered = record.message.content if record.message else None, None
@@ -149,20 +151,34 @@ class ClaudeReader(ClaudeRequests):
         opens_turn = (record.type == "user" and not answered) or record.subtype == "compact_boundary"
         if ts_ms <= state.newest_ms:
             if fingerprint in state.recent_records:
-                state.repeating = False
+                state.repeated_ms = None
                 return True
-            # Until the first turn is forgotten, one that is not known is new, whatever its time.
-            may_go_on = not opens_turn or len(state.turn_openings) > _RECENT_TURNS
-            state.repeating = (state.repeating and may_go_on) or fingerprint in state.turn_openings
-            if state.repeating:
+            if (seconds := state.turn_seconds.get(fingerprint)) is not None:
+                state.repeated_ms = ts_ms - 1000 * seconds, ts_ms + 1000 * seconds
                 return True
-        state.repeating, state.newest_ms = False, max(ts_ms, state.newest_ms)
+            # A clock can be set back, so an earlier time alone never makes a record a repeat.
+            if not opens_turn and (times := state.repeated_ms) and times[0] <= ts_ms <= times[1]:
+                return True
+        state.repeated_ms, state.newest_ms = None, max(ts_ms, state.newest_ms)
         state.recent_records.append(fingerprint)
         del state.recent_records[:-_RECENT_RECORDS]
-        if opens_turn or not state.turn_openings:
-            state.turn_openings.append(fingerprint)
-            del state.turn_openings[1:-_RECENT_TURNS]
+        if opens_turn or not state.turn_seconds:
+            self._open_turn(fingerprint, ts_ms)
+        elif state.turn:
+            opening, opened_ms = state.turn
+            if (distance_ms := abs(ts_ms - opened_ms)) > 1000 * state.turn_seconds[opening]:
+                state.turn_seconds[opening] = distance_ms // 1000 + 1
         return False
+
+    def _open_turn(self, fingerprint: int, ts_ms: int) -> None:
+        state = self.state
+        if len(state.turn_seconds) == _RECENT_TURNS and ts_ms < state.newest_ms - _OUT_OF_ORDER_MS:
+            # It may be a forgotten turn. Remembering it would push out those that the repeat comes to next.
+            state.turn = None
+            self.not_understood("possible_repeat")
+        else:
+            state.turn = fingerprint, ts_ms
+            remember(state.turn_seconds, fingerprint, 0, _RECENT_TURNS)
 
     def _identify(self, record: Record) -> None:
         state, header, root = self.state, self.header, record.session_id

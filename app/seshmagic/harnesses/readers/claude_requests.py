@@ -48,10 +48,13 @@ class ClaudeState(State):
     shares_totals: bool = False
     mid_turn_prompt: tuple[str, str] | None = None
     recent_records: list[int] = field(default_factory=list)
-    turn_openings: list[int] = field(default_factory=list)
-    """Fingerprints: of the first record, and of the latest prompts and compactions."""
+    turn_seconds: dict[int, int] = field(default_factory=dict)
+    """How long each of the latest turns lasted, by the fingerprint of the record that opened it."""
+    turn: tuple[int, int] | None = None
+    """The fingerprint and time of the record that opened the current turn."""
     newest_ms: int = 0
-    repeating: bool = False
+    repeated_ms: tuple[int, int] | None = None
+    """The bounds on the times of the turn that is being written again."""
 
 
 def _measure(tokens: Tokens, cost_usd: float | None = None) -> Measured:
