@@ -131,6 +131,18 @@ def test_line_endings_a_byte_order_mark_and_blank_lines_change_nothing(source_fo
         assert describe(source_format, variant) == describe(source_format, raw)
 
 
+@pytest.mark.parametrize("source_format", sorted(EXAMPLES.keys() & FORMATS.keys()))
+def test_the_nul_bytes_that_a_crash_leaves_cost_no_record(source_format):
+    raw, nuls = EXAMPLES[source_format], b"\0" * 99
+    clean = read_transcript(source_format, raw)
+    if not is_incremental(source_format):
+        assert read_transcript(source_format, raw + nuls) == clean
+        return
+    damaged = read_transcript(source_format, raw.replace(b"\n", b"\n" + nuls).rstrip(b"\0\n") + nuls)
+
+    assert [event.text for event in damaged.rows.events] == [event.text for event in clean.rows.events]
+
+
 @pytest.mark.parametrize("source_format", EXAMPLES)
 @pytest.mark.parametrize("raw", [b"", b"\n", b"\xef\xbb\xbf"])
 def test_an_empty_file_is_an_empty_session(source_format, raw):

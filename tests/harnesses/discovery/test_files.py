@@ -39,6 +39,23 @@ def test_every_harness_is_found_in_its_home_and_by_path_and_by_id(tmp_path):
         assert find_session(harness, uuid(99), environment) == []
 
 
+def test_json_files_that_end_in_the_nul_bytes_of_a_crash_are_read_as_if_they_did_not(tmp_path):
+    def sessions():
+        found = read_all(walk.at_paths([tmp_path], fail))
+        return {key: each._replace(raw=each.raw.rstrip(b"\0")) for key, each in found.items()}
+
+    natives.one_of_each(tmp_path)
+    write(tmp_path / "chat.json", json.dumps({"projectHash": "p", "sessionId": "s"}, indent=1).encode())
+    clean = sessions()
+    for path in tmp_path.rglob("*.json"):
+        stat = path.stat()
+        path.write_bytes(path.read_bytes() + b"\0" * 99)
+        os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+
+    assert sessions() == clean
+    assert read(write(tmp_path / "lost.json", b"\0" * 99)) is None
+
+
 def test_bytes_read_earlier_give_the_same_session_as_their_file(tmp_path):
     natives.one_of_each(tmp_path)
 

@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from seshmagic.harnesses.base.calls import CallRecorder
 from seshmagic.harnesses.base.content import OTHER_TYPES, type_name
+from seshmagic.harnesses.base.padding import without_padding
 from seshmagic.harnesses.base.parsing import (
     BOM,
     UNREADABLE,
@@ -53,7 +54,7 @@ class Reader(CallRecorder[S]):
         state, header = self.state, self.header
         if state.parent_session_id and state.session_id and not header.parent_session_id:
             self.descend_from(state.parent_session_id, "delegated", "path")
-        self.read(without_nul(block))
+        self.read(without_nul(block if self.incremental else without_padding(block)))
         self.add_up_spent()
         counts = self.counts
         if not self.incremental and counts.records and not (counts.events or header.session_id):
@@ -149,6 +150,11 @@ class Reader(CallRecorder[S]):
 
     def mend(self, line: bytes) -> bytes:
         """Reports a line that does not parse. A reader that knows the damage gives the record in it."""
+        # A harness that goes on after a crash appends to the NUL bytes that it left.
+        lost, _, rest = without_padding(line).rpartition(b"\0")
+        if b"\0" in line and isinstance(parse_any(rest), dict):
+            self.broken_text(plain(lost).strip())
+            return rest
         self._broken_line(line)
         return b""
 

@@ -20,7 +20,7 @@ from seshmagic.harnesses.reading import is_incremental, read_ends
 from seshmagic.protocol.errors import Problem
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")  # File names and JSON can hold these; an envelope cannot.
-_CONTENT = re.compile(rb"(?:\xef\xbb\xbf)?+\s*+\S")
+_CONTENT = re.compile(rb"(?:\xef\xbb\xbf)?+[\s\0]*+\S")
 _LAST_LINES = 4
 _LONGEST_END_BYTES = 64 * SNIFFED_BYTES
 

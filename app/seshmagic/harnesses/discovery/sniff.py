@@ -13,7 +13,7 @@ _SNIFFED_LINES = 100
 
 
 def sniff(raw: bytes) -> Format | None:
-    head = raw[:SNIFFED_BYTES].removeprefix(b"\xef\xbb\xbf").lstrip()
+    head = raw[:SNIFFED_BYTES].removeprefix(b"\xef\xbb\xbf").lstrip().rstrip(b"\0")
     layouts = all_layouts()
     for layout in layouts:
         for form, opening in layout.openings:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from seshmagic.harnesses.base.locations import path_of_uri
+from seshmagic.harnesses.discovery.layouts import json_object
 from seshmagic.harnesses.discovery.stores import parsed
 
 # A workspace file may have comments and trailing commas, so it is not parsed as JSON.
@@ -15,7 +16,7 @@ _FOLDER = re.compile(r'\{[^{}]*?"(?:path|uri)"\s*:\s*("(?:[^"\\]|\\.)*")')
 def workspace_folders(storage: Path) -> list[str]:
     """`storage` is a directory of `workspaceStorage`."""
     with suppress(OSError, ValueError):
-        match parsed((storage / "workspace.json").read_bytes()):
+        match json_object(storage / "workspace.json"):
             case {"folder": str(uri)}:
                 return [path_of_uri(uri)]
             case {"workspace": str(uri)} | {"configuration": str(uri)}:

@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
+from seshmagic.harnesses.base.padding import without_padding
+
 _HEADING = re.compile(rb'^(?:\xef\xbb\xbf)?\{"seshmagic_file": ?"([^"\n]*)"\}\r?$\n?', re.MULTILINE)
 
 
@@ -11,7 +13,7 @@ def bundle(files: Mapping[str, bytes]) -> bytes:
     """Join files, keyed by their relative POSIX paths. A `.json` file becomes one line."""
     parts = []
     for name, content in sorted(files.items()):
-        content = content.removeprefix(b"\xef\xbb\xbf")
+        content = without_padding(content.removeprefix(b"\xef\xbb\xbf"))
         if name.endswith(".json"):
             content = content.translate(None, b"\r\n")
         parts += [json.dumps({"seshmagic_file": name}).encode(), content.removesuffix(b"\n")]

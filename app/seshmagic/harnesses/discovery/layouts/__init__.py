@@ -13,6 +13,7 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any, ClassVar, NamedTuple
 
+from seshmagic.harnesses.base.padding import without_padding
 from seshmagic.harnesses.discovery.found import Found, check_size
 from seshmagic.harnesses.formats import HARNESSES, Format
 
@@ -159,7 +160,7 @@ def variables_of_homes(environment: Mapping[str, str]) -> set[str]:
 def json_object(path: Path) -> dict[str, Any]:
     """Empty if the file is missing or damaged."""
     with suppress(OSError, ValueError, RecursionError):
-        if isinstance(value := json.loads(path.read_bytes()), dict):
+        if isinstance(value := json.loads(without_padding(path.read_bytes())), dict):
             return value
     return {}
 

@@ -1,6 +1,5 @@
 """Claude Code: a log for each session in its project's folder, with its subagents' logs beneath."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from seshmagic.harnesses.discovery.found import Found, found_file
-from seshmagic.harnesses.discovery.layouts import LINES_SUFFIXES, UUID, Home, Layout, Place, stem
+from seshmagic.harnesses.discovery.layouts import LINES_SUFFIXES, UUID, Home, Layout, Place, json_object, stem
 from seshmagic.harnesses.formats import CLAUDE, Format
 
 _ID = re.compile(rf"{UUID}|agent-[\w-]+")
@@ -60,18 +59,16 @@ class ClaudeLayout(Layout):
     def other_projects(self, form: Format, path: Path, session_id: str) -> tuple[str, ...]:
         """Claude Desktop works in a virtual machine, on the folders that a file beside the task lists."""
         if task := re.match(rf".*/{_DESKTOP}/.*/local_[^/]+(?=/\.claude/)", path.as_posix()):
-            with suppress(OSError, ValueError, RecursionError):
-                match json.loads(Path(f"{task[0]}.json").read_bytes()):
-                    case {"userSelectedFolders": list(folders)}:
-                        return tuple(folder for folder in folders if isinstance(folder, str))
+            match json_object(Path(f"{task[0]}.json")):
+                case {"userSelectedFolders": list(folders)}:
+                    return tuple(folder for folder in folders if isinstance(folder, str))
         return ()
 
     def agent_type(self, path: Path) -> str | None:
         if path.name.startswith("agent-"):
-            with suppress(OSError, ValueError, RecursionError):
-                match json.loads(path.with_name(f"{stem(path.name)}.meta.json").read_bytes()):
-                    case {"agentType": str(agent_type)}:
-                        return agent_type
+            match json_object(path.with_name(f"{stem(path.name)}.meta.json")):
+                case {"agentType": str(agent_type)}:
+                    return agent_type
         return None
 
     def side_files(self, transcript: Found) -> list[Found]:

@@ -16,7 +16,7 @@ from seshmagic.harnesses.readers.grok_bundle import bundle
 _MESSAGES = ".messages.json"
 _HISTORY = "api_conversation_history.json"
 _FIRST_PROMPT = re.compile(rb'"text":\s*"(?:<user_input[^>]*>)?')
-_NO_MESSAGES = re.compile(rb'\s*\[\s*\]\s*\Z|\s*\{[^\[]*"messages":\s*\[\s*\]')
+_NO_MESSAGES = re.compile(rb'\s*\[\s*\][\s\0]*\Z|\s*\{[^\[]*"messages":\s*\[\s*\]')
 _TASK_FILES = ("ui_messages.json", "task_metadata.json")
 
 

@@ -32,7 +32,7 @@ class GeminiLayout(Layout):
         for folder in path.parents[:2]:
             if folder.name == "chats":
                 with suppress(OSError, ValueError):
-                    return folder.with_name(".project_root").read_text("utf-8-sig").strip() or None
+                    return folder.with_name(".project_root").read_text("utf-8-sig").strip("\0 \t\r\n") or None
         return None
 
 
