@@ -9,8 +9,12 @@ import pytest
 
 from seshmagic.harnesses.discovery import walk
 from seshmagic.protocol.errors import Problem
+from seshmagic.protocol.limits import MIB
+from seshmagic.source.push import screening
 from seshmagic.source.push.changes import Selection
 from seshmagic.source.push.exclusions import Exclusions
+from seshmagic.source.push.report import Report
+from tests.support import natives
 
 
 @pytest.mark.parametrize(
@@ -121,3 +125,32 @@ def test_a_list_in_utf_16_is_refused(tmp_path, before):
 
     with pytest.raises(Problem, match="push-exclusions is not UTF-8 text"):
         Exclusions.load(tmp_path)
+
+
+def outcome_of(path, pattern):
+    (found,) = walk.at_paths([path], print)
+    screened = screening.screen(found, Selection([], Exclusions([str(pattern)])), Report())
+    return getattr(screened, "outcome", "goes")
+
+
+@pytest.mark.parametrize("padding_bytes", [0, 1_100_000])
+def test_a_session_is_excluded_once_it_has_worked_in_the_project(tmp_path, monkeypatch, padding_bytes):
+    monkeypatch.setattr(screening, "_SEARCHED_ONCE_FROM_BYTES", MIB)
+    padding = natives.claude_line("s", '{"cwd": "/code/bank"}' + "x" * (padding_bytes // 10)) * 10
+    path = natives.write(tmp_path / "s.jsonl", padding)
+    assert outcome_of(path, "/code/bank") == "goes"
+
+    for growth in (natives.claude_line("s", cwd="/code/bank/api") + padding * 2, padding):
+        with path.open("ab") as file:
+            file.write(growth)
+        assert outcome_of(path, "/code/bank") == "excluded"
+
+
+@pytest.mark.parametrize("way", ["link", "worktree/api"])
+def test_a_project_is_excluded_through_a_link_and_in_its_worktrees(tmp_path, way):
+    natives.write(tmp_path / "bank/.git/worktrees/w/commondir", "../..\n")
+    natives.write(tmp_path / "worktree/.git", f"gitdir: {tmp_path}/bank/.git/worktrees/w\n")
+    (tmp_path / "link").symlink_to(tmp_path / "bank")
+    path = natives.write(tmp_path / "s.jsonl", natives.claude_line("s", cwd=str(tmp_path / way)))
+
+    assert [outcome_of(path, tmp_path / name) for name in ("bank", "shop")] == ["excluded", "goes"]

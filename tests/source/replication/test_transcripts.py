@@ -4,10 +4,12 @@ import pytest
 
 from seshmagic.protocol.errors import NotFound
 from seshmagic.protocol.inventory import Capture
+from seshmagic.source.push.exclusions import Exclusions
 from seshmagic.web.local.reads import LocalReads
 from tests.source.archive.transcripts import record, transcript
 from tests.source.replication.evidence import local_facts
 from tests.support.appends import sessions_in
+from tests.support.natives import claude_line
 
 
 def keep(source, session="s", lines=2, run="run"):
@@ -109,6 +111,15 @@ def test_deleted_and_revoked_bytes_never_leave_the_machine(source, site):
     assert source.sync().done
 
     assert [each.method for each in site.requests if "/v1/transcripts" in each.target] == ["DELETE"]
+
+
+def test_a_session_that_was_resumed_in_an_excluded_project_stays_here(source, site):
+    Exclusions([]).edited(source.home, ["/code/bank"], [])
+    source.archive.capture("run", "claude", "s", claude_line("s") + claude_line("s", cwd="/code/bank"))
+
+    sent = source.sync().backlog.sent
+
+    assert (sent.transcripts, sent.withheld) == (0, 1)
 
 
 def test_a_deletion_reaches_the_copy_that_push_sent(user, source, site):

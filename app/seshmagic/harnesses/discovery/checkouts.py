@@ -3,6 +3,7 @@
 Git's files are read directly: starting `git` for each session would cost more than sending it.
 """
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,21 @@ def remote_of(cwd: str) -> str | None:
                 if (git := folder / ".git").exists():
                     return _chosen_remote(_text(_common_directory(git) / "config"))
     return None
+
+
+def other_paths_of(cwd: str) -> list[str]:
+    """The directory with its links resolved, and its place in the main checkout if it is in a worktree."""
+    paths = []
+    with suppress(OSError, ValueError):
+        # Merely looking at a UNC path makes Windows log in to the server that it names.
+        if Path(cwd).is_absolute() and not Path(cwd).drive.startswith("\\\\"):
+            paths.append(directory := Path(os.path.realpath(cwd)))
+            for folder in (directory, *directory.parents):
+                if (git := folder / ".git").is_file():
+                    common = Path(os.path.realpath(_common_directory(git)))
+                    checkout = common.parent if common.name == ".git" else common
+                    paths.append(checkout / directory.relative_to(folder))
+    return [*map(str, paths)]
 
 
 def _text(path: Path) -> str:

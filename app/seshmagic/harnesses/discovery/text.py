@@ -44,9 +44,8 @@ class Text(NamedTuple):
         """The first `stop` bytes."""
         return (self.read(at, min(at + MIB, stop)) for at in range(0, min(stop, self.size_bytes), MIB))
 
-    def lines(self) -> Iterator[bytes]:
-        """All of it, many whole lines at a time."""
-        at = 0
+    def lines(self, at: int = 0) -> Iterator[bytes]:
+        """All of it from the offset `at`, many whole lines at a time."""
         while at < self.size_bytes:
             yield (data := self.read(at, at + MIB, to_line_end=True))
             at += len(data)

@@ -19,7 +19,7 @@ from seshmagic.source.archive.catalogue import Session, Version
 from seshmagic.source.archive.model import ContentFormat
 from seshmagic.source.archive.native_facts import Reading, read_native_facts
 from seshmagic.source.push.envelopes import seal
-from seshmagic.source.push.exclusions import Exclusions
+from seshmagic.source.push.exclusions import Exclusions, working_directories
 
 
 def describe(
@@ -69,11 +69,12 @@ def is_excluded(version: Version, data: bytes, exclusions: Exclusions) -> bool:
     if version.context:
         native = native_of(version, data)
         path, parent = native.path or "", native.parent_session_id
-        projects = [native.cwd, *native.other_projects]
+        projects = [native.cwd, *native.other_projects, *working_directories(data)]
     else:
         header = decode(data, EnvelopeHeader)
         metadata = header.metadata or Metadata()
         path, projects, parent = metadata.source_path or "", [metadata.cwd], header.parent_session_id
+        projects += working_directories(text_of_envelope(data)[1])
     return exclusions.cover_transcript(path, version.native_id, parent, projects, data)
 
 

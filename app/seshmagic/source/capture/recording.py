@@ -160,7 +160,7 @@ class Recording:
         return (*given, *filter(_is_valid, found))
 
     def _is_excluded(self, *directories: str) -> bool:
-        return any(map(Exclusions.load(self._source.home).cover_path, directories))
+        return any(map(Exclusions.load(self._source.home).cover_directory, directories))
 
     def _log_failure(
         self, spool: Spool, command: Sequence[str], exit_code: int, stderr: bytes | None

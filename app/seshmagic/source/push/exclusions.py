@@ -14,7 +14,9 @@ from unicodedata import normalize
 from urllib.parse import quote
 
 from seshmagic.client.private_files import sync_directory, write_private
+from seshmagic.harnesses.discovery.checkouts import other_paths_of
 from seshmagic.harnesses.discovery.found import absolute_path
+from seshmagic.harnesses.discovery.stores import parsed
 from seshmagic.protocol.errors import Problem
 
 _FILE_NAME = "push-exclusions"
@@ -22,6 +24,8 @@ _FILE_NAME = "push-exclusions"
 _UNICODE_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 """A byte of a file that was saved in a legacy code page. It could be any letter."""
+# Within a JSON string the quotes are escaped, so text that only quotes a record does not match.
+_CWD = re.compile(rb'"cwd": ?("(?:[^"\\\n]++|\\.)*+")')
 _GLOB_TOKEN = re.compile(r"\[[^/\]]+\]|.", re.DOTALL)
 _CHARACTER_IN_SLUG = rb"(?:--|.)"
 _CHARACTER_IN_TEXT = rb"(?:(?:\\u[0-9a-f]{4}){1,2}|(?:%[0-9a-f]{2}){1,4}|.[\x80-\xbf]*+)"
@@ -69,6 +73,11 @@ class Exclusions:
         spellings = {rooted, posixpath.normpath(rooted)}
         return any(fnmatchcase(f"{each}/", glob) for each in spellings for glob in self._globs)
 
+    def cover_directory(self, directory: str) -> bool:
+        """A working directory, also if it leads to an excluded project by a link or as a worktree."""
+        paths = (directory.replace("\\", "/"), *other_paths_of(directory)) if self.patterns else ()
+        return any(map(self.cover_path, paths))
+
     def cover_folder(self, path: str) -> bool:
         """Whether a harness named one of the path's folders, by slug or hash, after an excluded project."""
         slug = _slug(path).encode()
@@ -91,8 +100,13 @@ class Exclusions:
 
     def cover_session(self, path: str, cwd: str | None, raw: bytes) -> bool:
         if cwd:
-            return self.cover_path(cwd.replace("\\", "/"))
+            return self.cover_directory(cwd)
         return self.cover_folder(path) or any(_in_text(term).search(raw) for term in self._terms)
+
+
+def working_directories(raw: bytes) -> set[str]:
+    """All that a transcript records. A session can move, or be resumed or forked in another project."""
+    return {found for text in {*_CWD.findall(raw)} if (found := parsed(text))}
 
 
 def _folded(text: str) -> str:

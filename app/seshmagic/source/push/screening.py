@@ -2,16 +2,30 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from seshmagic.harnesses.discovery.found import Found
 from seshmagic.harnesses.discovery.layouts import STORE_SUFFIXES, layout_of
 from seshmagic.harnesses.discovery.native import Native, NotATranscript, read_native, read_side_file, text_of
 from seshmagic.protocol.errors import Problem, Refusal
+from seshmagic.protocol.limits import MIB
 from seshmagic.source.push.changes import Changes, Selection
+from seshmagic.source.push.exclusions import working_directories
 from seshmagic.source.push.report import Report, printable
 from seshmagic.source.push.state import Settled
 
 READ_ERRORS = (OSError, Problem, Refusal)
+
+_SEARCHED_ONCE_FROM_BYTES = 64 * MIB
+
+
+class _Searched(NamedTuple):
+    stamp: str
+    size_bytes: int
+    directories: set[str]
+
+
+_searched: dict[str, _Searched] = {}
 
 
 @dataclass(frozen=True)
@@ -53,7 +67,8 @@ def screen(found: Found, selection: Selection, report: Report) -> Native | Settl
     if not selection.wants_harness(native.format.harness):
         return None
     exclusions = selection.exclusions
-    projects = (native.cwd, *native.other_projects)
+    projects = [native.cwd, *native.other_projects]
+    projects += _working_directories(found, native) if exclusions.patterns else ()
     # A session that records no directory is judged by what its text mentions.
     texts = [native.raw] if all(projects) or not exclusions.patterns else text_of(found, native).lines()
     ids = native.session_id, native.parent_session_id
@@ -62,6 +77,21 @@ def screen(found: Found, selection: Selection, report: Report) -> Native | Settl
     if selection.leaves_out(last_active := native.last_activity_at.timestamp()):
         return Settled(found.stamp, "older", last_active=last_active)
     return native
+
+
+def _working_directories(found: Found, native: Native) -> set[str]:
+    """A long log is not searched again for each side file, and a very long one only in its growth."""
+    text, start, directories = text_of(found, native), 0, set[str]()
+    if last := _searched.get(found.key):
+        if last.stamp == found.stamp:
+            return last.directories
+        if last.size_bytes >= _SEARCHED_ONCE_FROM_BYTES and found.has_grown(last.stamp):
+            # The last search may have ended in the middle of a path.
+            start, directories = last.size_bytes - MIB, last.directories
+    directories = directories.union(*map(working_directories, text.lines(start)))
+    if text.size_bytes > MIB:
+        _searched[found.key] = _Searched(found.stamp, text.size_bytes, directories)
+    return directories
 
 
 def _screen_side_file(found: Found, transcript: Found, selection: Selection) -> Native | Settled | None:
