@@ -213,12 +213,22 @@ class Trial:
                 assert not is_kept if relay.is_deleted(version) else is_kept or version in relay.restored, (
                     version
                 )
+            withheld = {
+                Version(producer.name, each.native_id, each.content_hash)
+                for each in source.archive.catalogue.select(
+                    "version_id IN (SELECT version_id FROM withheld_versions)"
+                )
+            }
+        # What goes on from a deleted version stays on its source.
+        assert {each.session for each in withheld} <= {
+            getattr(each, "session", each) for each in relay.deleted | relay.doomed
+        }
         for line in said:
             assert all(f'"p{member}"' in facts[line["execution"]] for member in line.get("members", ()))
             if "length" in line:
                 version = version_of(line["session"], whole_text(line["session"])[: line["length"]])
                 is_held = version in (relay.restored if line.get("deleted") else relay.stored)
-                assert is_held or relay.is_deleted(version), line
+                assert is_held or relay.is_deleted(version) or version in withheld, line
             self.figures["pushes acknowledged"] += "pushed" in line
             self.figures["source steps that met a full disk"] += "disk" in line
         for path in producer.files.iterdir():

@@ -96,8 +96,7 @@ def test_revoked_or_deleted_text_is_never_sent(connected, hub, removal, resumed)
         connected.record(claude(options=["--resume", session]), "later")
 
     assert connected.cli("push", "--yes").returncode == 0
-    if removal == "revoke":
-        assert connected.cli("sync").returncode == 0
+    assert connected.cli("sync").returncode == 0
 
     assert on_hub(hub) == []
 

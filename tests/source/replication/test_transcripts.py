@@ -122,6 +122,22 @@ def test_a_session_that_was_resumed_in_an_excluded_project_stays_here(source, si
     assert (sent.transcripts, sent.withheld) == (0, 1)
 
 
+def test_a_deletion_bars_later_captures_of_its_text_until_it_is_restored(source, site, clock):
+    short, _ = keep(source, lines=1), keep(source, lines=2)
+    source.sync()
+    source.archive.delete(*short)
+    clock.now += 1
+    keep(source, lines=3)
+
+    assert source.sync().done
+    assert site.raw("s") == transcript("s", 2)
+
+    [deletion] = site.tenant.admin.get("/v1/deletions").json()["items"]
+    site.tenant.admin.post("/v1/deletions/restore", json={"ids": [deletion["id"]]}).raise_for_status()
+    source.sync()
+    assert site.raw("s") == transcript("s", 3)
+
+
 def test_a_deletion_reaches_the_copy_that_push_sent(user, source, site):
     file = user.home / "0b7e6a52-1c1e-4a57-9d0c-5a3f1f0c2d11.jsonl"
     file.write_bytes(transcript(file.stem, 2))

@@ -25,7 +25,7 @@ _WORDING: dict[Outcome, str] = {
     "empty": "empty",
     "excluded": "excluded",
     "older": "older than --since",
-    "deleted": "deleted on the hub",
+    "deleted": "deleted on the hub or revoked here",
     "superseded": "held in a fuller copy",
     "unrecognised": "unrecognised",
     "failed": "failed",

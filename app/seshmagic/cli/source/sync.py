@@ -57,7 +57,7 @@ def _summarise(report: SyncReport, url: str | None) -> None:
             print_text(f"Up to date with {url}")
         done += [
             (sent.barred, "transcript", "refused as deleted on the hub"),
-            (sent.withheld, "transcript", "withheld as excluded or revoked"),
+            (sent.withheld, "transcript", "withheld as excluded, revoked or deleted"),
             (sent.erased, "transcript", "deleted on the hub, and now erased here"),
         ]
     elif report.done:

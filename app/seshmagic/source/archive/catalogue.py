@@ -139,6 +139,8 @@ class Catalogue:
         self._database.execute(
             "INSERT OR IGNORE INTO restorations VALUES (?, ?)", (destination_id, content_hash)
         )
+        # They are judged again, since the deletion may have been what barred them.
+        self._database.execute("DELETE FROM withheld_versions")
 
     def erased_on(self, destination_id: str, session: Session) -> bool:
         """Whether this hub has erased the session, or a hub had before it went back in time."""

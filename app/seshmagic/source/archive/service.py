@@ -1,6 +1,7 @@
 """Capturing, reading, revoking and deleting transcripts."""
 
 import json
+import math
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -223,12 +224,18 @@ class Archive:
         self.bodies.erase_tombstoned(now)
         return erased
 
-    def begins_with_removed(self, identity: TranscriptIdentity, text: Text, *, or_deleted: bool) -> bool:
-        """Whether a later state of a session would carry text to the hub that was revoked here."""
-        removed = "(revoked_at IS NOT NULL OR ? AND reason IN ('deletion', 'retraction'))"
+    def begins_with_removed(
+        self, identity: TranscriptIdentity, text: Text, captured_at: float = math.inf
+    ) -> bool:
+        """Whether a later state of a session would carry revoked or deleted text to the hub.
+
+        A deletion does not bar the longer versions that were captured before it. Its reply lists those.
+        """
+        restored = _BODY_OF_VERSIONS.format("content_hash IN (SELECT content_hash FROM restorations)")
+        deleted = f"reason IN ('deletion', 'retraction') AND requested_at < ? AND NOT {restored}"
         of_session = _BODY_OF_VERSIONS.format("harness = ? AND native_id = ?")
-        named = identity.harness, identity.native_session_id
-        for body in self.bodies.select(f"{removed} AND {of_session}", or_deleted, *named):
+        removed = f"(revoked_at IS NOT NULL OR {deleted}) AND {of_session}"
+        for body in self.bodies.select(removed, captured_at, identity.harness, identity.native_session_id):
             digest = sha256()
             for piece in text.pieces(body.size):
                 digest.update(piece)

@@ -62,7 +62,7 @@ class FileSender:
         if found.transcript:
             return self._upload_of_side_file(found, native, identity)
         is_erased = archive.catalogue.erased_on(self._destination_id, session)
-        if is_erased or archive.begins_with_removed(identity, text, or_deleted=True):
+        if is_erased or archive.begins_with_removed(identity, text):
             self._settle(found, Settled(found.stamp, "deleted"))
             return None
         if session[1:] in self._undeleted:

@@ -69,7 +69,7 @@ class TranscriptSender:
         if (
             (version.side_file and self._is_transcript_withheld(version))
             or is_excluded(version, data, exclusions)
-            or self._archive.begins_with_removed(version.identity, text, or_deleted=False)
+            or self._archive.begins_with_removed(version.identity, text, body.captured_at)
         ):
             with self._source.database.write() as db:
                 db.execute(
