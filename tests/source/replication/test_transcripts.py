@@ -4,6 +4,7 @@ import pytest
 
 from seshmagic.protocol.errors import NotFound
 from seshmagic.protocol.inventory import Capture
+from seshmagic.source import Settings, Source
 from seshmagic.source.push.exclusions import Exclusions
 from seshmagic.web.local.reads import LocalReads
 from tests.source.archive.transcripts import record, transcript
@@ -136,6 +137,18 @@ def test_a_deletion_bars_later_captures_of_its_text_until_it_is_restored(source,
     site.tenant.admin.post("/v1/deletions/restore", json={"ids": [deletion["id"]]}).raise_for_status()
     source.sync()
     assert site.raw("s") == transcript("s", 3)
+
+
+def test_an_erasure_reaches_what_was_captured_under_an_earlier_source_id(source, site):
+    with Source(source.home, Settings(source_instance_id="earlier", replication_enabled=False)) as earlier:
+        name = keep(earlier, lines=1)
+        keep(source, lines=2)
+        source.sync()
+        site.client.erasures.erase("claude", "s")
+
+        source.sync()
+
+        assert earlier.archive.read(*name).status == "deleted"
 
 
 def test_a_deletion_reaches_the_copy_that_push_sent(user, source, site):

@@ -42,6 +42,11 @@ class Catalogue:
     def find(self, session: Session, archive_sha256: str) -> Version | None:
         return next(iter(self.select(f"{OF_SESSION} AND archive_sha256 = ?", *session, archive_sha256)), None)
 
+    def sessions_named(self, harness: str, native_id: str) -> set[Session]:
+        """Under every source id that this state directory has had."""
+        versions = self.select("harness = ? AND native_id = ?", harness, native_id)
+        return {Session(each.source_instance_id, harness, native_id) for each in versions}
+
     def last_shorter(self, session: Session, size_bytes: int) -> Version | None:
         size = "(SELECT size FROM bodies WHERE archive_sha256 = versions.archive_sha256)"
         newest = f"{OF_SESSION} AND side_file IS NULL AND {size} < ? ORDER BY version_id DESC LIMIT 1"

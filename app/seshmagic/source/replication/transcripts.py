@@ -185,6 +185,13 @@ class TranscriptSender:
                 for each in feed.items
                 if each.source_instance_id == source_id or not (each.source_instance_id or each.content_hash)
             ]
+            # Runs that were recorded before this machine had its token are under another source id.
+            ours += [
+                (session, None)
+                for each in feed.items
+                if not (each.source_instance_id or each.content_hash)
+                for session in self._archive.catalogue.sessions_named(each.harness, each.native_session_id)
+            ]
             self._sent.erased += self._archive.apply_hub_tombstones(self._id, ours)
             try:
                 # A harness's own files stay, so the sender of those confirms no erasure.
