@@ -2,19 +2,23 @@
 
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from seshmagic.protocol.errors import Problem, Refusal
+from seshmagic.source.api import Source
 from seshmagic.source.home import configured_source_id, keep_source_id
-
-if TYPE_CHECKING:
-    from seshmagic.source.api import Source
 
 _ASK_SECONDS = 3
 
 
-def take_token_source(source: "Source") -> None:
-    """Applies from the next opening. The hub is asked only until it has accepted a run under the kept id."""
+def open_as_token_source(home: Path | None = None) -> Source:
+    with Source(home) as source:
+        _take_token_source(source)
+    return Source(home)
+
+
+def _take_token_source(source: Source) -> None:
+    """The hub is asked only until it has accepted a run under the kept id."""
     destination = source.replication.destination
     if destination is None or configured_source_id() or source.replication.has_published():
         return

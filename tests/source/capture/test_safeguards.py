@@ -131,6 +131,14 @@ def test_a_run_takes_the_source_of_its_token(connected, hub):
     assert connected.cli("sync").returncode == 0
 
 
+def test_sync_takes_the_source_of_its_token(connected):
+    del connected.environment["SESHMAGIC_SOURCE"]
+    (connected.state / "source-id").write_text("made-up\n")
+
+    assert connected.cli("sync").returncode == 0
+    assert (connected.state / "source-id").read_text() == "laptop\n"
+
+
 def test_sync_reports_a_run_of_another_source_id_until_it_is_abandoned(connected):
     connected.cli(*RUN, *claude(), SESHMAGIC_SOURCE="old name")
 

@@ -22,7 +22,7 @@ from seshmagic.source import Source
 from seshmagic.source.capture.collect import collect
 from seshmagic.source.capture.recording import COLLECTION_FAULTS, Phase, Recording
 from seshmagic.source.capture.strays import strays_of
-from seshmagic.source.token_source import take_token_source
+from seshmagic.source.token_source import open_as_token_source
 
 _SIGNAL_BASE = 128
 
@@ -57,9 +57,7 @@ def run(
     quiet: bool,
 ) -> None:
     """Run a command and record every agent that it starts. Exits as the command did."""
-    with Source() as source:
-        take_token_source(source)
-    with Source() as source:
+    with open_as_token_source() as source:
         placed = Phase(
             execution_id=execution,
             phase_id=phase,

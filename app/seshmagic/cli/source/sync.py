@@ -5,8 +5,8 @@ import click
 from seshmagic.cli import options
 from seshmagic.cli.output import print_json, print_text, remark
 from seshmagic.cli.text import count
-from seshmagic.source import Source
 from seshmagic.source.sync import SyncReport
+from seshmagic.source.token_source import open_as_token_source
 
 
 @click.command()
@@ -18,7 +18,7 @@ from seshmagic.source.sync import SyncReport
 @options.as_json
 def sync(timeout: float | None, resend: bool, abandon: str | None, as_json: bool) -> None:
     """Capture, reconstruct, replicate and follow the hub's deletions, once. Exits 1 if work remains."""
-    with Source() as source:
+    with open_as_token_source() as source:
         if resend:
             source.replication.resend()
         if abandon is not None:

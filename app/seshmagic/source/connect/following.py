@@ -13,6 +13,7 @@ from seshmagic.source.heartbeat import HEARTBEAT_SECONDS, send_heartbeat
 from seshmagic.source.push.pusher import Pusher
 from seshmagic.source.push.report import Report
 from seshmagic.source.push.watching import watch
+from seshmagic.source.token_source import open_as_token_source
 
 _SYNC_SECONDS = 20
 
@@ -46,6 +47,8 @@ def _follow(pusher: Pusher, health: HealthRecorder, with_runs: bool) -> Iterator
 def _sync_runs(pusher: Pusher, health: HealthRecorder) -> None:
     """`seshmagic run` delivers its own run, but nothing else would retry, or settle it later."""
     with Source(pusher.home) as source:
-        if source.journal.runs():
-            for line in source.sync(seconds=_SYNC_SECONDS, retry_now=False).backlog.lines()[-1:]:
-                health.failed(line)
+        if not source.journal.runs():
+            return
+    with open_as_token_source(pusher.home) as source:
+        for line in source.sync(seconds=_SYNC_SECONDS, retry_now=False).backlog.lines()[-1:]:
+            health.failed(line)
