@@ -114,6 +114,18 @@ def test_one_undeliverable_run_holds_up_no_other_and_backs_off(source, site, clo
     assert source.replication.deliver().empty
 
 
+def test_a_failure_under_a_clock_that_ran_ahead_is_tried_again_once_it_is_right(source, site, clock):
+    add_members(source, "run", [1])
+    site.intercept = lambda _: (400, b"")
+    clock.now += 86_400
+    assert not source.replication.deliver().empty
+
+    site.intercept = None
+    clock.now -= 86_400
+
+    assert source.replication.deliver(retry_now=False).empty
+
+
 def test_a_hub_that_is_down_is_asked_once_not_once_per_item(source, site):
     site.intercept = lambda _: site.HANG_UP
     for run in range(8):

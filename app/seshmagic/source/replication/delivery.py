@@ -139,8 +139,7 @@ class Delivery:
         failures = self._failures
         paused = {item_id for failed_lane, item_id in self._failed if failed_lane == lane}
         if not self._retry_now:
-            now = self._source.clock()
-            paused |= {item_id for item_id, failure in failures.items() if failure.retry_at > now}
+            paused |= {item_id for item_id, failure in failures.items() if self._outbox.is_paused(failure)}
         if WHOLE_LANE in paused:
             return []
         items = [item for item in self._items(lane) if item.item_id not in paused]

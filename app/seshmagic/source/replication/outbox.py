@@ -187,6 +187,11 @@ class Outbox:
                 (*key, code, reason, attempts + 1, since, now + pause * random.uniform(0.75, 1)),
             )
 
+    def is_paused(self, failure: Failure) -> bool:
+        """A pause that is longer than any that `fail` gives was set by a clock that ran ahead."""
+        longest = max(self._source.settings.retry_seconds, _LONGEST_ITEM_PAUSE_SECONDS)
+        return 0 < failure.retry_at - self._source.clock() <= longest
+
     def clear_failure(self, lane: Lane, item_id: ItemId) -> None:
         self._database.execute(
             "DELETE FROM delivery_failures WHERE destination_id = ? AND lane = ? AND item_id = ?",
