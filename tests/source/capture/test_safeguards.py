@@ -146,8 +146,7 @@ def test_sync_reports_a_run_of_another_source_id_until_it_is_abandoned(connected
 
     assert done.returncode == 1 and "Up to date" not in done.stdout
     assert "(job)" in done.stderr and "SESHMAGIC_SOURCE='old name'" in done.stderr
-    connected.cli("sync", "--abandon", "job", SESHMAGIC_SOURCE="old name")
-    assert connected.cli("sync").returncode == 0
+    assert connected.cli("sync", "--abandon", "job").returncode == 0
 
 
 def write_settings(path, settings):

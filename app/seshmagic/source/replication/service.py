@@ -78,13 +78,17 @@ class Replication:
 
     def abandon(self, execution_id: str) -> None:
         """Stop sending one run's inventory to the current hub, until `resend`."""
-        run = self._source.journal.find(execution_id)
+        journal, database = self._source.journal, self._source.database
+        # A run that was recorded under an earlier source id is not in the journal of this one.
+        named = database.execute("SELECT run_id FROM runs WHERE execution_id = ?", (execution_id,)).fetchall()
+        run_ids = named if named and not journal.get(execution_id) else [(journal.find(execution_id).run_id,)]
         if self.destination is None:
             raise Problem(self.problem or "replication is off, so there is nothing to abandon")
-        self._source.database.execute(
-            "REPLACE INTO replicated_runs VALUES (?, ?, ?, 0)",
-            (self.destination.destination_id, run.run_id, ALL_SEQUENCES),
-        )
+        for (run_id,) in run_ids:
+            database.execute(
+                "REPLACE INTO replicated_runs VALUES (?, ?, ?, 0)",
+                (self.destination.destination_id, run_id, ALL_SEQUENCES),
+            )
 
     def never_sent(self) -> int:
         """How many versions were revoked or expired before the hub received them."""
