@@ -53,7 +53,7 @@ GAPS = {
     "conflicting_source_evidence": "A producer reported conflicting evidence",
     "conflicting_native_binding": "More than one transcript is bound to it",
     "expected_body_unavailable": "Its transcript has not been captured",
-    BODY_WITHHELD: "Its transcript is kept on the source, which excludes its project or has revoked it",
+    BODY_WITHHELD: "Its transcript stays on the source: it is excluded, or has revoked or deleted text",
     "capture_unsettled_at_seal": "Its capture was still pending at the deadline",
     "child_context_unresolved_at_seal": "Its phase was still unknown at the deadline",
     "parentage_unresolved_at_seal": "Its parent was still unknown at the deadline",
