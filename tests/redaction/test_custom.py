@@ -2,6 +2,7 @@ import pickle
 import re
 from functools import partial
 from itertools import permutations
+from urllib.parse import quote, quote_plus
 
 import msgspec
 import pytest
@@ -38,6 +39,30 @@ def test_a_literal_is_found_with_other_line_ends_and_in_another_normal_form(form
     for given, stored in permutations(forms):
         left = fakes.through(partial(redact, extra=(CustomRule(given),)), f"one {stored} two", spelling)
         assert re.fullmatch(r"one (\[REDACTED\]\s+)+two", left)
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        quote,
+        quote_plus,
+        lambda text: quote(text).lower(),
+        lambda text: quote(quote_plus(text)),
+        lambda text: text.replace("@", "%40"),
+        lambda text: quote(text).replace("-", "%2D"),
+    ],
+)
+def test_a_literal_is_found_percent_encoded(encode):
+    secret = 'tr-0ub@d/r "n\u00e9"+3'
+    for spelling in fakes.SPELLINGS:
+        text = f"?a=%20{encode(secret)}%20"
+        left = fakes.through(partial(redact, extra=(CustomRule(secret),)), text, spelling)
+        assert re.fullmatch(r'\?a=%20(\[REDACTED\]"?)+%20', left)
+
+
+def test_a_percent_encoded_literal_is_found_wherever_it_stands_in_a_long_text():
+    for before in ("%20" * 21_843 + "." * extra for extra in range(8)):
+        assert clean(f"{before}a%25%40z.", CustomRule("a%@z")) == f"{before}{PLACEHOLDER}."
 
 
 @pytest.mark.parametrize("secret", ["\u212aelvin", "caf\u00e9 cafe\u0301", "one\r\ntwo\nthree"])

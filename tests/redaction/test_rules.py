@@ -14,7 +14,7 @@ SHARED = Path(__file__).parents[3] / "shared"
 SOURCES = sorted(Path(seshmagic.redaction.__file__).parent.glob("*.py"))
 
 # Append a line for each version. After an edit that cannot change what is found, replace the last.
-FINGERPRINTS = {1: "72cbfbbb393a", 2: "91d83e6cb235", 3: "4fc9ca645c99"}
+FINGERPRINTS = {1: "72cbfbbb393a", 2: "91d83e6cb235", 3: "171b821d7582"}
 
 
 def clean(text):

@@ -7,6 +7,7 @@ that can be replaced safely.
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 from unicodedata import normalize
 
@@ -19,6 +20,7 @@ from seshmagic.redaction.escapes import (
     Decoded,
     escape_start,
     has_optional,
+    percent_decodings,
     respellings,
     source_range,
     unescapings,
@@ -44,6 +46,7 @@ _AFTER_STRING = re.compile(rb"(?>\s|\\++[nrt])*+[,:\[\]{}]")
 _LINE_OF_JSON = re.compile(rb"\s|.*[,\[\]{}]")
 # With the optional escapes gone, these characters are spelled the same at every level of nesting.
 _NEVER_ESCAPED = re.compile(rb"[ !#-.0-\[\]-~]+")
+_NEVER_PERCENT_ENCODED = re.compile(rb"[A-Za-z0-9]+")
 _QUOTED_OR_ESCAPE = re.compile(r"\\Q.*?(?:\\E|\Z)|\\.", re.DOTALL)
 _MOST_CLUE_BYTES = 64
 # Where a record could end inside a literal.
@@ -109,18 +112,27 @@ def may_go_on(records: bytes, rules: tuple[CustomRule, ...]) -> bool:
     text = records[-_MOST_SPELLED_BYTES:]
     text = steps[-1].text if (steps := respellings(text)) else text
     shown = [text, terminal.as_shown(text).text] if terminal.has_escape(text) else [text]
-    unescaped = [level.text for each in shown for level in unescapings(each)]
-    return any(each.endswith(beginnings) for each in shown + unescaped)
+    return any(level.endswith(beginnings) for each in shown for _, level, _ in _levels(each, rules))
 
 
 def _matches_at_each_level(text: bytes, rules: tuple[CustomRule, ...]) -> Iterator[tuple[int, int]]:
     if not (rules := _possible(text, rules)):
         return
-    yield from _matches(text, rules)
-    levels: list[Decoded] = []
-    for level in unescapings(text):
-        levels.append(level)
-        yield from (source_range(levels, *match) for match in _matches(level.text, rules))
+    for steps, level, applying in _levels(text, rules):
+        yield from (source_range(steps, *match) for match in _matches(level, applying))
+
+
+def _levels(
+    text: bytes, rules: tuple[CustomRule, ...]
+) -> Iterator[tuple[list[Decoded], bytes, tuple[CustomRule, ...]]]:
+    """Each decoding of the text, with the steps that led to it and the rules that apply to it."""
+    literals = tuple(rule for rule in rules if not rule.is_pattern)
+    for steps in accumulate(([step] for step in unescapings(text)), initial=list[Decoded]()):
+        level = steps[-1].text if steps else text
+        yield steps, level, rules
+        for step in percent_decodings(level) if literals else ():
+            steps = [*steps, step]
+            yield steps, step.text, literals
 
 
 def _possible(text: bytes, rules: tuple[CustomRule, ...]) -> tuple[CustomRule, ...]:
@@ -148,7 +160,8 @@ def _clues(rules: tuple[CustomRule, ...]) -> tuple[list[CustomRule], Prefilter]:
 def _clue(rule: CustomRule) -> bytes:
     """Bytes that every text with a match has, however deeply it is nested. Empty if none are known."""
     fixed = (_fixed_start(rule.text),) if rule.is_pattern else _forms(rule)
-    runs = (run for each in fixed for run in _NEVER_ESCAPED.findall(each))
+    unchanging = _NEVER_ESCAPED if rule.is_pattern else _NEVER_PERCENT_ENCODED
+    runs = (run for each in fixed for run in unchanging.findall(each))
     shared = (run for run in runs if all(run in each for each in fixed))
     return max(shared, key=len, default=b"")[:_MOST_CLUE_BYTES]
 
@@ -172,7 +185,10 @@ def _forms(literal: CustomRule) -> tuple[bytes, ...]:
     """A literal as given, and as other systems write the same text: composed or not, with LF or CRLF."""
     texts = (literal.text, normalize("NFC", literal.text), normalize("NFD", literal.text))
     with_line_ends = (end.join(re.split(r"\r?\n", text)) for text in texts for end in ("\n", "\r\n"))
-    return tuple(text.encode() for text in dict.fromkeys((*texts, *with_line_ends)))
+    forms = (*texts, *with_line_ends)
+    # In a URL's query, a space is often a plus sign.
+    in_query = (text.replace(" ", "+") for text in forms)
+    return tuple(text.encode() for text in dict.fromkeys((*forms, *in_query)))
 
 
 @lru_cache(maxsize=1024)

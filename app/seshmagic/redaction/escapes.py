@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import accumulate
+from urllib.parse import unquote_to_bytes
 
 from seshmagic.redaction.prefilter import Prefilter
 
@@ -39,6 +40,9 @@ _ESCAPE_LETTER = re.compile(rb"(?<=\\)[bfnrt]")
 _WINDOWS_PATH = re.compile(rb"(?:\b[A-Z]:|\\[ac-eg-mo-qsv-zA-Z])[\w.\\-]*\Z")
 _OPEN_ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{0,3})?\Z")
 _BLOCK_END = re.compile(rb"(?<=[^\\]{6})|(?<=[^\\])(?=\\)(?!\\u[dD][c-fC-F])|\Z")
+# No encoder escapes an ASCII letter or digit, so those are the same in every spelling.
+_PERCENT = re.compile(rb"(%(?!3[0-9]|[46][1-9A-F]|[57][0-9A])[0-9A-F]{2})", re.IGNORECASE)
+_PERCENT_BLOCK_END = re.compile(rb"(?<=[^%]{2})|(?=%)|\Z")
 _BLOCK_BYTES = 1 << 16
 _MAX_ROUNDS = 5
 
@@ -116,6 +120,16 @@ def unescapings(text: bytes) -> Iterator[Decoded]:
         if not _ANY.search(text):
             return
         step = Decoded(text, _ANY.split, _unescape)
+        yield step
+        text = step.text
+
+
+def percent_decodings(text: bytes) -> Iterator[Decoded]:
+    """Steps that each undo one level of percent-encoding. A URL inside a URL has two."""
+    for _ in range(_MAX_ROUNDS):
+        if not _PERCENT.search(text):
+            return
+        step = Decoded(text, _PERCENT.split, unquote_to_bytes, _PERCENT_BLOCK_END)
         yield step
         text = step.text
 
