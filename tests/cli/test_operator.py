@@ -11,7 +11,7 @@ import pytest
 
 from seshmagic.cli.main import run
 from seshmagic.hub.core.embedded.cluster import embedded_cluster
-from tests.support.postgres import fetch_value
+from tests.support.postgres import create_database, fetch_value
 
 OLD_STORE = {
     "SESSIONS_WRITE_TOKEN": "old-shared",
@@ -77,6 +77,23 @@ def test_commands_start_a_stopped_database_for_a_moment_but_only_tenant_create_m
 
     assert token["tenant"] == "only"
     assert not (tmp_path / "hub/postgres/data/postmaster.pid").exists()
+
+
+def test_tenant_create_makes_no_hub_in_the_default_directory(seshmagic, tmp_path, monkeypatch):
+    monkeypatch.setattr("seshmagic.hub.core.environment.data_directory", lambda: tmp_path / "default")
+
+    assert "there is no hub in" in seshmagic("tenant create acme", 1, SESHMAGIC_DATA_DIR="")
+    assert not (tmp_path / "default").exists()
+
+
+def test_an_empty_database_stays_empty_until_a_command_says_that_it_made_a_hub(user, postgres_url):
+    url = create_database(postgres_url)
+    user.export(SESHMAGIC_DATABASE_URL=url, SESHMAGIC_MASTER_KEY="A" * 43 + "=", SESHMAGIC_DATA_DIR=user.home)
+
+    assert "there is no hub in the database" in user.run("token", "list").err
+    assert fetch_value(url, "SELECT to_regclass('tenants')") is None
+    assert "Made a new hub in the database" in user.run("tenant", "create", "first").err
+    assert "new hub" not in user.run("tenant", "create", "second").err
 
 
 def test_tenants_are_listed_and_their_names_are_unique(seshmagic):

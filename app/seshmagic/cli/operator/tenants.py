@@ -11,6 +11,7 @@ from seshmagic.cli.output import confirm, print_all, print_table, remark
 from seshmagic.cli.text import count
 from seshmagic.hub.admin import tenants
 from seshmagic.hub.core.context import Hub
+from seshmagic.hub.core.environment import is_place_named
 from seshmagic.hub.read.sources import get_status
 from seshmagic.hub.read.view import View
 from seshmagic.protocol.replies import HubStatus
@@ -21,8 +22,11 @@ group = options.Group(help="Tenants of the hub. Needs the hub's environment, not
 @group.command()
 @click.argument("name")
 def create(name: str) -> None:
-    """Add a tenant, with an encryption key of its own."""
-    operate(lambda hub: tenants.create_tenant(hub, name), create=True)
+    """Add a tenant, with an encryption key of its own.
+
+    If SESHMAGIC_DATA_DIR or SESHMAGIC_DATABASE_URL names a place that has no hub, this makes one there.
+    """
+    operate(lambda hub: tenants.create_tenant(hub, name), create=is_place_named())
     remark(f"Created tenant {name}. Next: seshmagic token create --tenant {shlex.quote(name)} --scope admin")
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -30,6 +31,19 @@ def data_directory() -> Path:
     if chosen := os.environ.get("SESHMAGIC_DATA_DIR"):
         return Path(chosen).expanduser().absolute()
     return Path("/var/lib/seshmagic") if is_root() else platformdirs.user_data_path("seshmagic") / "hub"
+
+
+def is_place_named() -> bool:
+    """Whether the environment says where the hub is, and does not leave that to the default."""
+    return bool(os.environ.get("SESHMAGIC_DATA_DIR") or database_url())
+
+
+def _place() -> str:
+    return f"the database of {DATABASE}" if database_url() else str(data_directory())
+
+
+def announce_new_hub() -> None:
+    print(f"Made a new hub in {_place()}.", file=sys.stderr, flush=True)
 
 
 def _is_stateless() -> bool:
@@ -98,16 +112,21 @@ def reach_database(*, create: bool) -> Iterator[tuple[str, Cluster | None]]:
                 cluster = stack.enter_context(embedded_cluster(make_data_directory()))
             yield cluster.url, cluster
     else:
-        raise _no_hub(str(data_directory()))
+        raise _no_hub()
 
 
 def prepare_database(url: str, options: dict[str, Any], *, create: bool) -> HubSettings:
     """Migrate it, and find its master key. With `create`, an empty one that has no key gets a new one."""
-    from seshmagic.hub.core.migrate import holds_data, migrate  # Too heavy for `serve`'s supervisor.
+    from seshmagic.hub.core.migrate import holds_data, holds_hub, migrate  # Too heavy for the supervisor.
 
     with _explained_file_errors():
         key = master_key.find_master_key(data_directory())
+        # Even empty tables would make a later restore refuse this database.
+        if (is_new := not asyncio.run(holds_hub(url))) and not create:
+            raise _no_hub()
         asyncio.run(migrate(url))
+        if is_new:
+            announce_new_hub()
         if key is None:
             key = _key_of_existing_data() if asyncio.run(holds_data(url)) else _first_key(create=create)
     return HubSettings(database_url=url, master_key=key, **options)
@@ -115,7 +134,7 @@ def prepare_database(url: str, options: dict[str, Any], *, create: bool) -> HubS
 
 def _first_key(*, create: bool) -> bytes:
     if not create:
-        raise _no_hub("this database")
+        raise _no_hub()
     return master_key.create_master_key(make_data_directory())
 
 
@@ -129,8 +148,8 @@ def _key_of_existing_data() -> bytes:
     )
 
 
-def _no_hub(place: str) -> Problem:
+def _no_hub() -> Problem:
     return Problem(
-        f"there is no hub in {place}: run 'seshmagic serve' first, "
+        f"there is no hub in {_place()}: run 'seshmagic serve' first, "
         f"or set SESHMAGIC_DATA_DIR or {DATABASE} as it is set for the hub"
     )

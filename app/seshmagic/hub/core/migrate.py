@@ -84,6 +84,11 @@ async def upgrade(tx: Tx, target: str = max(MIGRATIONS)) -> None:
         await (await driver_of(tx)).execute(";".join(revocations))
 
 
+async def holds_hub(url: str) -> bool:
+    async with _transaction(url) as tx:
+        return bool(await tx.scalar(text("SELECT to_regclass('hub_identity') IS NOT NULL")))
+
+
 async def holds_data(url: str) -> bool:
     """Whether anything was written that only the present master key can read."""
     async with _transaction(url) as tx:

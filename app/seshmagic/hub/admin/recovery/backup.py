@@ -115,6 +115,7 @@ def restore(directory: Path, key_file: Path | None) -> Recovery | None:
         except _Occupied:
             remedy = f"stop it and move {data / 'postgres'} aside" if cluster else "name an empty database"
             raise Problem(f"a restore never overwrites a hub, and there is one here: {remedy}") from None
+        environment.announce_new_hub()
         if own_key is None:
             master_key.adopt_master_key(environment.make_data_directory(), key)
         return asyncio.run(_finish(settings))
