@@ -16,7 +16,7 @@ from seshmagic.inventory.spending import GROUPINGS
 from seshmagic.periods import EXAMPLES, named_period, parse_moment, zone_of
 from seshmagic.protocol.actions import ActionKind, CallOutcome, Permission, RuleName, Severity, ToolGrouping
 from seshmagic.protocol.errors import Malformed
-from seshmagic.protocol.ids import Count, Email, Id, ShortId, Text
+from seshmagic.protocol.ids import Count, Email, Id, ShortId, Text, normal_email, normal_team
 from seshmagic.protocol.inventory import Coverage
 from seshmagic.protocol.queries import Paged, Time, split_at_commas
 from seshmagic.protocol.report import DEFAULT_KINDS, MAX_PAGE_FINDINGS, MEANINGS, SILENT_SECONDS, FindingKind
@@ -64,6 +64,10 @@ class OfSources(Window, kw_only=True):
     source_instance_id: Annotated[tuple[ShortId, ...], described("The installations.")] = ()
     owner: Annotated[tuple[Email, ...], described("Whose, by email.")] = ()
     team: Annotated[tuple[ShortId, ...], described("The teams that the sources are in now.")] = ()
+
+    def __post_init__(self) -> None:
+        self.owner, self.team = tuple(map(normal_email, self.owner)), tuple(map(normal_team, self.team))
+        super().__post_init__()
 
 
 class Filter(OfSources, kw_only=True):

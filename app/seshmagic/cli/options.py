@@ -61,10 +61,10 @@ def parse_duration(text: str) -> timedelta:
 def parse_email(text: str) -> str:
     import msgspec
 
-    from seshmagic.protocol.ids import Email
+    from seshmagic.protocol.ids import Email, normal_email
 
     try:
-        return str(msgspec.convert(text.strip().lower(), Email))
+        return str(msgspec.convert(normal_email(text.strip()), Email))
     except msgspec.ValidationError:
         raise click.BadParameter("expected an email address, such as ada@example.com") from None
 
@@ -163,7 +163,7 @@ sources = _filter("--source", "source_instance_id", "ID", "Only this source.")
 _whose = together(
     sources,
     _filter("--owner", "owner", "EMAIL", "Only this person's.", parse_email),
-    _filter("--team", "team", "NAME", "Only this team's.", str.strip),
+    _filter("--team", "team", "NAME", "Only this team's."),
 )
 of_sources = together(_whose, window)
 workflow = _filter("--workflow", "workflow_id", "ID", "Only this workflow.")

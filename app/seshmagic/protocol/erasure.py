@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from seshmagic.protocol.ids import Email, ShortId
+from seshmagic.protocol.ids import Email, ShortId, normal_email
 from seshmagic.protocol.queries import Query
 
 _RELATIONS = {"delegated": "subagent of", "same_id": "has the id of", "shared_history": "shares history with"}
@@ -113,7 +113,7 @@ class Whose(Query, kw_only=True):
     def __post_init__(self) -> None:
         if (self.owner is None) == (self.source_instance_id is None):
             raise ValueError("give either `owner` or `source_instance_id`")
-        self.owner = self.owner and self.owner.lower()
+        self.owner = self.owner and normal_email(self.owner)
 
 
 class SourceShare(Struct):

@@ -1,6 +1,7 @@
 """Constrained scalars of the wire. `Meta` is checked on decoding only."""
 
 from typing import Annotated
+from unicodedata import normalize
 
 from msgspec import Meta
 
@@ -10,13 +11,25 @@ ID_PATTERN = r"\A\s*+[^\s\x00][^\x00]*+\Z"
 """Not blank, and free of NUL."""
 TEXT_PATTERN = r"\A[^\x00]*+\Z"
 RULE_NAME_PATTERN = r"\A[a-z][a-z0-9_-]{0,63}\Z"
-EMAIL_PATTERN = r"\A[^\s@,\x00-\x1f]+@[^\s@,\x00-\x1f]+\Z"
+_DOMAIN_LABEL = r"(?:[\w-]|[^\s\x00-\x7f])++"
+EMAIL_PATTERN = rf'\A[^\s\x00-\x1f@,;:<>()\[\]\\"]+@{_DOMAIN_LABEL}(?:\.{_DOMAIN_LABEL})*\Z'
+"""The address alone, without the brackets, quotes or punctuation that are often copied with it."""
 
 Id = Annotated[str, Meta(pattern=ID_PATTERN, max_length=MAX_ID_CHARACTERS)]
 ShortId = Annotated[str, Meta(pattern=ID_PATTERN, max_length=MAX_SHORT_ID_CHARACTERS)]
 Email = Annotated[str, Meta(pattern=EMAIL_PATTERN, max_length=254)]
-"""Names a person. The hub keeps it in lower case."""
+"""Names a person. The hub keeps it as `normal_email` spells it."""
 Text = Annotated[str, Meta(pattern=TEXT_PATTERN, max_length=8192)]
 Count = Annotated[int, Meta(ge=0, le=MAX_SEQUENCE)]
 HexDigest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 ContentHash = Annotated[str, Meta(pattern=r"\Asha256:[0-9a-f]{64}\Z")]
+
+
+def normal_email(text: str) -> str:
+    """The one spelling of an address, so that no person exists twice."""
+    return normalize("NFC", text.lower())
+
+
+def normal_team(text: str) -> str:
+    """The one spelling of a team's name. Case counts."""
+    return normalize("NFC", text.strip())

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import UNSET, Struct, UnsetType
 
-from seshmagic.protocol.ids import Email, Id, ShortId
+from seshmagic.protocol.ids import Email, Id, ShortId, normal_email, normal_team
 from seshmagic.protocol.replies import Grant
 
 
@@ -13,6 +13,10 @@ class Assignment(Struct, forbid_unknown_fields=True):
 
     owner: Email | UnsetType | None = UNSET
     team: ShortId | UnsetType | None = UNSET
+
+    def __post_init__(self) -> None:
+        self.owner = self.owner and normal_email(self.owner)
+        self.team = self.team and normal_team(self.team)
 
 
 class AssignedSource(Struct):

@@ -194,3 +194,34 @@ def test_an_address_with_an_invisible_character_makes_no_second_person(hub, admi
 
     assert "U+FEFF" in assigned.err and "U+200B" in minted.err
     assert hub.admin.get("/v1/people").json()["items"] == []
+
+
+def test_the_routes_take_each_spelling_of_an_address_or_a_team_for_the_same(hub):
+    rene, other_rene, team, other_team = (
+        "ren\u00e9@example.com",
+        "RENE\u0301@example.com",
+        "\u00e9",
+        " e\u0301\r",
+    )
+    assigned = hub.assign("lab", owner=other_rene, team=other_team)
+    send(hub, "lab", "s1")
+    assert (assigned["owner"], assigned["team"]) == (rene, team)
+
+    for scope, name in (("owner", other_rene), ("team", other_team)):
+        new = {"grants": [{"scope": "read", scope: name}], "person": other_rene}
+        assert sessions(hub.http(hub.admin.post("/v1/tokens", json=new).json()["secret"])) == ["s1"]
+        assert hub.admin.get("/v1/sessions/corpus", params={scope: name}).json()["items"]
+        hub.admin.put("/v1/budgets", json={"monthly_usd": 5, "scope": scope, "name": name}).raise_for_status()
+
+    assert [each["name"] for each in hub.admin.get("/v1/budgets").json()["items"]] == [rene, team]
+    assert [each["email"] for each in hub.admin.get("/v1/people").json()["items"]] == [rene]
+    assert len(hub.admin.delete("/v1/people", params={"email": other_rene}).json()["revoked"]) == 2
+
+
+def test_an_address_with_what_was_copied_around_it_is_refused(hub):
+    hub.assign("lab", owner="o'neil+ci@m\u00fcnchen.example")
+
+    for copied in (f"<{ADA}>", f"mailto:{ADA}", f"'{ADA}'", f'"{ADA}"', f"{ADA};", f"{ADA}.", f"({ADA})"):
+        budget = {"monthly_usd": 5, "scope": "owner", "name": copied}
+        assert hub.admin.post("/v1/sources/lab/assign", json={"owner": copied}).status_code == 400
+        assert "email address" in hub.admin.put("/v1/budgets", json=budget).text

@@ -55,9 +55,7 @@ _NARROWS = {"producer_id": "inventory", "harness": "capture"}
     metavar="EMAIL",
     help="Reads only this person's sessions.",
 )
-@click.option(
-    "--team", "teams", multiple=True, type=str.strip, metavar="NAME", help="Reads only this team's sources."
-)
+@click.option("--team", "teams", multiple=True, metavar="NAME", help="Reads only this team's sources.")
 @click.option("--producer", metavar="ID", help="Limits the inventory scope.")
 @click.option("--harness", metavar="NAME", help="Limits the capture scope.")
 @click.option("--name", help="What the token is for.")

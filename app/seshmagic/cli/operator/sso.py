@@ -11,6 +11,7 @@ from seshmagic.hub.admin.tenants import operator_of
 from seshmagic.hub.core.context import Hub
 from seshmagic.protocol.decoding import convert
 from seshmagic.protocol.errors import Problem, Refusal
+from seshmagic.protocol.ids import normal_email, normal_team
 from seshmagic.protocol.people import Provider
 
 group = options.Group(help="Sign-in by OpenID Connect. Needs the hub's environment, not a token.")
@@ -78,9 +79,12 @@ def set_provider(
     by_group: dict[str, list[dict[str, str | None]]] = {}
     for name, granted in grants:
         scope, has_team, team = granted.partition(":")
-        by_group.setdefault(name, []).append({"scope": scope, "team": team.strip() if has_team else None})
-    given |= {"hub_url": hub_url and normal_url(hub_url), "grants": by_group, "teams": dict(teams)}
-    admitted = [] if "*" in domains else [name.lower().removeprefix("@") for name in domains]
+        by_group.setdefault(name, []).append(
+            {"scope": scope, "team": normal_team(team) if has_team else None}
+        )
+    team_of = {name: normal_team(team) for name, team in teams}
+    given |= {"hub_url": hub_url and normal_url(hub_url), "grants": by_group, "teams": team_of}
+    admitted = [] if "*" in domains else [normal_email(name.strip()).removeprefix("@") for name in domains]
     provider = convert(given | {"domains": admitted}, Provider)
 
     async def save(hub: Hub) -> None:

@@ -96,7 +96,7 @@ def _print_prices(found: Sequence[ModelPrices]) -> None:
 _whose = options.together(
     click.option("--source", metavar="ID", help="This source's budget, and not the tenant's."),
     click.option("--owner", type=options.parse_email, metavar="EMAIL", help="This person's."),
-    click.option("--team", type=str.strip, metavar="NAME", help="This team's."),
+    click.option("--team", metavar="NAME", help="This team's."),
 )
 
 

@@ -19,7 +19,7 @@ from joserfc.jws import JWSRegistry
 
 from seshmagic.hub.admin.sign_ins import Attempt, Identity, is_private_channel
 from seshmagic.protocol.errors import Unauthenticated, Unavailable
-from seshmagic.protocol.ids import Email, Id, Text
+from seshmagic.protocol.ids import Email, Id, Text, normal_email
 from seshmagic.protocol.people import Provider
 
 _TIMEOUT_SECONDS = 10
@@ -168,4 +168,4 @@ def _identity(claims: dict[str, Any], groups: object) -> Identity:
     if not (said.email and said.email_verified):
         raise Unauthenticated("the provider has not verified your email address")
     names = msgspec.convert([groups] if isinstance(groups, str) else groups or [], list[Id])
-    return Identity(said.sub, said.email.lower(), said.name, sorted(set(names)))
+    return Identity(said.sub, normal_email(said.email), said.name, sorted(set(names)))

@@ -16,7 +16,7 @@ from seshmagic.hub.core.schema import people, refusals, sources, tokens
 from seshmagic.hub.derive.runs import lock_run_list
 from seshmagic.hub.ingest.rules import rules_key
 from seshmagic.protocol.errors import NotFound
-from seshmagic.protocol.ids import Email, ShortId
+from seshmagic.protocol.ids import Email, ShortId, normal_email
 from seshmagic.protocol.people import AssignedSource, Assignment, Person, Removal
 from seshmagic.protocol.replies import Page
 
@@ -39,9 +39,7 @@ async def assign(tx: Tx, tenant_id: int, actor: str, name: str, assignment: Assi
     await lock(tx, source_key(tenant_id, name))
     if (before := (await tx.execute(select(sources).where(*named))).first()) is None:
         raise NotFound(f"no source is named {name}")
-    owner = (
-        before.owner if assignment.owner is msgspec.UNSET else assignment.owner and assignment.owner.lower()
-    )
+    owner = before.owner if assignment.owner is msgspec.UNSET else assignment.owner
     team = before.team if assignment.team is msgspec.UNSET else assignment.team
     assigned = AssignedSource(name, owner, team, None if owner == before.owner else before.owner, [])
     if (owner, team) == (before.owner, before.team):
@@ -134,7 +132,7 @@ async def _find_people(tx: Tx, tenant_id: int, *conditions: ColumnElement[bool])
 async def remove_person(hub: Hub, caller: Caller, email: str) -> Removal:
     """Their sessions stay, and so does their name on what they did."""
     caller.require_scope("admin")
-    tenant_id, email = caller.tenant_id, email.lower()
+    tenant_id, email = caller.tenant_id, normal_email(email)
     named = people.c.tenant_id == tenant_id, people.c.email == email
     async with hub.db.transaction() as tx:
         remove = update(people).where(*named, people.c.removed_at.is_(None))

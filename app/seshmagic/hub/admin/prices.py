@@ -17,8 +17,9 @@ from seshmagic.hub.derive.subtotals import lock_totals
 from seshmagic.hub.read.usage.prices import describe_prices
 from seshmagic.hub.read.view import View
 from seshmagic.pricing import Prices
+from seshmagic.protocol.decoding import convert
 from seshmagic.protocol.errors import Malformed, NotFound
-from seshmagic.protocol.ids import Id
+from seshmagic.protocol.ids import Email, Id, normal_email, normal_team
 from seshmagic.protocol.prices import PRICE_KINDS, BudgetScope, ModelPrices, NewBudget, NewPrices
 
 routes = Routes()
@@ -89,7 +90,10 @@ async def _price_again(tx: Tx, tenant_id: int, model: str) -> None:
 
 
 def _name(budget: Budget | NewBudget) -> str:
-    return (budget.name or "").lower() if budget.scope == "owner" else budget.name or ""
+    name = budget.name or ""
+    if budget.scope == "owner":
+        return normal_email(convert(name, Email))
+    return normal_team(name) if budget.scope == "team" else name
 
 
 @routes.put("/v1/budgets", "admin", takes=NewBudget)

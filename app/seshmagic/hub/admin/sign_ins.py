@@ -42,7 +42,7 @@ class Attempt(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """`email` is verified, and in lower case."""
+    """`email` is verified, and as `normal_email` spells it."""
 
     subject: str
     email: str

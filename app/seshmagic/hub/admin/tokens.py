@@ -30,7 +30,7 @@ from seshmagic.protocol.administration import IssuedToken, NewToken, Retirement,
 from seshmagic.protocol.decoding import convert
 from seshmagic.protocol.errors import Conflict, Malformed, NotFound
 from seshmagic.protocol.hashes import new_secret
-from seshmagic.protocol.ids import ShortId
+from seshmagic.protocol.ids import ShortId, normal_email, normal_team
 from seshmagic.protocol.inventory import Closed
 from seshmagic.protocol.limits import MAX_SHORT_ID_CHARACTERS, MAX_TOKEN_BYTES
 from seshmagic.protocol.replies import Grant, Page, TokenInfo
@@ -68,7 +68,12 @@ async def create_token(
     """Mint a token, or adopt `secret`. Adopting it again adds to its grants, and never revives it."""
     convert({"name": name}, Named)
     check_grants(grants)
-    grants = [replace(grant, owner=grant.owner and grant.owner.lower()) for grant in grants]
+    grants = [
+        replace(
+            each, owner=each.owner and normal_email(each.owner), team=each.team and normal_team(each.team)
+        )
+        for each in grants
+    ]
     if secret is None:
         secret = new_secret()
     elif not _USABLE_SECRET.fullmatch(secret):
@@ -211,7 +216,7 @@ async def issue_token(hub: Hub, caller: Caller, new: NewToken) -> IssuedToken:
     tenant = caller.token.info.tenant
     if new.machine is not None and new.machine != only_source_of(new.grants):
         raise Malformed("a token of a `machine` must be bound to that source")
-    bearer = Bearer(new.person and new.person.lower(), new.machine)
+    bearer = Bearer(new.person and normal_email(new.person), new.machine)
     return await create_token(
         hub, tenant, new.grants, new.name, new.expires_at, actor=caller.actor, bearer=bearer
     )

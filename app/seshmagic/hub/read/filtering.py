@@ -39,7 +39,7 @@ def of_sources(view: View, wanted: OfSources, source: ColumnElement[Any]) -> Col
     for name in wanted.source_instance_id:
         view.require(name)
     conditions = [among(source, wanted.source_instance_id)] if wanted.source_instance_id else []
-    if owners := tuple(map(str.lower, wanted.owner)):
+    if owners := wanted.owner:
         kept = (
             source.table.c.get("owner")
             if isinstance(source, ColumnClause) and source.table is not None

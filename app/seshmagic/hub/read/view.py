@@ -55,6 +55,7 @@ from seshmagic.hub.derive.subtotals import SUBTOTAL
 from seshmagic.hub.read.relations import Relations
 from seshmagic.protocol.audit import SESSIONS_LISTED
 from seshmagic.protocol.errors import NotFound, Unauthenticated, Unavailable
+from seshmagic.protocol.ids import normal_email
 from seshmagic.protocol.inventory import Run
 from seshmagic.serving.requests import keep_checking
 
@@ -129,7 +130,7 @@ class View(Relations):
     def tokens_of(self, name: str) -> Select[Any]:
         """The ids of all that a person or a machine has ever had, or that were given this name."""
         tokens = schema.tokens.c
-        is_theirs = (tokens.person == name.lower()) | (tokens.machine == name) | (tokens.name == name)
+        is_theirs = (tokens.person == normal_email(name)) | (tokens.machine == name) | (tokens.name == name)
         return select(tokens.id).where(tokens.tenant_id == self.tenant_id, is_theirs)
 
     async def tokens_expiring(self, tx: Tx, within: timedelta) -> list[Token]:

@@ -18,9 +18,6 @@ class SourceForm(Struct):
     owner: Email | None = None
     team: ShortId | None = None
 
-    def __post_init__(self) -> None:
-        self.team = self.team and self.team.strip()
-
 
 class PersonForm(Struct):
     email: Email

@@ -41,9 +41,6 @@ class TokenForm(Struct):
     new_source: bool = False
     days: Days | None = None
 
-    def __post_init__(self) -> None:
-        self.team = self.team and self.team.strip()
-
 
 class Chosen(Struct):
     id: ShortId
