@@ -132,6 +132,17 @@ def test_a_cursor_can_be_used_again_but_not_by_two_at_once_or_with_other_filters
     )
 
 
+def test_one_persons_cursor_tells_another_nothing(hub):
+    hub.assign("lab", owner="ada@example.com")
+    store(hub, "hers", own("hers", spend("a", 1)))
+    ada, bob = (hub.client("read", owner=f"{name}@example.com") for name in ("ada", "bob"))
+    cursor = ada.get("/v1/export/sessions").json()["next_cursor"]
+
+    assert bob.get("/v1/export/sessions", params={"cursor": cursor}).status_code == 409
+    after = ada.get("/v1/export/sessions", params={"cursor": cursor}).json()["after"]
+    assert bob.get("/v1/export/sessions", params={"after": after}).status_code == 400
+
+
 def test_text_is_only_for_readers_and_is_logged(hub):
     store(hub, "s", own("s", *bash("echo marmalade")))
 

@@ -113,7 +113,9 @@ def _named(view: View, cursor: _Cursor) -> list[Any]:
 
 
 def _reach(view: View) -> bytes:
-    return blake2b(repr(sorted(map(repr, view.reach.limits))).encode(), digest_size=16).digest()
+    # The limits alone are the same for everyone who reads only their own sessions.
+    seen = sorted(map(repr, view.reach.limits)), view.reach.only_owner
+    return blake2b(repr(seen).encode(), digest_size=16).digest()
 
 
 async def _begin(view: View, kind: ExportKind, query: ExportQuery) -> _Cursor:
