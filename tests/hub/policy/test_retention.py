@@ -162,3 +162,17 @@ def test_while_retention_is_on_the_hub_does_not_invite_sources_to_drop_their_cop
 )
 def test_a_bad_policy_is_refused(hub, policy):
     assert hub.admin.put("/v1/policy", json=policy).status_code == 400
+
+
+def test_erasing_an_expired_session_lists_the_resume_that_still_holds_its_text(hub, client):
+    def related(name):
+        return [each.session_id for each in client.erasures.preview("claude", name).related]
+
+    keep_for(hub, 30)
+    store(hub, "first", own("first", history := spend("a", 1)))
+    pass_days(hub, 31)
+    store(hub, "resume", own("resume", history, spend("b", 1)))
+    store(hub, "sibling", own("sibling", history, spend("c", 1)))
+
+    assert related("first") == ["resume", "sibling"]
+    assert related("resume") == []

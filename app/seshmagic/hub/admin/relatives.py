@@ -16,7 +16,7 @@ from seshmagic.hub.core.encryption import Key
 from seshmagic.hub.core.jobs import catch_up
 from seshmagic.hub.core.keys import label, session_key
 from seshmagic.hub.core.schema import copies, links, readings, requests, tombstones, versions
-from seshmagic.hub.derive.charges import claimed_ms
+from seshmagic.hub.derive.charges import CLAIMED_MS, READINGS
 from seshmagic.hub.derive.indexing import INDEX
 from seshmagic.hub.derive.sealing import read_links
 from seshmagic.protocol.erasure import RelatedSession
@@ -136,24 +136,31 @@ class _Family:
         ]
 
 
-_own, _theirs = requests.alias("own"), requests.alias("theirs")
-_other = readings.alias("other")
+# A resume can hold the text of a session of which retention has left only the requests.
+_REQUESTS = (
+    select(*copies.c["session_key", "harness", "session_id"], requests.c.key, CLAIMED_MS.label("claimed_ms"))
+    .join_from(copies, READINGS, READINGS.c.copy_key == copies.c.key)
+    .join(requests, requests.c.reading_id == READINGS.c.id)
+    .where(READINGS.c.is_counted)
+)
+_own, _theirs, _counted = (_REQUESTS.subquery().c for _ in range(3))
 _SHARED = (
     select(
-        readings.c.session_id,
-        readings.c.request_count,
-        _other.c.session_id,
-        _other.c.request_count,
-        func.array_agg(_own.c.key.distinct()),
+        _own.session_id,
+        select(func.count(_counted.key.distinct()))
+        .where(_counted.session_key == _own.session_key)
+        .label(None),
+        _theirs.session_id,
+        select(func.count(_counted.key.distinct()))
+        .where(_counted.session_key == _theirs.session_key)
+        .label(None),
+        func.array_agg(_own.key.distinct()),
     )
-    .join_from(readings, copies, copies.c.key == readings.c.copy_key)
-    .join(_own, _own.c.reading_id == readings.c.id)
     # The time too, since some gateways give every reply the same id.
-    .join(_theirs, (_theirs.c.key == _own.c.key) & (claimed_ms(_theirs) == claimed_ms(_own)))
-    .join(_other, _other.c.id == _theirs.c.reading_id)
-    .where(readings.c.is_counted, _other.c.is_counted, _other.c.session_key != readings.c.session_key)
-    .group_by(readings.c.id, _other.c.id)
-    .order_by(_other.c.session_id)
+    .where(_theirs.key == _own.key, _theirs.claimed_ms == _own.claimed_ms)
+    .where(_theirs.session_key != _own.session_key)
+    .group_by(*_own["session_key", "session_id"], *_theirs["session_key", "session_id"])
+    .order_by(_theirs.session_id)
 )
 
 
@@ -165,7 +172,7 @@ async def repeaters(
     It inherits from its known parents (`parentage` is child, parent), and from a session whose requests
     are only a part of its own. Where both went on after the copy, nothing says which is the original.
     """
-    of_sessions = _SHARED.where(is_any(readings.c.session_key, session_keys), copies.c.harness == harness)
+    of_sessions = _SHARED.where(is_any(_own.session_key, session_keys), _own.harness == harness)
     found = (await tx.execute(of_sessions)).all()
     inherited: dict[str, set[bytes]] = defaultdict(set)
     for session_id, count, other, other_count, shared in found:
