@@ -128,6 +128,19 @@ def test_every_kind_can_be_watched_and_a_backfill_is_no_news(hub, client, receiv
     assert b"marmalade" not in receiver.got[0][1]
 
 
+def test_a_further_secret_or_rewrite_in_a_known_session_is_news(hub, client, receiver):
+    put(hub, "s", old := calls(f"echo {SECRET}", days_ago=3))
+    client.alerts.add(receiver.url, ["redacted_secrets", "rewritten_transcript"])
+    resumed = old + calls("ls")
+    leaked = resumed + calls(f"cat {SECRET}")
+
+    for records in (resumed, leaked, leaked[:-1] + calls("pwd"), leaked[:-1] + calls("id")):
+        put(hub, "s", records)
+        turn(hub)
+
+    assert counts(receiver) == [{"redacted_secrets": 1}] + [{"rewritten_transcript": 1}] * 2
+
+
 def test_a_new_rule_alerts_only_of_later_calls(hub, client, receiver):
     client.alerts.add(receiver.url, ["high_risk"])
     records = calls("frobnicate a")

@@ -169,6 +169,38 @@ def test_secrets_are_counted_once_however_many_versions_hold_them(hub):
     assert leaked["secrets"] == {"github": 2}
 
 
+def test_a_finding_keeps_its_id_whatever_the_range_and_when_an_older_version_goes(hub):
+    def ids(**query):
+        return [
+            each["id"] for each in report(hub.admin, kind="redacted_secrets,not_understood", **query)["items"]
+        ]
+
+    line = f'{{"type":"hologram","text":"{SECRET}"}}\n'
+    wire.upload(hub.admin, wire.envelope("earlier", '{"type":"novelty"}\n'))
+    wire.upload(hub.admin, older := wire.envelope("s1", line))
+    since = ago()
+    wire.upload(hub.admin, wire.envelope("s1", line * 2, ago()))
+    listed = ids()
+
+    assert (len(listed), ids(since=since)) == (2, listed)
+    wire.delete(hub.admin, older).raise_for_status()
+    assert ids() == listed
+
+
+def test_an_erasure_keeps_its_id_in_the_report_of_one_source(hub):
+    for source in ("lab", "ci"):
+        wire.upload(hub.admin, wire.envelope("s1"), source)
+        cursor = hub.admin.get("/v1/tombstones").json()["cursor"]
+        hub.admin.post("/v1/tombstones/ack", json={"source_instance_id": source, "cursor": cursor})
+    hub.admin.delete("/v1/sessions/s1", params={"harness": "claude"}).raise_for_status()
+
+    [whole], [of_one] = (
+        findings(hub.admin, "unfinished_erasure", **query) for query in ({}, {"source_instance_id": "ci"})
+    )
+
+    assert whole["id"] == of_one["id"]
+
+
 def test_an_erasure_is_reported_until_the_source_confirms(hub):
     def acknowledge():
         cursor = hub.admin.get("/v1/tombstones").json()["cursor"]

@@ -52,7 +52,7 @@ _known = alert_conditions.c
 
 
 class _Conditions(NamedTuple):
-    """Those of one kind. `rows` have a `place` that names each, and `is_news`."""
+    """Those of one kind. `rows` have an `identity` that names each, and `is_news`."""
 
     rows: Select[Any]
     describe: Callable[[Row[Any]], dict[str, Any]]
@@ -100,7 +100,7 @@ async def _compare(tx: Tx, alert_id: str, kind: str, found: _Conditions, dashboa
     rows = found.rows.subquery()
     key = cast(
         func.substr(
-            func.encode(func.sha256(func.convert_to(cast(rows.c.place, Text), "UTF8")), "hex"), 1, 32
+            func.encode(func.sha256(func.convert_to(cast(rows.c.identity, Text), "UTF8")), "hex"), 1, 32
         ),
         Uuid,
     )
@@ -141,13 +141,15 @@ def _findings(scope: ReportScope, kind: str) -> _Conditions:
             "link": _link("/audit", kind=kind, source_instance_id=finding.source_instance_id),
         }
 
-    return _Conditions(select(found, is_news.label("is_news")), describe, _PASSING * check.is_momentary)
+    identity = found.c.finding_id if check.recurs else found.c.place
+    rows = select(found, identity.label("identity"), is_news.label("is_news"))
+    return _Conditions(rows, describe, _PASSING * check.is_momentary)
 
 
 def _failed_runs(scope: ReportScope) -> _Conditions:
     runs = scope.view.runs.c
     ids = "source_instance_id", "execution_id", "workflow_id"
-    failed = select(runs.key.label("place"), true().label("is_news"), runs.ended_at, *runs[ids])
+    failed = select(runs.key.label("identity"), true().label("is_news"), runs.ended_at, *runs[ids])
 
     def describe(row: Row[Any]) -> dict[str, Any]:
         link = _link("/run", source=row.source_instance_id, execution=row.execution_id)
@@ -196,7 +198,9 @@ async def _high_risks(tx: Tx, scope: ReportScope, since: datetime) -> _Condition
         link = _link("/session", **session, version=risk.content_hash, at=risk.event_id)
         return {name: getattr(risk, name) for name in ids} | {"link": link}
 
-    return _Conditions(select(risks, risks.c.key.label("place"), (~had_arrived).label("is_news")), describe)
+    return _Conditions(
+        select(risks, risks.c.key.label("identity"), (~had_arrived).label("is_news")), describe
+    )
 
 
 def _link(path: str, **query: object) -> str:

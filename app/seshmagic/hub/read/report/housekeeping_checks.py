@@ -93,8 +93,9 @@ def _find_erasures(scope: ReportScope) -> Rows:
     return (
         select(*heading(owed.deleted_at, owed.number, None, listed(cause)), owing.label("owing"))
         .add_columns(*owed["harness", "session_id"])
-        .where(scope.until_now(owed.deleted_at), scope.of_source(owed.source))
+        .where(scope.until_now(owed.deleted_at))
         .group_by(*owed["number", "deleted_at", "harness", "session_id"])
+        .having(func.bool_or(scope.of_source(owed.source)))
     )
 
 

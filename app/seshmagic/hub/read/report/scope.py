@@ -43,8 +43,11 @@ class ReportScope:
         return of_sources(self.view, self.query, source)
 
     def during(self, began: Column, ended: Column) -> ColumnElement[bool]:
-        since = self.query.since
-        return self.until_now(began) & (true() if since is None else ended >= since)
+        return self.until_now(began) & self.from_start(ended)
+
+    def from_start(self, ended: Column) -> ColumnElement[bool]:
+        """Apply it to whole findings. If it chose their parts, a finding's id would depend on `since`."""
+        return true() if self.query.since is None else ended >= self.query.since
 
     def until_now(self, began: Column) -> ColumnElement[bool]:
         """For a condition that lasts until now."""
@@ -70,6 +73,8 @@ class Check:
     """The finding has changed when its causes or one of these columns have."""
     active_at: str | None = None
     """For a kind that a backfill can cause, the column that says when the agent was at work."""
+    recurs: bool = False
+    """Whether a change means that it has happened again, which alerts then send."""
     is_momentary: bool = False
     """Whether sound replication also causes it for a moment."""
 

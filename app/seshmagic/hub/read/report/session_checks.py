@@ -1,6 +1,5 @@
 """Findings about transcripts: rewrites, copies on several sources, secrets, and what was not read."""
 
-from collections import Counter
 from functools import partial
 
 from sqlalchemy import BigInteger, Subquery, Text, case, cast, func, literal_column, select, true
@@ -122,43 +121,45 @@ def _find_secrets(scope: ReportScope) -> Rows:
     """A secret stays in every longer version, so each kind counts as often as in the version with most."""
     versions = scope.view.versions
     found = func.jsonb_each_text(versions.c.redactions).table_valued("key", "value").lateral()
-    at = func.max(versions.c.received_at)
-    kinds = func.array_agg(found.c.key.distinct(), type_=ARRAY(Text))
-    return (
-        select(
-            *heading(at, versions.c.copy_key, versions.c.source, kinds),
-            *versions.c["harness", "session_id"],
-            func.array_agg(found.c.key).label("kinds"),
-            func.array_agg(found.c.value).label("amounts"),
-            func.array_agg(func.concat(found.c.key, " ", found.c.value).distinct()).label("counts"),
-            func.max(versions.c.last_activity_at).label("active_at"),
+    copy = "copy_key", "source", "harness", "session_id"
+    kind = (
+        select(*versions.c[copy], found.c.key, func.max(cast(found.c.value, BigInteger)).label("amount"))
+        .add_columns(
+            *(func.max(each).label(each.name) for each in versions.c["received_at", "last_activity_at"])
         )
         .select_from(versions.join(found, true()))
         # Spelled as in the index, which a bound parameter would not match.
         .where(versions.c.redactions != literal_column("'{}'"))
         .where(versions.c.copy_key.between(*key_range(scope.view.tenant_id)))
-        .where(
-            scope.of_source(versions.c.source), scope.during(versions.c.received_at, versions.c.received_at)
+        .where(scope.of_source(versions.c.source), scope.until_now(versions.c.received_at))
+        .group_by(*versions.c[copy], found.c.key)
+        .subquery()
+        .c
+    )
+    at = func.max(kind.received_at)
+    kinds = func.array_agg(aggregate_order_by(kind.key, kind.key), type_=ARRAY(Text))
+    return (
+        select(
+            *heading(at, kind.copy_key, kind.source, kinds),
+            *kind["harness", "session_id"],
+            func.jsonb_object_agg(kind.key, kind.amount, type_=JSONB).label("amounts"),
+            func.max(kind.last_activity_at).label("active_at"),
         )
-        .group_by(*versions.c["copy_key", "source", "harness", "session_id"])
+        .group_by(*kind[copy])
+        .having(scope.from_start(at))
     )
 
 
 def _secrets(row: FindingRow, _: ReportScope) -> Details:
-    most: Counter[str] = Counter()
-    for kind, amount in zip(row.kinds, row.amounts, strict=True):
-        most[kind] = max(most[kind], int(amount))
-    secrets = dict(sorted(most.items()))
+    secrets, total = dict(sorted(row.amounts.items())), sum(row.amounts.values())
     kinds = ", ".join(f"{kind} {amount:,}" for kind, amount in secrets.items())
-    detail = f"{count(most.total(), 'secret')} redacted: {kinds}"
-    return {"count": most.total(), "detail": detail, "secrets": secrets}
+    return {"count": total, "detail": f"{count(total, 'secret')} redacted: {kinds}", "secrets": secrets}
 
 
 def _having(scope: ReportScope, counts: str) -> Subquery:
-    """The latest readings in which a column of counts is not empty."""
+    """The latest readings in which a column of counts is not empty, however long ago they ended."""
     readings = scope.view.readings
-    at = readings.c.last_activity_at
-    wanted = readings.c.is_latest, scope.of_source(readings.c.source), scope.during(readings.c.started_at, at)
+    wanted = readings.c.is_latest, scope.of_source(readings.c.source), scope.until_now(readings.c.started_at)
     return select(readings).where(readings.c[counts] != literal_column("'{}'"), *wanted).subquery()
 
 
@@ -192,11 +193,12 @@ def _find_not_understood(scope: ReportScope) -> Rows:
         .order_by(*group, read.c.last_activity_at.desc(), read.c.copy_key)
         .subquery()
     )
-    return select(
-        *heading(newest.c.last_activity_at, newest.c.name, newest.c.source, types.c.types),
-        *newest.c["harness", "session_id", "agent_version", "sessions"],
-        types.c.amounts,
-    ).join_from(newest, types, types.c.name == newest.c.name)
+    return (
+        select(*heading(newest.c.last_activity_at, newest.c.name, newest.c.source, types.c.types))
+        .add_columns(*newest.c["harness", "session_id", "agent_version", "sessions"], types.c.amounts)
+        .join_from(newest, types, types.c.name == newest.c.name)
+        .where(scope.from_start(newest.c.last_activity_at))
+    )
 
 
 def _not_understood(row: FindingRow, _: ReportScope) -> Details:
@@ -213,7 +215,7 @@ def _find_differing_totals(scope: ReportScope) -> Rows:
             read.c.last_activity_at, read.c.copy_key, read.c.source, func.array(counters, type_=ARRAY(Text))
         ),
         *read.c["harness", "session_id", "agent_version", "token_differences"],
-    )
+    ).where(scope.from_start(read.c.last_activity_at))
 
 
 def _differing_totals(row: FindingRow, _: ReportScope) -> Details:
@@ -224,9 +226,11 @@ def _differing_totals(row: FindingRow, _: ReportScope) -> Details:
 
 _of_copies = partial(Check, describe=_copies, state=("others", "verdicts", "lines"), active_at="active_at")
 CHECKS = (
-    Check("rewritten_transcript", _find_rewritten, _rewritten),
+    Check("rewritten_transcript", _find_rewritten, _rewritten, recurs=True),
     _of_copies("diverged_session", partial(_shared, agree=False)),
-    Check("redacted_secrets", _find_secrets, _secrets, state=("counts",), active_at="active_at"),
+    Check(
+        "redacted_secrets", _find_secrets, _secrets, state=("amounts",), active_at="active_at", recurs=True
+    ),
     Check("not_understood", _find_not_understood, _not_understood, state=(), active_at="at"),
     Check(
         "totals_differ",
