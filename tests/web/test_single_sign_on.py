@@ -90,6 +90,18 @@ async def test_groups_decide_what_a_person_sees_besides_their_own(page, hub, pro
     assert findings(hub) == []
 
 
+async def test_taking_a_domain_away_ends_its_sign_ins_and_no_others(page, hub, provider, sso):
+    await sso("--domain", "example.com", "--domain", "example.org")
+    provider.will_sign_in(ADA)
+    await sign_in(page, f"{hub.url}/")
+
+    await sso("--domain", "@Example.com")
+    assert (await sso("--domain", "example.com,example.org")).status == 2
+    assert await visible(page, hub) == set()
+    await sso("--domain", "example.org")
+    assert await visible(page, hub) is None
+
+
 async def test_each_fault_gives_its_message_and_no_sign_in(page, hub, provider, sso):
     await sso("--domain", "example.com")
     past = int(time.time()) - 3600

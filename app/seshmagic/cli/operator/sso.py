@@ -1,5 +1,7 @@
 """`seshmagic sso`."""
 
+import re
+
 import click
 
 from seshmagic.cli import options
@@ -11,7 +13,7 @@ from seshmagic.hub.admin.tenants import operator_of
 from seshmagic.hub.core.context import Hub
 from seshmagic.protocol.decoding import convert
 from seshmagic.protocol.errors import Problem, Refusal
-from seshmagic.protocol.ids import normal_email, normal_team
+from seshmagic.protocol.ids import EMAIL_PATTERN, normal_email, normal_team
 from seshmagic.protocol.people import Provider
 
 group = options.Group(help="Sign-in by OpenID Connect. Needs the hub's environment, not a token.")
@@ -23,6 +25,15 @@ def _parse_pair(text: str) -> tuple[str, str]:
     if not (name and value):
         raise click.BadParameter("expected GROUP=VALUE")
     return name, value.strip()
+
+
+def _parse_domain(text: str) -> str:
+    """One that no address can have would lock everyone out."""
+    if (name := normal_email(text.strip()).removeprefix("@")) != "*" and not re.match(
+        EMAIL_PATTERN, f"a@{name}"
+    ):
+        raise click.BadParameter("expected one domain, such as example.com; repeat the option for more")
+    return name
 
 
 @group.command("set")
@@ -41,6 +52,7 @@ def _parse_pair(text: str) -> tuple[str, str]:
     "domains",
     multiple=True,
     required=True,
+    type=_parse_domain,
     metavar="NAME",
     help="Admit emails in this domain. '*' admits everyone who has an account with the provider.",
 )
@@ -84,7 +96,7 @@ def set_provider(
         )
     team_of = {name: normal_team(team) for name, team in teams}
     given |= {"hub_url": hub_url and normal_url(hub_url), "grants": by_group, "teams": team_of}
-    admitted = [] if "*" in domains else [normal_email(name.strip()).removeprefix("@") for name in domains]
+    admitted = [] if "*" in domains else list(domains)
     provider = convert(given | {"domains": admitted}, Provider)
 
     async def save(hub: Hub) -> None:

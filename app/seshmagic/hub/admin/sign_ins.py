@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
-from sqlalchemy import exists, null, or_, select, update
+from sqlalchemy import exists, func, null, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from seshmagic.hub.admin.people import assign
@@ -118,10 +118,11 @@ async def set_provider(hub: Hub, operator: Caller, provider: Provider, secret: s
 async def save_provider(
     hub: Hub, operator: Caller, provider: Provider | None, sealed_secret: bytes | None
 ) -> None:
-    """A new mapping applies to everyone at once. Another issuer, or none, ends all sign-ins."""
+    """A new mapping applies to everyone at once. Sign-ins end that the new settings would refuse."""
     tenant_id, settings = operator.tenant_id, msgspec.to_builtins(provider)
     columns = {"settings": settings or null(), "sealed_secret": sealed_secret}
     of_tenant = people.c.tenant_id == tenant_id
+    sign_ins = tokens.c.tenant_id == tenant_id, tokens.c.sign_in.is_not(None)
     async with hub.db.transaction() as tx:
         before = await _locked_provider(tx, tenant_id, operator.token.info.tenant)
         new = insert(providers).values(tenant_id=tenant_id, **columns)
@@ -129,10 +130,11 @@ async def save_provider(
         await audit.record(tx, tenant_id, operator.actor, "provider_changed", {"provider": settings})
         if not (provider and before and before.issuer == provider.issuer):
             await tx.execute(update(people).where(of_tenant).values(subject=None, groups=[], grants=[]))
-            await revoke_tokens(
-                tx, operator.actor, tokens.c.tenant_id == tenant_id, tokens.c.sign_in.is_not(None)
-            )
+            await revoke_tokens(tx, operator.actor, *sign_ins)
         else:
+            if provider.domains:
+                domain = func.split_part(tokens.c.person, "@", 2)
+                await revoke_tokens(tx, operator.actor, *sign_ins, domain.not_in(provider.domains))
             for groups in await tx.scalars(select(people.c.groups).where(of_tenant).distinct()):
                 alike = update(people).where(of_tenant, people.c.groups == groups)
                 await tx.execute(alike.values(grants=_grants_of(provider, groups)))
