@@ -79,6 +79,16 @@ def test_a_gate_on_a_kind_that_is_filtered_out_is_refused(lead):
     assert lead.run("audit", "report", "--kind", "open_run", "--fail-on", "parked_job").status == 2
 
 
+def test_a_mistyped_source_team_or_owner_passes_no_gate(lead, hub):
+    hub.assign("lab", owner="ada@example.com", team="red")
+    gate = "audit", "report", "--fail-on", "critical"
+
+    for flag, name in (("--source", "lab"), ("--team", "red"), ("--owner", "ada@example.com")):
+        assert lead.run(*gate, flag, name).status == 0
+        mistyped = lead.run(*gate, flag, f"x{name}")
+        assert (mistyped.status, f"x{name}" in mistyped.err) == (1, True)
+
+
 def test_sessions_runs_lists_the_runs_that_contain_a_session(lead, hub):
     wire.Installation("lab").publish(hub.admin, "both", 2)
     wire.Installation("ci").publish(hub.admin, "first-only", 1)

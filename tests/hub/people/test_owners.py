@@ -113,12 +113,16 @@ def test_a_session_keeps_its_first_owner_and_usage_follows(hub, admin):
     assert admin("usage", "--team", "blue", "--owner", ADA.upper())["total"]["usage"]["output_tokens"] == 11
     assert admin("usage", "--team", "red")["items"] == []
 
-    def findings(http):
-        found = http.get("/v1/audit/findings?kind=budget_exceeded,budget_nearly_spent").json()["items"]
+    def findings(http, whose=""):
+        found = http.get(f"/v1/audit/findings?kind=budget_exceeded,budget_nearly_spent&{whose}").json()[
+            "items"
+        ]
         return [(each["kind"], each["detail"].partition(" has")[0]) for each in found]
 
     assert findings(hub.admin) == [("budget_exceeded", f"owner {BOB}"), ("budget_nearly_spent", "team blue")]
     assert findings(hub.client("read", team="blue")) == [("budget_nearly_spent", "team blue")]
+    assert findings(hub.admin, "team=blue") == [("budget_nearly_spent", "team blue")]
+    assert findings(hub.admin, f"owner={BOB}") == [("budget_exceeded", f"owner {BOB}")]
 
 
 def test_a_removal_ends_every_token_of_a_person_and_the_log_still_names_them(hub, admin, user):

@@ -79,6 +79,13 @@ def test_a_reconciled_run_is_reported_until_each_body_has_arrived_or_was_deleted
     assert findings(hub.admin, "missing_bodies") == []
 
 
+def test_a_run_that_arrives_late_without_a_body_shows_in_a_daily_report(hub):
+    wire.upload(hub.admin, wire.envelope("old"))
+    wire.Installation().publish(hub.admin, "late", run_of("old") + run_of("lost"))
+
+    assert counts(hub.admin, since=ago(days=1)) == {"missing_bodies": 1}
+
+
 def test_an_open_run_becomes_abandoned_and_then_shows_in_a_daily_report(hub):
     wire.Installation().publish(hub.admin, "run", 0, "open")
     assert counts(hub.admin) == {"open_run": 1}

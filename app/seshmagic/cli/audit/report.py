@@ -17,6 +17,7 @@ from seshmagic.client.arguments import SourceArguments
 from seshmagic.client.hub import HubClient
 from seshmagic.client.report import ReportFilters
 from seshmagic.protocol.errors import Problem
+from seshmagic.protocol.ids import normal_team
 from seshmagic.protocol.report import (
     DEFAULT_KINDS,
     MEANINGS,
@@ -109,8 +110,7 @@ def report(
         limit = _ROWS_OF_A_KIND
     with connect() as hub:
         found = hub.report.summary(**filters)
-        if names := chosen["source_instance_id"]:
-            _require_sources(hub, set(names) - {finding.source_instance_id for finding in found.items})
+        _require_known(hub, chosen, found)
         found.items = _listed(hub, found, filters, limit)
         found.next_cursor = None
     if as_json:
@@ -173,10 +173,21 @@ def _chosen(flag: str, given: tuple[str, ...], known: list[str]) -> list[str]:
     return names
 
 
-def _require_sources(hub: HubClient, names: set[str]) -> None:
-    """A mistyped source has no findings either, and would pass every gate."""
-    for name in sorted(names and names - {source.source_instance_id for source in hub.sources()}):
-        raise Problem(f"no source is named {name}; 'seshmagic sources list' shows them")
+def _require_known(hub: HubClient, chosen: SourceArguments, found: FleetReport) -> None:
+    """A mistyped source, team or owner has no findings either, and would pass every gate."""
+    names = set(chosen["source_instance_id"] or ()) - {each.source_instance_id for each in found.items}
+    teams = set(map(normal_team, chosen["team"] or ()))
+    # Someone who has handed their machines on can still have findings.
+    owners = set(() if found.total else chosen["owner"] or ())
+    sources = hub.sources() if names or teams or owners else []
+    unknown = {
+        "is named": names - {each.source_instance_id for each in sources},
+        "is in team": teams - {each.team for each in sources},
+        "belongs to": owners - {each.owner for each in sources},
+    }
+    for relation, given in unknown.items():
+        if given:
+            raise Problem(f"no source {relation} {min(given)}; 'seshmagic sources list' shows them")
 
 
 def _seconds(duration: timedelta | None) -> int | None:

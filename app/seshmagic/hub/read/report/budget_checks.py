@@ -3,7 +3,7 @@
 from decimal import Decimal
 from functools import partial
 
-from sqlalchemy import case, exists, func, select
+from sqlalchemy import case, exists, func, or_, select
 
 from seshmagic.hub.read.report.scope import Check, Details, FindingRow, ReportScope, Rows, heading, listed
 from seshmagic.hub.read.usage.prices import budget_spending
@@ -28,10 +28,15 @@ def _find_past(share: Decimal, below: Decimal | None, scope: ReportScope) -> Row
     source, spent = case((month.scope == "source", month.name)), func.max(month.spent)
     budget = month["scope", "name", "monthly_usd"]
     place = func.concat(f"{scope.now:%Y-%m} ", month.scope, " ", month.name)
+    is_named = (
+        (month.scope == kind) & month.name.in_(names)
+        for kind, names in (("owner", scope.query.owner), ("team", scope.query.team))
+        if names
+    )
     past = (
         select(*heading(reached_at, place, source, listed(month.scope)), *budget, spent.label("spent"))
         .add_columns(func.sum(month.unpriced).label("unpriced"))
-        .where(scope.of_source(source))
+        .where(or_(scope.of_source(source), *is_named))
         .group_by(*budget)
         .having(spent >= share * month.monthly_usd, scope.until_now(reached_at))
     )

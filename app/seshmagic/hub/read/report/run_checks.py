@@ -45,7 +45,9 @@ def _find_missing_bodies(scope: ReportScope) -> Rows:
     runs = scope.view.runs
     # Only once a run has ended are its bodies due.
     due = scope.until_now(runs.c.ended_at)
-    return _runs(scope, listed(), runs.c.coverage == "reconciled", runs.c.absent_count > 0, due)
+    lacks = runs.c.coverage == "reconciled", runs.c.absent_count > 0
+    # By its arrival too: a daily report would never show a run that came late, or from a slow clock.
+    return _runs(scope, listed(), *lacks, due, ended=_last_active(scope))
 
 
 def _missing_bodies(row: FindingRow, _: ReportScope) -> Details:
