@@ -176,3 +176,13 @@ def test_erasing_an_expired_session_lists_the_resume_that_still_holds_its_text(h
 
     assert related("first") == ["resume", "sibling"]
     assert related("resume") == []
+    store(hub, "first", own("first", history, spend("d", 1)), source="desk")
+    held = client.erasures.preview("claude", "first").copies
+    assert [(each.source_instance_id, each.versions) for each in held] == [("desk", 1), ("lab", 0)]
+
+
+def test_a_command_that_is_refused_turns_no_retention_on(hub, user):
+    user.export(SESHMAGIC_URL=hub.url, SESHMAGIC_TOKEN=hub.admin_token)
+
+    assert user.run("policy", "set", "--retention", "1d", "--recovery-window", "20y", "--yes").status == 1
+    assert hub.admin.get("/v1/policy").json() == {"retention_days": None}

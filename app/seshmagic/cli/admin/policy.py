@@ -63,10 +63,11 @@ def set_policy(days: int | None, window: timedelta | None, yes: bool, as_json: b
             remark("Sources are not told. One that dropped its copy on the hub's word has none left.")
             if not yes:
                 confirm(f"Erase each version {count(days, 'day')} after it arrived?")
-        if days is not None:
-            hub.admin.set_policy(Policy(days or None))
         if window is not None:
             hub.admin.set_recovery_policy(RecoveryPolicy(int(window.total_seconds())))
+        # Last, since it erases: a command that fails must not have done so.
+        if days is not None:
+            hub.admin.set_policy(Policy(days or None))
         _print_policy(hub, as_json=as_json)
 
 

@@ -204,11 +204,14 @@ async def preview_erasure(hub: Hub, caller: Caller, harness: str, session_id: st
             if each.session_id in forks and each.harness == harness:
                 own = await _versions_named(tx, session_key(caller.tenant_id, each.session_id), harness)
                 each.goes_with_it = {version.id for version in own} <= {version.id for version in held}
+        with_text = {version.source for version in held}
+        expired = await _expired_copies(tx, session, harness)
         return ErasurePreview(
             harness,
             session_id,
             already_erased=await is_erased(tx, session, harness),
-            copies=_held_copies(held) or await _expired_copies(tx, session, harness),
+            copies=_held_copies(held)
+            + [each for each in expired if each.source_instance_id not in with_text],
             sources=await sources_holding(tx, session, harness),
             forks_within=sorted(forks),
             related=related,
