@@ -97,6 +97,18 @@ def test_a_source_that_follows_deletions_is_told_and_awaited(hub, admin, user):
 
     assert admin("erase", "--source", "lab", "--yes")["state"] == "pending"
 
+    def unfinished():
+        """By command, report and metric."""
+        listed = admin("erasures", "--pending")["in_bulk"]
+        found = admin("audit", "report", "--kind", "unfinished_erasure")["items"]
+        is_counted = "seshmagic_erasures_pending{" in hub.admin.get("/metrics").text
+        return [each["state"] for each in listed], [each["causes"] for each in found], is_counted
+
+    assert unfinished() == (["pending"], [["source_pending"]], True)
+    assert "lab" in user.run("erasures").out
     assert follow() == [("lab", None)]
     assert "finished" in user.run("erasures", "--source", "lab").out
+    assert unfinished() == ([], [], False)
+    hub.sql("UPDATE bulk_erasures SET complete = false WHERE tenant_id = :id", id=hub.id)
+    assert unfinished() == (["incomplete"], [["hub_pending"]], True)
     assert hub.client("capture", source="desk").get("/v1/tombstones").json()["items"] == []

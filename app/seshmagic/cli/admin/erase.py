@@ -126,27 +126,54 @@ def erasures(
     as_json: bool,
 ) -> None:
     """List erasures, newest first, or show the current receipt of one. Needs the audit scope."""
-    if whose := _whose(owner, source, harness):
-        with connect(reading=False) as hub:
-            theirs = [
-                each
-                for each in hub.erasures.bulk_receipts()
-                if Whose(owner=each.owner, source_instance_id=each.source_instance_id) in whose
-                and not (pending and each.state == "finished")
-            ]
-        print_listing("erasures", theirs, limit, as_json, _print_bulk_receipts)
-        return
-    state = "pending" if pending else None
+    whose, state = _whose(owner, source, harness), "pending" if pending else None
     with connect(reading=False) as hub:
+        in_bulk = [
+            each
+            for each in ([] if harness else hub.erasures.bulk_receipts())
+            if (not whose or Whose(owner=each.owner, source_instance_id=each.source_instance_id) in whose)
+            and not (pending and each.state == "finished")
+        ]
+        if whose:
+            print_listing("erasures", in_bulk, limit, as_json, _print_bulk_receipts)
+            return
         found = list(hub.erasures.receipts(limit + 1, harness=harness, session_id=session_id, state=state))
     if session_id is None:
-        print_listing("erasures", found, limit, as_json, _print_receipts)
+        _print_both(found, in_bulk, limit, as_json=as_json)
     elif not found:
         raise Problem(f"{session_id} has no {'pending ' if pending else ''}erasure; give the whole id")
     elif as_json:
         print_json(found[0])
     else:
         _print_receipt(found[0])
+
+
+def _print_both(
+    found: list[ErasureReceipt], in_bulk: list[BulkErasureReceipt], limit: int, *, as_json: bool
+) -> None:
+    if as_json:
+        print_json({"items": found[:limit], "more": len(found) > limit, "in_bulk": in_bulk})
+        return
+    if found or not in_bulk:
+        print_listing("erasures", found, limit, as_json, _print_receipts)
+    if in_bulk:
+        print_heading("Of all of a person's or a source's sessions")
+        print_table(
+            ("owner", "source", "requested", "state", "waiting for", "unreachable archives"),
+            [
+                (
+                    r.owner,
+                    r.source_instance_id,
+                    r.requested_at,
+                    r.state,
+                    _in(r, "pending"),
+                    _in(r, "unreachable"),
+                )
+                for r in in_bulk
+            ],
+        )
+    if any(each.state == "incomplete" for each in in_bulk):
+        remark("An incomplete one was cut off: run its 'seshmagic erase' again.")
 
 
 def _whose(owners: tuple[str, ...], sources: tuple[str, ...], *of_one_session: object) -> list[Whose]:
@@ -309,7 +336,7 @@ def _print_receipts(receipts: list[ErasureReceipt]) -> None:
     )
 
 
-def _in(receipt: ErasureReceipt, state: str) -> list[str]:
+def _in(receipt: ErasureReceipt | BulkErasureReceipt, state: str) -> list[str]:
     return [archive.source_instance_id for archive in receipt.archives if archive.state == state]
 
 

@@ -10,7 +10,7 @@ from litestar.datastructures import State
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
-from sqlalchemy import ColumnElement, Select, extract, func, select
+from sqlalchemy import ColumnElement, Select, extract, func, select, union_all
 
 from seshmagic.hub.catalog.tombstones import IS_PENDING, TOMBSTONE_OF_ERASURE
 from seshmagic.hub.core.context import Hub
@@ -19,6 +19,7 @@ from seshmagic.hub.core.jobs import IS_PARKED
 from seshmagic.hub.core.request_log import request_metrics
 from seshmagic.hub.core.routing import bearer_secret
 from seshmagic.hub.core.schema import NO_SOURCE, erasures, jobs, revisions, sources, tenants, tombstones
+from seshmagic.hub.read.relations import OWED_BULK_ERASURES
 from seshmagic.protocol.errors import Unavailable
 
 
@@ -33,7 +34,12 @@ def _of_tenants(owner: ColumnElement[Any], *labels: ColumnElement[Any]) -> Selec
 
 _SOURCES = _of_tenants(sources.c.tenant_id, sources.c.name.label("source"))
 _WAITING_REVISIONS = _of_tenants(revisions.c.tenant_id, revisions.c.source, revisions.c.waiting_for)
-_ERASURES = _of_tenants(erasures.c.tenant_id).select_from(erasures.join(tombstones, TOMBSTONE_OF_ERASURE))
+_PENDING_ERASURES = union_all(
+    select(*tombstones.c["tenant_id", "number", "deleted_at"])
+    .join_from(erasures, tombstones, TOMBSTONE_OF_ERASURE)
+    .where(IS_PENDING),
+    select(*OWED_BULK_ERASURES.c["tenant_id", "number", "requested_at"]).distinct(),
+).subquery()
 
 # A query that selects labels, and the gauges to compute for each of its groups.
 _GAUGES: list[tuple[Select[*tuple[Any, ...]], list[tuple[str, str, ColumnElement[Any]]]]] = [
@@ -71,10 +77,10 @@ _GAUGES: list[tuple[Select[*tuple[Any, ...]], list[tuple[str, str, ColumnElement
         ],
     ),
     (
-        _ERASURES.where(IS_PENDING),
+        _of_tenants(_PENDING_ERASURES.c.tenant_id),
         [
             ("erasures_pending", "Erasures that the hub or a source has not finished", func.count()),
-            ("erasure_lag_seconds", "Age of the oldest one", _age(func.min(tombstones.c.deleted_at))),
+            ("erasure_lag_seconds", "Age of the oldest one", _age(func.min(_PENDING_ERASURES.c.deleted_at))),
         ],
     ),
 ]

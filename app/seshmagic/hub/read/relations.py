@@ -8,13 +8,17 @@ from sqlalchemy import (
     ColumnElement,
     FromClause,
     Subquery,
+    Text,
+    cast,
     exists,
+    null,
     or_,
     select,
+    union_all,
 )
 
 from seshmagic.hub.catalog.copies import IS_LIVE, VERSIONS
-from seshmagic.hub.catalog.tombstones import OWED_ERASURES
+from seshmagic.hub.catalog.tombstones import IN_REACH, OWED_ERASURES
 from seshmagic.hub.core import schema
 from seshmagic.hub.core.access import Caller
 from seshmagic.hub.core.reach import reach_of
@@ -23,6 +27,25 @@ T = TypeVar("T")
 
 # Building a statement takes longer than running it.
 _built: LRUCache[Hashable, Any] = LRUCache(2048)
+
+_bulk, _stone, _source = schema.bulk_erasures.c, schema.tombstones.c, schema.sources.c
+_NO_NAME = cast(null(), Text)
+_requested = select(
+    *_bulk["tenant_id", "number", "requested_at"], _NO_NAME.label("harness"), _NO_NAME.label("session_id")
+)
+_IS_UNCONFIRMED = exists().where(
+    _stone.tenant_id == _bulk.tenant_id,
+    _stone.bulk_erasure == _bulk.number,
+    _stone.source == _source.name,
+    _stone.number > _source.acknowledged_number,
+)
+OWED_BULK_ERASURES = union_all(
+    _requested.add_columns(_NO_NAME.label("source")).where(~_bulk.complete),
+    _requested.add_columns(_source.name).where(
+        _source.tenant_id == _bulk.tenant_id, IN_REACH, _IS_UNCONFIRMED
+    ),
+).subquery()
+"""As `OWED_ERASURES`, for those of all of a person's or a source's sessions."""
 
 
 class Relations:
@@ -186,7 +209,7 @@ def _readings(view: Relations) -> Subquery:
 
 
 def _owed_erasures(view: Relations) -> Subquery:
-    owed = OWED_ERASURES
+    owed = union_all(select(OWED_ERASURES), select(OWED_BULK_ERASURES)).subquery()
     return select(owed).where(owed.c.tenant_id == view.tenant_id, view.reach.covers(owed)).subquery()
 
 

@@ -90,8 +90,10 @@ def _find_erasures(scope: ReportScope) -> Rows:
     owed = scope.view.owed_erasures.c
     cause = case((func.bool_or(owed.source.is_(None)), "hub_pending"), else_="source_pending")
     owing = func.array_agg(aggregate_order_by(owed.source, owed.source)).filter(owed.source.is_not(None))
+    # Those of a person or a source have no harness, and are numbered apart.
+    place = func.concat_ws(" ", owed.number, owed.harness)
     return (
-        select(*heading(owed.deleted_at, owed.number, None, listed(cause)), owing.label("owing"))
+        select(*heading(owed.deleted_at, place, None, listed(cause)), owing.label("owing"))
         .add_columns(*owed["harness", "session_id"])
         .where(scope.until_now(owed.deleted_at))
         .group_by(*owed["number", "deleted_at", "harness", "session_id"])
@@ -102,11 +104,10 @@ def _find_erasures(scope: ReportScope) -> Rows:
 def _erasure(row: FindingRow, scope: ReportScope) -> Details:
     owing = row.owing or []
     places = ["the hub"] * ("hub_pending" in row.causes) + owing
-    return {
-        "other_sources": owing,
-        "count": len(places),
-        "detail": f"requested {span(scope.now - row.at)} ago, and not yet confirmed by {', '.join(places)}",
-    }
+    detail = f"requested {span(scope.now - row.at)} ago, and not yet confirmed by {', '.join(places)}"
+    if row.session_id is None:
+        detail = f"of a person's or a source's sessions; {detail}; see `seshmagic erasures --pending`"
+    return {"other_sources": owing, "count": len(places), "detail": detail}
 
 
 def _find_parked(scope: ReportScope) -> Rows:
