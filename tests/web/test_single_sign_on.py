@@ -72,7 +72,7 @@ async def test_groups_decide_what_a_person_sees_besides_their_own(page, hub, pro
     await sso("--grant", "leads=read:red", "--grant", "cn=ops,dc=example=admin")
 
     for groups, seen in (
-        (["unmapped"], {"hers"}),
+        (["unmapped", ""], {"hers"}),
         (["cn=ops,dc=example"], {"hers", "his", "ci"}),
         (["leads"], {"hers", "his"}),
     ):
@@ -116,6 +116,7 @@ async def test_each_fault_gives_its_message_and_no_sign_in(page, hub, provider, 
         ("cannot be reached", ADA, {"fault": {"down": "/token"}}),
         ("has not verified", ADA, {"email_verified": False}),
         ("has not verified", ADA, {"email_verified": None}),
+        ("gives as your email", f"<{ADA}>", {}),
         ("not in a domain", "ada@example.org", {}),
     ):
         provider.will_sign_in(email, **how)

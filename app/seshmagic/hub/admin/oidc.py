@@ -4,6 +4,7 @@ Its libraries are slow to import, so the hub imports it at the first sign-in.
 """
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -18,7 +19,8 @@ from joserfc.jwk import KeySet
 from joserfc.jws import JWSRegistry
 
 from seshmagic.hub.admin.sign_ins import Attempt, Identity, is_private_channel
-from seshmagic.protocol.errors import Unauthenticated, Unavailable
+from seshmagic.protocol.decoding import convert
+from seshmagic.protocol.errors import Malformed, Unauthenticated, Unavailable
 from seshmagic.protocol.ids import Email, Id, Text, normal_email
 from seshmagic.protocol.people import Provider
 
@@ -53,6 +55,7 @@ class _Claims(msgspec.Struct):
     email: Email | None = None
     email_verified: bool | None = None
     name: Text | None = None
+    groups: list[Text] = []
 
 
 async def authorization_url(provider: Provider, attempt: Attempt) -> str:
@@ -164,8 +167,15 @@ def _verified(provider: Provider, attempt: Attempt, token: dict[str, Any], keys:
 
 def _identity(claims: dict[str, Any], groups: object) -> Identity:
     # Some providers write the verification as text, and a single group without a list.
-    said = msgspec.convert(claims, _Claims, strict=False)
+    try:
+        said = convert(
+            claims | {"groups": [groups] if isinstance(groups, str) else groups or []}, _Claims, strict=False
+        )
+    except Malformed as error:
+        claim = re.search(r"`\$\.(\w+)", str(error))
+        raise Unauthenticated(
+            f"the hub cannot use what the provider gives as your {claim[1] if claim else 'account'}"
+        ) from None
     if not (said.email and said.email_verified):
         raise Unauthenticated("the provider has not verified your email address")
-    names = msgspec.convert([groups] if isinstance(groups, str) else groups or [], list[Id])
-    return Identity(said.sub, normal_email(said.email), said.name, sorted(set(names)))
+    return Identity(said.sub, normal_email(said.email), said.name, sorted(set(said.groups)))
