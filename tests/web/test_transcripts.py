@@ -316,3 +316,13 @@ def test_an_older_version_says_so_and_can_be_read(hub):
 def test_markdown_is_rendered_but_cannot_act(text, rendered):
     assert html.unescape(rendered) in html.unescape(prose(text))
     assert not re.search(r"<(img|i|b)\b|style=", prose(text))
+
+
+def test_marks_that_would_reorder_a_command_are_spelled_out(hub):
+    name = "s\u202e1"
+    store(hub, name, jsonl(claude_call("c", "Bash", command="cat \u202etxt.hs")))
+    browser = signed_in(hub)
+
+    for path in ("/actions?kind=command", f"/session?id={name}"):
+        assert "cat \\u202etxt.hs" in browser.get(path).text
+    assert f'value="{name}"' in browser.get("/session/erase", params={"harness": "claude", "id": name}).text

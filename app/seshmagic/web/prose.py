@@ -16,9 +16,11 @@ from pygments.lexers import get_lexer_by_name
 
 from seshmagic.hub.derive.words import Folded
 from seshmagic.hub.read.search.matching import Term
+from seshmagic.protocol.units import SPELLED_CONTROLS
 
 _LINKABLE = re.compile(r"https?://[^/\\]", re.IGNORECASE)
 _TAG = re.compile(r"(<[^>]*>)")
+_DIRECTION_MARK = re.compile(r"[\u202a-\u202e\u2066-\u2069]")
 _COLOURS = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 # A lexer's time can grow faster than its input, so only common ones run, and only on short code.
 _LANGUAGES = frozenset({
@@ -57,6 +59,20 @@ def _mark(folded: Folded, terms: Sequence[Term]) -> str:
             pieces.append(f"{escape(text[position:low])}<mark>{escape(text[low:high])}</mark>")
             position = high
     return "".join([*pieces, escape(text[position:])])
+
+
+def spelled_directions(page: str) -> str:
+    """A browser would obey these marks, and show a command in another order than it ran in.
+
+    Attributes keep them, since a form must send an id back as it is.
+    """
+    if not _DIRECTION_MARK.search(page):
+        return page
+    pieces = _TAG.split(page)
+    pieces[::2] = (
+        _DIRECTION_MARK.sub(lambda mark: SPELLED_CONTROLS[ord(mark[0])], text) for text in pieces[::2]
+    )
+    return "".join(pieces)
 
 
 def terminal_text(text: str) -> str:

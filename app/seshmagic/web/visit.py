@@ -18,6 +18,7 @@ from seshmagic.periods import zone_of
 from seshmagic.protocol.errors import Malformed, Refusal
 from seshmagic.protocol.queries import parse
 from seshmagic.serving.requests import Request
+from seshmagic.web.prose import spelled_directions
 from seshmagic.web.reads import Address, Reads
 from seshmagic.web.templating import STATIC_VERSION, TEMPLATES
 
@@ -121,9 +122,8 @@ class Visit(ABC):
         return self.url(f"/static/{name}", v=STATIC_VERSION)
 
     def render(self, template: str, /, status: int = 200, **values: Any) -> Answer:
-        return Answer(
-            TEMPLATES.get_template(template).render(values, visit=self).encode(errors="replace"), status
-        )
+        page = TEMPLATES.get_template(template).render(values, visit=self)
+        return Answer(spelled_directions(page).encode(errors="replace"), status)
 
     def redirect(self, url: str) -> Answer:
         return Answer(status=303, headers={"location": url})

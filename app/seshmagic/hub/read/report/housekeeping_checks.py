@@ -106,7 +106,7 @@ def _erasure(row: FindingRow, scope: ReportScope) -> Details:
     places = ["the hub"] * ("hub_pending" in row.causes) + owing
     detail = f"requested {span(scope.now - row.at)} ago, and not yet confirmed by {', '.join(places)}"
     if row.session_id is None:
-        detail = f"of a person's or a source's sessions; {detail}; see `seshmagic erasures --pending`"
+        detail = f"all sessions of a person or a source: {detail}"
     return {"other_sources": owing, "count": len(places), "detail": detail}
 
 
