@@ -115,13 +115,32 @@ def test_a_fork_sent_under_its_parents_id_is_no_rewrite(hub):
     assert rewrites(hub) == []
 
 
-def test_deleting_the_stray_version_ends_the_finding(hub):
+def test_a_source_s_deletion_ends_the_finding_only_once_it_is_final(hub):
     send(hub, lines("a"), 1)
     stray = send(hub, lines("x"), 2)
     send(hub, lines("a", "b"), 3)
-    assert [each["count"] for each in rewrites(hub)] == [2]
+    [before] = rewrites(hub)
 
     wire.delete(hub.admin, stray)
+
+    [after] = rewrites(hub)
+    assert (after["id"], after["count"]) == (before["id"], 2)
+    assert "deleted" in after["detail"] and "deleted" not in before["detail"]
+    assert wire.read_raw(hub.admin, content_hash=wire.hash_of(stray)).status_code in (404, 410)
+
+    wire.settle(hub.admin, "purge")
+
+    assert rewrites(hub) == []
+
+
+def test_deleting_each_version_before_the_next_hides_no_rewrite(hub):
+    for minute, text in enumerate(["rm -rf /", "ls"]):
+        wire.delete(hub.admin, send(hub, lines(text), minute))
+
+    assert counts(hub.client("metadata", source="lab")) == {"rewritten_transcript": 1}
+    assert counts(hub.client("metadata", source="other")) == {}
+
+    hub.admin.delete("/v1/sessions/s1", params={"harness": "claude"}).raise_for_status()
 
     assert rewrites(hub) == []
 

@@ -27,7 +27,7 @@ from sqlalchemy import (
 from seshmagic.harnesses.formats import FORMATS
 from seshmagic.harnesses.reading import continues_at_ms
 from seshmagic.hub.catalog.chunks import CHUNK_BYTES
-from seshmagic.hub.catalog.copies import LATEST_VERSIONS, VERSIONS
+from seshmagic.hub.catalog.copies import KEPT_VERSIONS, LATEST_VERSIONS
 from seshmagic.hub.catalog.model import BesideUnowned, Version
 from seshmagic.hub.catalog.streams import WINDOW_BYTES, Streams, open_streams, tail_of
 from seshmagic.hub.core.context import Hub
@@ -57,8 +57,9 @@ _is_append = (
     & (_of_previous(versions.c.length) <= versions.c.length)
     & _of_previous(versions.c.sealed_tail.is_(None))
 )
+# With those in the recovery window, or an agent could hide a rewrite by deleting either version.
 _neighbours = (
-    VERSIONS.with_only_columns(
+    KEPT_VERSIONS.with_only_columns(
         _of_previous(versions.c.id).label("older_id"), versions.c.id, _is_append.label("is_append")
     )
     .where(copies.c.session_key == _sessions, versions.c.source_format.in_(_LOG_FORMATS))
@@ -106,9 +107,9 @@ async def _changes(tx: Tx, session_keys: list[UUID]) -> tuple[list[_Pair], list[
     stale = [row for row in kept if is_across.pop((row.older_id, row.newer_id), None) is None]
     if not is_across:
         return [], stale
-    named = VERSIONS.where(is_any(versions.c.id, chain.from_iterable(is_across)))
+    named = KEPT_VERSIONS.where(is_any(versions.c.id, chain.from_iterable(is_across)))
     by_id = {version.id: version for version in await fetch(tx, Version, named)}
-    # A version that was deleted just now has queued this job again.
+    # A version that was purged just now has queued this job again.
     live = ((ids, across) for ids, across in is_across.items() if by_id.keys() >= {*ids})
     return [_Pair(by_id[older], by_id[newer], across) for (older, newer), across in live], stale
 

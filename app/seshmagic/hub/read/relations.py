@@ -17,7 +17,7 @@ from sqlalchemy import (
     union_all,
 )
 
-from seshmagic.hub.catalog.copies import IS_LIVE, VERSIONS
+from seshmagic.hub.catalog.copies import IS_LIVE, KEPT_VERSIONS, VERSIONS
 from seshmagic.hub.catalog.tombstones import IN_REACH, OWED_ERASURES
 from seshmagic.hub.core import schema
 from seshmagic.hub.core.access import Caller
@@ -71,6 +71,11 @@ class Relations:
     def versions(self) -> Subquery:
         """The columns of a `Version`."""
         return self.built(_versions)
+
+    @property
+    def compared_versions(self) -> Subquery:
+        """Also those that are `deleted` but can be restored, and so without the columns that lead to text."""
+        return self.built(_compared_versions)
 
     @property
     def latest_versions(self) -> Subquery:
@@ -186,6 +191,19 @@ def _budgets(view: Relations) -> Subquery:
 
 def _versions(view: Relations) -> Subquery:
     return VERSIONS.where(_sees(view, schema.copies), IS_LIVE).subquery()
+
+
+def _compared_versions(view: Relations) -> Subquery:
+    return (
+        KEPT_VERSIONS.with_only_columns(
+            *schema.versions.c[
+                "id", "copy_key", "content_hash", "last_activity_at", "received_at", "deleted"
+            ],
+            *schema.copies.c["source", "harness", "session_id"],
+        )
+        .where(_sees(view, schema.copies))
+        .subquery()
+    )
 
 
 def _latest_versions(view: Relations) -> Subquery:

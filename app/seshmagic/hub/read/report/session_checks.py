@@ -18,14 +18,15 @@ _AGREES = comparisons.c.verdict.in_(["identical", "extended"])
 
 
 def _pairs(scope: ReportScope) -> Subquery:
-    """The comparisons of two visible versions, each under the newer one's copy."""
-    older, newer = scope.view.versions.alias(), scope.view.versions
+    """The comparisons of two versions in reach, each under the newer one's copy."""
+    older, newer = scope.view.compared_versions.alias(), scope.view.compared_versions
     return (
         select(
             *comparisons.c["verdict", "line", "across_sources"],
             *newer.c["id", "copy_key", "source", "harness", "session_id", "content_hash", "last_activity_at"],
             _AGREES.label("agrees"),
             older.c.content_hash.label("older_hash"),
+            (older.c.deleted | newer.c.deleted).label("has_deleted"),
             older.c.source.label("older_source"),
             func.greatest(older.c.received_at, newer.c.received_at, type_=newer.c.received_at.type).label(
                 "at"
@@ -44,7 +45,7 @@ def _find_rewritten(scope: ReportScope) -> Rows:
     return (
         select(
             *heading(pair.at, pair.copy_key, pair.source, listed(pair.verdict)),
-            *pair["harness", "session_id", "line", "older_hash", "content_hash"],
+            *pair["harness", "session_id", "line", "older_hash", "content_hash", "has_deleted"],
             func.count().over(partition_by=pair.copy_key).label("rewrites"),
         )
         .where(
@@ -61,6 +62,8 @@ def _rewritten(row: FindingRow, _: ReportScope) -> Details:
         "shortened": f"a later version lacks everything from line {row.line} on",
         "unreadable": "damaged bytes keep two versions from being compared: run `seshmagic check`",
     }[row.causes[0]]
+    if row.has_deleted:
+        detail += "; the source has deleted one or both, which `seshmagic deletions restore` undoes"
     if row.rewrites > 1:
         detail += f"; this is the latest of {row.rewrites:,} rewrites"
     hashes = [format_hash(row.older_hash), format_hash(row.content_hash)]
@@ -92,7 +95,7 @@ def _shared(scope: ReportScope, *, agree: bool) -> Rows:
                 ]
             ),
         )
-        .where(pair.across_sources)
+        .where(pair.across_sources, ~pair.has_deleted)
         .group_by(*pair["copy_key", "source", "harness", "session_id"])
         .having(func.bool_and(pair.agrees) == agree, scope.during(at, at))
         .having(func.bool_or(scope.of_source(pair.source) | scope.of_source(pair.older_source)))
