@@ -5,6 +5,7 @@ from unicodedata import normalize
 
 from msgspec import Meta
 
+from seshmagic.protocol.errors import Malformed
 from seshmagic.protocol.limits import MAX_ID_CHARACTERS, MAX_SEQUENCE, MAX_SHORT_ID_CHARACTERS
 
 ID_PATTERN = r"\A\s*+[^\s\x00][^\x00]*+\Z"
@@ -32,4 +33,11 @@ def normal_email(text: str) -> str:
 
 def normal_team(text: str) -> str:
     """The one spelling of a team's name. Case counts."""
-    return normalize("NFC", text.strip())
+    require_visible(name := text.strip(), "the team's name")
+    return normalize("NFC", name)
+
+
+def require_visible(name: str, what: str) -> None:
+    """Copied text can carry an invisible character, which would make a look-alike of another name."""
+    if hidden := [character for character in name if not character.isprintable()]:
+        raise Malformed(f"{what} has an invisible character, U+{ord(hidden[0]):04X}; type it again")

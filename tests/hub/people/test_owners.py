@@ -222,6 +222,19 @@ def test_the_routes_take_each_spelling_of_an_address_or_a_team_for_the_same(hub)
     assert len(hub.admin.delete("/v1/people", params={"email": other_rene}).json()["revoked"]) == 2
 
 
+def test_a_team_with_an_invisible_character_is_refused(hub):
+    for team in ("plat\u200bform", "a\x1b[2Jb", "a\nb", "\u202eab"):
+        replies = [
+            hub.admin.post("/v1/sources/lab/assign", json={"team": team}),
+            hub.admin.post("/v1/tokens", json={"grants": [{"scope": "read", "team": team}]}),
+            hub.admin.put("/v1/budgets", json={"monthly_usd": 5, "scope": "team", "name": team}),
+            hub.admin.get("/v1/sessions/corpus", params={"team": team}),
+        ]
+        assert [(each.status_code, "invisible" in each.text) for each in replies] == [(400, True)] * 4
+
+    assert hub.assign("lab", team="Data & ML \u6771\u4eac")["team"] == "Data & ML \u6771\u4eac"
+
+
 def test_an_address_with_what_was_copied_around_it_is_refused(hub):
     hub.assign("lab", owner="o'neil+ci@m\u00fcnchen.example")
 

@@ -30,7 +30,7 @@ from seshmagic.protocol.administration import IssuedToken, NewToken, Retirement,
 from seshmagic.protocol.decoding import convert
 from seshmagic.protocol.errors import Conflict, Malformed, NotFound
 from seshmagic.protocol.hashes import new_secret
-from seshmagic.protocol.ids import ShortId, normal_email, normal_team
+from seshmagic.protocol.ids import ShortId, normal_email, normal_team, require_visible
 from seshmagic.protocol.inventory import Closed
 from seshmagic.protocol.limits import MAX_SHORT_ID_CHARACTERS, MAX_TOKEN_BYTES
 from seshmagic.protocol.replies import Grant, Page, TokenInfo
@@ -98,11 +98,7 @@ async def _register_or_reinstate(tx: Tx, tenant_id: int, email: str, actor: str)
 
 async def register_person(tx: Tx, tenant_id: int, email: str) -> None:
     """Also locks their row, so that a removal cannot miss a token that is being made."""
-    # Copied text can carry such a character, and a removal or erasure would then miss the look-alike.
-    if hidden := [character for character in email if not character.isprintable()]:
-        raise Malformed(
-            f"the email address has an invisible character, U+{ord(hidden[0]):04X}; type it again"
-        )
+    require_visible(email, "the email address")
     new = insert(people).values(tenant_id=tenant_id, email=email)
     await tx.execute(
         new.on_conflict_do_update(index_elements=["tenant_id", "email"], set_={"name": people.c.name})
