@@ -105,7 +105,7 @@ def test_a_scrub_reaches_a_hidden_version_without_showing_it(hub):
     assert findings(hub) == []
 
 
-def test_retention_and_erasure_reach_a_hidden_version(hub):
+def test_retention_and_erasure_reach_a_hidden_version(hub, user):
     old = envelope("old", "a wombat\n")
     deleted(hub, old)
     hub.sql(
@@ -122,7 +122,9 @@ def test_retention_and_erasure_reach_a_hidden_version(hub):
     assert stored_text(hub).strip() == ""
     assert receipt["erased_at"]
     assert receipt["copies"][0]["versions"] == 1
-    settle(hub.admin, "restore")
+    user.export(SESHMAGIC_URL=hub.url, SESHMAGIC_TOKEN=hub.admin_token)
+    said = user.run("deletions", "restore", "--yes").out
+    assert "Restored 0 versions" in said and "1 more, which expired" in said
     assert [upload(hub.admin, body).status_code for body in (old, BODY)] == [410, 410]
 
 

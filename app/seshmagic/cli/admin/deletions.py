@@ -44,7 +44,9 @@ def restore(ids: tuple[str, ...], sources: tuple[str, ...], yes: bool, as_json: 
     """Serve deleted versions again, and ignore later deletions of them. Needs an admin token."""
     with connect(reading=False) as hub:
         chosen = _choose(hub, ids, sources, None if yes else "Undo {}?")
-        _report(hub.admin.restore_deletions(chosen), "Restored", as_json=as_json)
+        _report(
+            hub.admin.restore_deletions([each.id for each in chosen]), chosen, "Restored", as_json=as_json
+        )
 
 
 @group.command()
@@ -57,7 +59,7 @@ def purge(ids: tuple[str, ...], sources: tuple[str, ...], yes: bool, as_json: bo
     """Destroy the bytes of deleted versions now. Needs an admin token."""
     with connect(reading=False) as hub:
         chosen = _choose(hub, ids, sources, None if yes else "Make {} final? This cannot be undone.")
-        _report(hub.admin.purge_deletions(chosen), "Purged", as_json=as_json)
+        _report(hub.admin.purge_deletions([each.id for each in chosen]), chosen, "Purged", as_json=as_json)
 
 
 def _find(hub: HubClient, ids: tuple[str, ...], sources: tuple[str, ...]) -> list[Deletion]:
@@ -68,7 +70,7 @@ def _find(hub: HubClient, ids: tuple[str, ...], sources: tuple[str, ...]) -> lis
 
 def _choose(
     hub: HubClient, ids: tuple[str, ...], sources: tuple[str, ...], question: str | None
-) -> list[int]:
+) -> list[Deletion]:
     found = _find(hub, ids, sources)
     if unknown := set(ids).difference(*({str(each.id), each.session_id} for each in found)):
         raise Problem(
@@ -78,14 +80,17 @@ def _choose(
         with redirect_stdout(sys.stderr):
             _print(found)
         confirm(question.format(text.count(len(found), "deletion")))
-    return [each.id for each in found]
+    return found
 
 
-def _report(outcome: SettledDeletions, verb: str, *, as_json: bool) -> None:
+def _report(outcome: SettledDeletions, chosen: list[Deletion], verb: str, *, as_json: bool) -> None:
     if as_json:
         print_json(outcome)
     else:
-        print_text(f"{verb} {text.count(len(outcome.settled), 'version')}")
+        absent = len({each.id for each in chosen if each.size_bytes is None}.intersection(outcome.settled))
+        print_text(f"{verb} {text.count(len(outcome.settled) - absent, 'version')}")
+        if absent:
+            print_text(f"The hub does not hold {absent:,} more, which expired or never arrived.")
     if outcome.skipped:
         raise Problem(f"restored or purged meanwhile: {', '.join(map(str, outcome.skipped))}")
 
