@@ -91,6 +91,23 @@ def test_a_machine_that_only_records_runs_follows_erasures_too(user, admin):
     assert mark.encode() not in archived_text(runner.state)
 
 
+def test_the_failed_command_that_quotes_a_prompt_is_related_to_its_session(hub, user, admin):
+    runner, mark = Machine(user, admin, "runner"), uuid4().hex
+    runner.work(mark)
+    for run, word in (("run", mark), ("another", "unrelated")):
+        assert user.run("run", "--execution", run, "--", "false", word).status == 1
+    runner.run("sync")
+
+    assert f"failed in a run with {SESSION}" in admin("erase", "claude", SESSION, "--yes").err
+    assert mark in stored_text(hub)
+
+    admin("erase", "claude", SESSION, "--yes", "--related")
+
+    assert mark not in stored_text(hub) and "unrelated" in stored_text(hub)
+    [receipt] = admin("erasures", "command", "--json").json["items"]
+    assert "harness_file" not in [each["kind"] for each in receipt["unreachable"]]
+
+
 @pytest.mark.parametrize(
     ("flags", "answers", "status", "left"),
     [

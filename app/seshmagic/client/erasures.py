@@ -39,5 +39,6 @@ class Erasures(Feature):
             if receipt.state != "incomplete":
                 return receipt
 
-    def bulk_receipts(self) -> list[BulkErasureReceipt]:
-        return self._connection.get("/v1/bulk-erasures", Page[BulkErasureReceipt]).items
+    def bulk_receipts(self, **filters: str | None) -> list[BulkErasureReceipt]:
+        """Newest first. The filters are `harness` and `session_id`, of a copy that was erased."""
+        return self._connection.get("/v1/bulk-erasures", Page[BulkErasureReceipt], filters).items

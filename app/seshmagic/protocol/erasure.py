@@ -8,7 +8,12 @@ from msgspec import Struct
 from seshmagic.protocol.ids import Email, ShortId, normal_email
 from seshmagic.protocol.queries import Query
 
-_RELATIONS = {"delegated": "subagent of", "same_id": "has the id of", "shared_history": "shares history with"}
+_RELATIONS = {
+    "delegated": "subagent of",
+    "same_id": "has the id of",
+    "shared_history": "shares history with",
+    "same_run": "failed in a run with",
+}
 
 
 class HeldCopy(Struct):

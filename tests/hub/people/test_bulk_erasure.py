@@ -7,6 +7,7 @@ from tests.support import wire
 from tests.support.audit import findings
 from tests.support.reading import own, spend
 from tests.support.remains import stored_text
+from tests.web.visiting import signed_in, words
 
 
 def body(name, word, *more):
@@ -106,6 +107,9 @@ def test_a_source_that_follows_deletions_is_told_and_awaited(hub, admin, user):
 
     assert unfinished() == (["pending"], [["source_pending"]], True)
     assert "lab" in user.run("erasures").out
+    assert admin("erasures", "claude", "s1") == admin("erasures", "--source", "lab")
+    assert [user.run("erasures", *other).status for other in (("claude", "s2"), ("codex", "s1"))] == [1, 1]
+    assert "1 version of 1 session" in words(signed_in(hub).get("/audit/erasures?session_id=s1"))
     assert follow() == [("lab", None)]
     assert "finished" in user.run("erasures", "--source", "lab").out
     assert unfinished() == ([], [], False)

@@ -50,7 +50,8 @@ _whose_options = options.together(
 @click.option(
     "--related/--no-related",
     default=None,
-    help="Also erase its subagents, forks and resumes. Default: ask; with --yes, do not.",
+    help="Also erase its subagents, forks and resumes, and its runs' failed commands. "
+    "Default: ask; with --yes, do not.",
 )
 @click.option("--unseen", is_flag=True, help="Bar an id that the hub has never seen.")
 @click.option("--dry-run", is_flag=True, help="Only show what would be erased.")
@@ -130,7 +131,7 @@ def erasures(
     with connect(reading=False) as hub:
         in_bulk = [
             each
-            for each in ([] if harness else hub.erasures.bulk_receipts())
+            for each in hub.erasures.bulk_receipts(harness=harness, session_id=session_id)
             if (not whose or Whose(owner=each.owner, source_instance_id=each.source_instance_id) in whose)
             and not (pending and each.state == "finished")
         ]
@@ -140,6 +141,8 @@ def erasures(
         found = list(hub.erasures.receipts(limit + 1, harness=harness, session_id=session_id, state=state))
     if session_id is None:
         _print_both(found, in_bulk, limit, as_json=as_json)
+    elif in_bulk and not found:
+        print_listing("erasures", in_bulk, limit, as_json, _print_bulk_receipts)
     elif not found:
         raise Problem(f"{session_id} has no {'pending ' if pending else ''}erasure; give the whole id")
     elif as_json:

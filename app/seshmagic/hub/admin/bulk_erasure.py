@@ -21,7 +21,7 @@ from sqlalchemy import (
 )
 
 from seshmagic.hub.admin.deletion import ERASE, hide_covered
-from seshmagic.hub.admin.erasure import BACKUPS, Holder, archive_of, unreachable_archives
+from seshmagic.hub.admin.erasure import BACKUPS, Holder, archive_of, tombstones_naming, unreachable_archives
 from seshmagic.hub.admin.restoration import purge
 from seshmagic.hub.catalog.copies import IS_KEPT, OF_COPY, lock_named
 from seshmagic.hub.catalog.model import Address
@@ -32,6 +32,7 @@ from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.database import PLAN_AFRESH, Tx, fetch
 from seshmagic.hub.core.jobs import Kind, catch_up
 from seshmagic.hub.core.keys import lock, scoped_key, session_key
+from seshmagic.hub.core.queries import Query
 from seshmagic.hub.core.routing import Call, Routes
 from seshmagic.hub.core.schema import (
     bulk_erasures,
@@ -53,6 +54,7 @@ from seshmagic.protocol.erasure import (
     Whose,
 )
 from seshmagic.protocol.errors import NotFound
+from seshmagic.protocol.ids import Id
 from seshmagic.protocol.replies import Page
 
 routes = Routes()
@@ -215,6 +217,13 @@ async def list_bulk_erasures(
         return [await _receipt(tx, row) for row in await tx.execute(listed)]
 
 
+def of_session(tenant_id: int, harness: str | None, session_id: str | None) -> list[ColumnElement[bool]]:
+    """Conditions for `list_bulk_erasures`: it erased a copy with this harness and id, where they are given."""
+    named = tombstones_naming(tenant_id, harness, session_id)
+    its = tombstones.c.tenant_id == tenant_id, tombstones.c.bulk_erasure == bulk_erasures.c.number
+    return [exists().where(*its, *named)] if named else []
+
+
 async def _receipt(tx: Tx, row: Row[Any]) -> BulkErasureReceipt:
     stone = tombstones.c
     is_its = stone.tenant_id == row.tenant_id, stone.bulk_erasure == row.number
@@ -276,7 +285,13 @@ async def erase_in_bulk_route(call: Call) -> BulkErasureReceipt:
     return await erase_in_bulk(call.hub, call.caller, await call.json(Whose))
 
 
+class OfSession(Query, kw_only=True):
+    harness: Id | None = None
+    session_id: Id | None = None
+
+
 @routes.get("/v1/bulk-erasures", "audit")
-async def list_bulk_erasures_route(call: Call) -> Page[BulkErasureReceipt]:
+async def list_bulk_erasures_route(call: Call, query: OfSession) -> Page[BulkErasureReceipt]:
     """The current receipt of each, newest first."""
-    return Page(await list_bulk_erasures(call.hub, call.caller))
+    conditions = of_session(call.caller.tenant_id, query.harness, query.session_id)
+    return Page(await list_bulk_erasures(call.hub, call.caller, *conditions))

@@ -10,6 +10,7 @@ from uuid import UUID
 import msgspec
 from sqlalchemy import ColumnElement, exists, func, insert, select, update
 
+from seshmagic.harnesses.formats import COMMAND
 from seshmagic.hub.admin.deletion import ERASE, hide_covered
 from seshmagic.hub.admin.relatives import relatives_of
 from seshmagic.hub.catalog.copies import KEPT_VERSIONS, is_named, lock_named
@@ -111,14 +112,21 @@ def sealed_for(session: UUID) -> bytes:
     return b"erasure" + session.bytes
 
 
+def tombstones_naming(
+    tenant_id: int, harness: str | None, session_id: str | None
+) -> list[ColumnElement[bool]]:
+    conditions = []
+    if harness is not None:
+        conditions.append(tombstones.c.harness == harness)
+    if session_id is not None:
+        conditions.append(tombstones.c.session_key == session_key(tenant_id, session_id))
+    return conditions
+
+
 async def list_receipts(hub: Hub, caller: Caller, query: ReceiptQuery) -> Page[ErasureReceipt]:
     """Newest first."""
     caller.require_scope("audit")
-    conditions = []
-    if query.harness is not None:
-        conditions.append(tombstones.c.harness == query.harness)
-    if query.session_id is not None:
-        conditions.append(tombstones.c.session_key == session_key(caller.tenant_id, query.session_id))
+    conditions = tombstones_naming(caller.tenant_id, query.harness, query.session_id)
     if query.state is not None:
         conditions.append(IS_PENDING if query.state == "pending" else ~IS_PENDING)
     if query.cursor is not None:
@@ -183,6 +191,8 @@ def unreachable_archives(held_by: list[Holder]) -> Iterator[UnreachableCopy]:
 
 
 def _harness_files(row: _Erasure, copies: list[HeldCopy], held_by: list[Holder]) -> Iterator[UnreachableCopy]:
+    if row.harness == COMMAND.harness:
+        return  # Only the source's archive has it.
     own = f"{row.harness}'s own record of the session"
     places = [f"{copy.source_path or own} on {copy.host}" for copy in copies]
     uploaders = {copy.source_instance_id for copy in copies}
@@ -286,7 +296,7 @@ class OfHarness(Query, kw_only=True):
 
 @routes.get("/v1/sessions/{session_id}/erasure-preview", "admin")
 async def preview_erasure_route(call: Call, session_id: Id, query: OfHarness) -> ErasurePreview:
-    """What erasing a session would remove, and the subagents, forks and resumes that it would leave."""
+    """What erasing a session would remove, and the related sessions that it would leave."""
     return await preview_erasure(call.hub, call.caller, query.harness, session_id)
 
 

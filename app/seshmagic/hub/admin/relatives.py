@@ -1,4 +1,4 @@
-"""The sessions that come from another, and so repeat its text: subagents, forks and resumes."""
+"""The sessions that repeat another's text: subagents, forks, resumes, and its runs' failed commands."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -6,6 +6,7 @@ from uuid import UUID
 
 from sqlalchemy import func, select
 
+from seshmagic.harnesses.formats import COMMAND
 from seshmagic.harnesses.model import Relationship
 from seshmagic.harnesses.relations import settle
 from seshmagic.hub.catalog.model import decode_header
@@ -15,7 +16,7 @@ from seshmagic.hub.core.database import Tx, is_any
 from seshmagic.hub.core.encryption import Key
 from seshmagic.hub.core.jobs import catch_up
 from seshmagic.hub.core.keys import label, session_key
-from seshmagic.hub.core.schema import copies, links, readings, requests, tombstones, versions
+from seshmagic.hub.core.schema import copies, links, readings, requests, run_sessions, tombstones, versions
 from seshmagic.hub.derive.charges import CLAIMED_MS, READINGS
 from seshmagic.hub.derive.indexing import INDEX
 from seshmagic.hub.derive.sealing import read_links
@@ -33,6 +34,7 @@ async def relatives_of(hub: Hub, tenant_id: int, harness: str, session_id: str) 
         family = _Family(tx, await hub.keyring.of(tx, tenant_id), tenant_id, harness)
         children = await family.below(session_id)
         related = _walk(children, session_id, await family.started_elsewhere(children.keys()))
+        related += await family.failed_commands([session_id, *(each.session_id for each in related)])
         related += await family.namesakes(session_id)
         keys = [session_key(tenant_id, each.session_id) for each in related]
         gone = select(tombstones.c.harness, tombstones.c.session_id).where(
@@ -81,6 +83,26 @@ class _Family:
             elif link.evidence_kind == "parent_call_result" and link.parent_session_id not in members:
                 claimed.add(link.child_session_id or "")
         return claimed - loyal
+
+    async def failed_commands(self, members: list[str]) -> list[RelatedSession]:
+        """The arguments and stderr of a run's command may quote any of the run's sessions."""
+        by_key = {session_key(self._tenant_id, each): each for each in members}
+        member, command = run_sessions.alias().c, run_sessions.alias().c
+        found = (
+            select(copies.c.session_id, func.array_agg(member.session_key.distinct()))
+            .where(is_any(member.session_key, by_key), member.harness == self._harness)
+            .where(command.run_key == member.run_key, command.harness == COMMAND.harness)
+            .where(copies.c.session_key == command.session_key, copies.c.harness == COMMAND.harness)
+            .group_by(copies.c.session_id)
+            .order_by(copies.c.session_id)
+        )
+        return [
+            RelatedSession(
+                COMMAND.harness, name, "same_run", min(map(by_key.__getitem__, keys), key=members.index)
+            )
+            for name, keys in await self._tx.execute(found)
+            if name not in members
+        ]
 
     async def namesakes(self, session_id: str) -> list[RelatedSession]:
         """Senders may spell one harness in several ways."""

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from seshmagic.filters import EntryFilter, ReportQuery
 from seshmagic.hub.admin import restoration
-from seshmagic.hub.admin.bulk_erasure import list_bulk_erasures
+from seshmagic.hub.admin.bulk_erasure import list_bulk_erasures, of_session
 from seshmagic.hub.admin.erasure import ReceiptQuery, list_receipts
 from seshmagic.hub.derive.checkpoints import current_checkpoint
 from seshmagic.hub.read import audit
@@ -80,7 +80,8 @@ async def settle_deletion(visit: HubVisit, form: Settling) -> Answer:
 
 @pages.get("/audit/erasures", "audit")
 async def show_receipts(visit: HubVisit, query: ReceiptQuery) -> Answer:
-    in_bulk = [] if query.cursor or query.session_id else await list_bulk_erasures(visit.hub, visit.caller)
+    conditions = of_session(visit.caller.tenant_id, query.harness, query.session_id)
+    in_bulk = [] if query.cursor else await list_bulk_erasures(visit.hub, visit.caller, *conditions)
     in_bulk = [
         each
         for each in in_bulk
