@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from seshmagic.harnesses.formats import CODEX
 from seshmagic.source.resume.claude import folder_name
-from tests.support import natives
+from tests.support import natives, wire
 from tests.support.natives import lines, uuid, write
+from tests.support.reading import exported
 
 SECRET = "ghp_" + "aB3dE5gH7jK9mN1pQ3sT5vW7yZ9bC1eF3hJ5"
 SESSION, FORK, SEGMENT = uuid(1), uuid(2), uuid(3)
@@ -199,6 +201,18 @@ def test_a_codex_fork_builds_on_the_file_that_is_here(user, hub, old):
 
     assert resumed["kept"] == [str(archived)]
     assert sorted(files(user.home).values()) == sorted(files(old).values())
+
+
+def test_a_codex_fork_that_came_under_its_parents_id_is_shown_and_resumed_as_itself(user, hub, old):
+    parent = rollout(old, SESSION, 0, 0, ["start"]).read_bytes()
+    fork = rollout(old, FORK, 1, 0, [], forked_from_id=SESSION).read_bytes() + parent
+    wire.upload_batch(hub.admin, *(exported(SESSION, raw, "codex", CODEX.name) for raw in (parent, fork)))
+
+    shown = user.run("sessions", "show", FORK, "--json").json
+    resumed = user.run("sessions", "resume", FORK, "--json").json
+
+    assert {each["session_id"] for each in (shown, *shown["versions"], resumed)} == {FORK}
+    assert FORK in resumed["command"] and resumed["path"].endswith(f"{FORK}.jsonl")
 
 
 def test_the_names_that_a_sender_gives_cannot_leave_the_harnesss_folder(user, hub, old):

@@ -76,7 +76,7 @@ async def is_outdated(view: View, items: list[dict[str, Any]]) -> bool:
 
 
 def listed_header(version: Version | Listed) -> dict[str, Any]:
-    """A list names a fork by its own id, even if it was sent under its parent's."""
+    """Names a fork by its own id. Only the whole envelope keeps its parent's, if it was sent under that."""
     return stored_header(version) | {"session_id": version.session_id}
 
 

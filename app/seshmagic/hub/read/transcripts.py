@@ -21,9 +21,9 @@ from seshmagic.hub.read.filtering import refresh_for, session_conditions
 from seshmagic.hub.read.listing import (
     Listed,
     is_outdated,
+    listed_header,
     listing,
     page_of,
-    stored_header,
 )
 from seshmagic.hub.read.view import View
 from seshmagic.protocol.envelope import Capabilities, RawBatch, StoredEnvelope, StoredHeader
@@ -160,7 +160,7 @@ async def get_session_bytes(view: View, session_id: Id, query: Narrowing) -> Rep
 @routes.get("/v1/sessions/{session_id}/header", "metadata", gives=StoredHeader)
 async def get_session_header(view: View, session_id: Id, query: Narrowing) -> dict[str, Any]:
     """A session's envelope without its text."""
-    return stored_header(await view.version(session_id, query))
+    return listed_header(await view.version(session_id, query))
 
 
 @routes.get("/v1/sessions/{session_id}/versions", "metadata")
