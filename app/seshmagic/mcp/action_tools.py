@@ -12,7 +12,8 @@ tools = Tools()
 @tools.add
 async def list_actions(hub: HubRoutes, arguments: ActionQuery) -> Answer:
     """Shell commands that agents ran, risky actions, and commits and pull requests that they made, newest
-    first. To read around one, give get_session_events `after={"id": event_id - 1}`."""
+    first. To read around one, give get_session_events `after={"id": event_id - 1}` and its
+    `content_hash`."""
     return await fit_items(hub, "/v1/actions", arguments.parameters())
 
 

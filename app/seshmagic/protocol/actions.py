@@ -80,6 +80,7 @@ class Action(Struct, kw_only=True):
     session_id: str
     source_instance_id: str | None
     content_hash: str
+    is_latest_version: bool | None = None
     event_id: int
     execution_id: str | None
     at: datetime

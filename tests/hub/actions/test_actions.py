@@ -192,6 +192,16 @@ def test_a_session_that_moves_to_another_source_is_charged_to_its_pull_requests_
     assert [(each.opened.url, each.request_count) for each in listed] == [(f"{PULL}0", 1), (PULL, 3)]
 
 
+def test_an_action_that_a_rewrite_dropped_is_printed_with_its_version(hub, user):
+    dropped = put(hub, bash("git commit -m Fix", "[main abc1234] Fix"))
+    latest = put(hub, bash("ls"), at=1)
+    user.export(SESHMAGIC_URL=hub.url, SESHMAGIC_TOKEN=hub.admin_token)
+
+    for command in (["actions"], ["search", "--commit", "abc1234"]):
+        said = user.run(*command).out
+        assert f"version {wire.hash_of(dropped)}" in said and wire.hash_of(latest) not in said
+
+
 def test_a_resumed_session_s_commits_belong_to_the_run_that_made_them(hub, client, user):
     lab, records, agent = wire.Installation(), [], wire.ref("s")
     for run, sha, day in (("monday", "aaa1111", "2026-09-14"), ("tuesday", "bbb2222", "2026-09-15")):

@@ -1,5 +1,6 @@
 """Actions and tools for a terminal."""
 
+from collections.abc import Iterator
 from itertools import groupby
 
 from seshmagic.cli import text
@@ -40,13 +41,21 @@ def print_made(page: ActionPage) -> None:
 
 
 def made_line(action: Action) -> str:
-    run = f", run {action.execution_id}" if action.execution_id else ""
-    return f"event {action.event_id}{run}: {_kind(action)} {_what(action)}"
+    place = ", ".join([f"event {action.event_id}", *_version_and_run(action)])
+    return f"{place}: {_kind(action)} {_what(action)}"
 
 
 def _place(action: Action) -> str:
-    run = action.execution_id and f"run {action.execution_id}"
-    return "  ".join(filter(None, (f"{action.harness} {action.session_id}", action.source_instance_id, run)))
+    session = f"{action.harness} {action.session_id}"
+    return "  ".join(filter(None, (session, action.source_instance_id, *_version_and_run(action))))
+
+
+def _version_and_run(action: Action) -> Iterator[str]:
+    # In the latest version of a rewritten file, the same number is another event.
+    if action.is_latest_version is False:
+        yield f"version {action.content_hash}"
+    if action.execution_id:
+        yield f"run {action.execution_id}"
 
 
 def _kind(action: Action) -> str:

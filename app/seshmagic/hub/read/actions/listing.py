@@ -59,9 +59,10 @@ async def find_actions(
         hashes, few = _hashes(query, Names(fact_secret(key)), rules), await _few_readings(tx, view, query)
         page, unparsed_count = view.built(_statements, query, hashes, few is not None)
         found = await fetch(tx, StoredFact, page, {"few": few})
-        readable = (
-            await readable_versions(tx, view, {fact.version_id for fact in found}) if with_text else set()
-        )
+        version_ids, version = {fact.version_id for fact in found}, view.versions.c
+        readable = await readable_versions(tx, view, version_ids) if with_text else set()
+        is_latest = is_any(version.id, version_ids), version.id == version.latest_version
+        latest = set(await tx.scalars(select(version.id).where(*is_latest)))
         unparsed = None if unparsed_count is None else await tx.scalar(unparsed_count, {"few": few})
     opened = [(fact, fact.payload(key)) for fact in found[: query.limit]]
     last = opened[-1][0] if len(found) > query.limit else None
@@ -70,6 +71,8 @@ async def find_actions(
         action_of(fact, payload, rules, with_text=fact.version_id in readable) for fact, payload in opened
     ]
     stored = [fact for fact, _ in opened]
+    for fact, item in zip(stored, items, strict=True):
+        item.is_latest_version = fact.version_id in latest
     await view.log_read(*(fact for fact, item in zip(stored, items, strict=True) if item.text or item.error))
     cursor = last and write_cursor((last.at_ms, last.reading_id, last.number))
     return ActionPage(items, cursor, unindexed, unparsed), stored
