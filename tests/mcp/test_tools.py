@@ -8,7 +8,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from mcp import MCPError
 
-from seshmagic.mcp.fitting import REPLY_BYTES
+from seshmagic.mcp.fitting import REPLY_BYTES, fit_page
 from tests.harnesses.examples import claude, claude_call, claude_result
 from tests.mcp.agents import over_http, over_stdio
 from tests.support import wire
@@ -197,6 +197,29 @@ async def test_a_long_session_comes_in_pages_that_fit_and_lose_no_event(hub):
     assert len(brief["events"]) > len(pages[0][0])
     assert brief["events"][0] == {"id": 1, "role": "user", "kind": "text", "text": prompts[0]}
     assert huge["events"][0]["text"] == prompts[3][:8000] + "…" and "Cut to fit" in note
+
+
+async def test_fitting_ends_even_if_a_page_has_more_rows_than_its_limit_as_an_export_may():
+    asked = []
+
+    async def fetch(limit):
+        assert limit not in asked
+        asked.append(limit)
+        return {"items": ["x" * 9000] * (limit + 2)}
+
+    assert len((await fit_page(fetch, 50, "items")).value["items"]) == 4
+
+
+async def test_a_shared_id_is_refused_with_arguments_that_the_tool_takes(hub):
+    for source in ("lab", "ci"):
+        store(hub, "s1", own("s1", claude("user", source)), source=source)
+    async with over_http(hub.url, hub.admin_token) as agent:
+        _, (message, choices) = await agent.texts("get_session_events", session_id="s1")
+        first = json.loads(choices)["candidates"][0]
+        page = await agent("get_session_events", session_id="s1", **first)
+
+    assert set(re.findall(r"`(\w+)`", message)) == first.keys()
+    assert page["events"][0]["text"] == "lab"
 
 
 async def test_a_large_run_is_paged_and_an_explicit_limit_of_records_is_exact(hub):

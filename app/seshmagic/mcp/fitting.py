@@ -21,10 +21,11 @@ async def fit_page(
     fetch: Callable[[int], Awaitable[Json]], limit: int, rows: str, room_bytes: int = REPLY_BYTES
 ) -> Answer:
     """Ask for fewer `rows` until the page fits, so that its cursor is the hub's own."""
-    page = await fetch(limit)
+    page = await fetch(asked := limit)
     notes: tuple[str, ...] = ()
-    while (size := size_of(page)) > room_bytes and (count := len(page[rows])) > 1:
-        page = await fetch(max(1, count * room_bytes * 9 // (size * 10)))
+    while (size := size_of(page)) > room_bytes and (count := min(len(page[rows]), asked)) > 1:
+        # An export may give more rows than it was asked for, and the same question would never end.
+        page = await fetch(asked := max(1, count * room_bytes * 9 // (size * 10)))
         notes = (f"Cut to {len(page[rows])} of the {limit} asked for, to fit. The next page has the rest.",)
     return abridge(page, room_bytes).noting(*notes)
 

@@ -49,7 +49,10 @@ def build_server(hub: HubRoutes, tools: Sequence[Tool] = HUB_TOOLS) -> Server[An
             # No other arguments would help, so this is for the client and not for its model.
             raise MCPError(_TOKEN_REFUSED, str(refusal)) from None
         except Ambiguous as refusal:
-            return _result(str(refusal), _json({"candidates": refusal.candidates}), is_error=True)
+            texts = str(refusal), _json({"candidates": refusal.candidates})
+            if tool in session_tools.tools:  # Their name for the harness is Relayhistory's.
+                texts = texts[0].replace("`harness`", "`source`"), texts[1].replace('"harness":', '"source":')
+            return _result(*texts, is_error=True)
         except (Refusal, Problem, OSError) as refusal:
             return _result(str(refusal), is_error=True)
         return _result(_json(answer.value), *answer.notes)
