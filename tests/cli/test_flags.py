@@ -119,6 +119,7 @@ def test_erasing_two_sources_erases_both_or_after_a_typo_neither(admin, hub, cli
         (["audit", "report", "--since", "1d", "--until", "2d"], "--since must be before --until"),
         (["audit", "log", "--actor", " "], "--actor: Expected"),
         (["sessions", "show", "s1"], "name --source"),
+        (["events", "s1"], "--source lab --harness claude"),
     ],
 )
 def test_an_error_names_the_flag_that_was_typed(admin, hub, arguments, said):

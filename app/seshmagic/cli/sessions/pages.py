@@ -58,6 +58,7 @@ _page_options = options.together(
 @click.option("--harness", metavar="NAME", help="Needed if two share the id.")
 @click.option(
     "--source",
+    "source_instance_id",
     multiple=True,
     metavar="ID",
     help="Only this source. Repeatable. A harness's name means --harness.",
@@ -65,8 +66,9 @@ _page_options = options.together(
 @version_option
 @click.option("--errors", is_flag=True, help="Only failed calls and other errors.")
 @_page_options
-def events(harness: str | None, source: tuple[str, ...], **rest: Any) -> None:
+def events(harness: str | None, source_instance_id: tuple[str, ...], **rest: Any) -> None:
     """Show a session's timeline: prompts, replies, tool calls and their results."""
+    source = source_instance_id
     if harness is None and len(source) == 1 and source[0] in options.HARNESSES:
         harness, source = source[0], ()
     with connect() as hub:
