@@ -218,7 +218,7 @@ async def list_bulk_erasures(
 
 
 def of_session(tenant_id: int, harness: str | None, session_id: str | None) -> list[ColumnElement[bool]]:
-    """Conditions for `list_bulk_erasures`: it erased a copy with this harness and id, where they are given."""
+    """Conditions for `list_bulk_erasures`: it erased a copy with this harness and id, if given."""
     named = tombstones_naming(tenant_id, harness, session_id)
     its = tombstones.c.tenant_id == tenant_id, tombstones.c.bulk_erasure == bulk_erasures.c.number
     return [exists().where(*its, *named)] if named else []
