@@ -57,15 +57,17 @@ async def test_a_runs_tokens_count_a_request_that_two_transcripts_repeat_once(pa
     assert "Tokens, at least" in seen and "Of them output 123" in seen and "Tokens by phase" in seen
 
 
-async def test_what_an_earlier_run_had_captured_of_a_session_stays_that_runs(panel, local_source):
-    earlier, later = spend("m1", 100), spend("m2", 23)
-    for execution, requests in {"exec-0": [earlier], "exec-1": [earlier, later]}.items():
+async def test_what_another_run_had_captured_of_a_session_stays_that_runs(panel, local_source):
+    requests = []
+    for execution in ("exec-0", "exec-1"):
         local_source.append_all(base_run(execution).batches())
+    for seconds, (execution, tokens) in enumerate([("exec-0", 100), ("exec-1", 23), ("exec-0", 4)], 1):
+        requests.append(spend_at(f"m{seconds}", tokens, 1_700_000_000 + seconds))
         local_source.archive.capture(execution, "claude", "r", own("r", *requests))
     local_source.reconstruct()
 
     assert "Of them output 23 " in words(await panel.get("/run", params=RUN))
-    assert "Of them output 100 " in words(await panel.get("/run", params=RUN | {"execution": "exec-0"}))
+    assert "Of them output 104 " in words(await panel.get("/run", params=RUN | {"execution": "exec-0"}))
 
 
 def recorded(story, **times):

@@ -1,12 +1,12 @@
 """The facts of one revision, arranged for people: phases, the lineage tree, gaps and failed agents."""
 
 import re
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from functools import cached_property
 from operator import itemgetter
-from typing import NamedTuple
 
 from seshmagic.harnesses.formats import COMMAND
 from seshmagic.inventory.confidence import STRENGTH, VERIFIED
@@ -20,6 +20,7 @@ from seshmagic.inventory.labels import (
     WORKFLOW,
     label_of,
 )
+from seshmagic.inventory.shares import ALWAYS, LATEST_MS, Period
 from seshmagic.inventory.wording import BODY_WITHHELD
 from seshmagic.protocol.hashes import node_key
 from seshmagic.protocol.inventory import (
@@ -51,17 +52,6 @@ def run_shape(payloads: Iterable[Payload]) -> RunShape:
 def is_failure(gap_reason: str) -> bool:
     """Whether an agent failed, never started, or was stopped."""
     return gap_reason.startswith((*_ERRORS, _CANCELLED, *_CUT_OFF))
-
-
-class OwnPeriod(NamedTuple):
-    """By the source's clock, with both ends. What is dated outside it is history that the run inherited."""
-
-    start: datetime | None = None
-    end: datetime | None = None
-
-    def holds(self, moment_ms: int) -> bool:
-        is_early = self.start is not None and moment_ms < in_ms(self.start)
-        return not is_early and (self.end is None or moment_ms <= in_ms(self.end))
 
 
 class RunView:
@@ -252,31 +242,60 @@ class RunView:
                     continued.add(link.parent)
         return continued - spawned - {each for _, each in self._bindings} - self._placements.keys()
 
-    def uncharged_origins(self) -> set[Ref]:
-        """An origin may go on working during the run. Only a recorded run is known to have no part in it."""
-        return self._origins if self._times[STARTED_MS] and not self._is_backfilled else set()
-
     def period(self) -> tuple[datetime, datetime] | None:
         """From the first start of a recorded command to the last start or exit. A stock run records none."""
         if not (starts := self._times[STARTED_MS].values()):
             return None
         return min(starts), max([*starts, *self._times[EXITED_MS].values()])
 
-    def own_period(self, published_at: datetime, first_published_at: datetime) -> OwnPeriod:
-        """A recorded run that resumed or forked a session is charged only for the time that it can have run.
+    def own_periods(
+        self, published_at: datetime, first_published_at: datetime
+    ) -> Callable[[Ref], tuple[Period, ...]]:
+        """For each session, when the run can have worked on it. What is dated otherwise is inherited history.
 
-        It has no end until every launch has exited. An agent may outlive its launch, so the period then lasts
-        at least until these facts were published.
+        Only a recorded run that resumed or forked a session is limited. It has no part in a fork's origin,
+        nor in what a session did before a later command of the run resumed it.
         """
-        links = (link for links in self._parents.values() for link in links)
-        recorded = self.period()
-        if not recorded or self._is_backfilled or all(link.relation == "spawn" for link in links):
-            return OwnPeriod()
-        start, end = recorded
-        has_ended = self._times[STARTED_MS].keys() <= self._times[EXITED_MS].keys()
-        # The run began before its first revision, so a later start shows how fast the source's clock is.
-        known_at = published_at + max(start - first_published_at, timedelta())
-        return OwnPeriod(start, max(end, known_at) if has_ended else None)
+        starts, resumed = self._times[STARTED_MS], defaultdict(list)
+        for child, links in self._parents.items():
+            for link in (each for each in links if each.relation != "spawn"):
+                resumed[link.parent].append(child)
+        if not (starts and resumed) or self._is_backfilled:
+            return lambda _: ALWAYS
+        busy = self._busy_periods()
+        # An agent may outlive its launch, so the run lasts at least until these facts were published.
+        # It began before its first revision, so a later start shows how fast the source's clock is.
+        known_at = published_at + max(min(starts.values()) - first_published_at, timedelta())
+        end_ms = max(busy[-1].end_ms, in_ms(known_at))
+        periods = dict.fromkeys(self._origins, tuple[Period, ...]())
+        for session in resumed.keys() - self._origins:
+            launches = (
+                each for each in (*resumed[session], *self._owners.get(session, ())) if each in starts
+            )
+            places = {bisect_right(busy, (in_ms(starts[each]), LATEST_MS)) - 1 for each in launches}
+            *earlier, last = (busy[place] for place in sorted({0, *places}))
+            periods[session] = (*earlier, Period(last.start_ms, end_ms))
+        whole = (Period(busy[0].start_ms, end_ms),)
+        return lambda session: periods.get(session, whole)
+
+    def _busy_periods(self) -> list[Period]:
+        """When some recorded command was running. One that another started records no exit of its own."""
+        busy: list[Period] = []
+        for ref, start in sorted(self._times[STARTED_MS].items(), key=itemgetter(1)):
+            start_ms, exit_at = in_ms(start), self._times[EXITED_MS].get(ref)
+            is_nested = any(link.relation == "spawn" for link in self._parents.get(ref, ()))
+            is_within = bool(busy) and start_ms <= busy[-1].end_ms
+            end_ms = (
+                max(start_ms, in_ms(exit_at))
+                if exit_at
+                else start_ms
+                if is_nested and is_within
+                else LATEST_MS
+            )
+            if is_within:
+                start_ms, end_ms = busy[-1].start_ms, max(end_ms, busy.pop().end_ms)
+            busy.append(Period(start_ms, end_ms))
+        return busy
 
     def resumed_at(self, owner: Ref, transcript: Ref) -> datetime | None:
         """When a later launch of this run took the transcript over, if that was recorded."""

@@ -143,14 +143,14 @@ def test_dates_and_workflow_outlive_the_transcript(quiet_server, fate, summarise
         ]
 
 
-def test_a_later_version_does_not_stand_in_for_a_captured_one_that_was_deleted(hub):
+def test_a_later_version_gives_only_the_tokens_of_a_captured_one_that_was_deleted(hub):
     first = store(hub, "s1", FIRST)
     wire.Installation().publish(hub.admin, "run", [*FAILED, wire.capture(SESSION, first)])
     store(hub, "s1", LONGER, at=300)
     before = told(hub.admin)
 
     wire.delete(hub.admin, first)
-    assert list(told(hub.admin).values()) == [None, "09:00", None, None, False]
+    assert list(told(hub.admin).values()) == [None, "09:00", None, 7, False]
 
     [deletion] = hub.admin.get("/v1/deletions").json()["items"]
     hub.admin.post("/v1/deletions/restore", json={"ids": [deletion["id"]]}).raise_for_status()

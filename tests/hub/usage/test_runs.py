@@ -53,14 +53,14 @@ def test_a_session_in_two_phases_is_charged_to_the_first(hub, client):
     ]
 
 
-def test_a_session_in_two_runs_is_flagged_in_each_and_counted_once_in_the_fleet(hub, client):
+def test_a_session_that_two_runs_name_and_neither_captures_is_the_first_ones(hub, client):
     lab = wire.Installation()
     nightly(hub, lab, "mon")
     lab.publish(hub.admin, "tue", [wire.node(wire.ref("mon-plan"))])
 
     tuesday = client.usage.of_run(TUESDAY)
 
-    assert (output(tuesday.usage), tuesday.diagnostics) == (100, ["session-in-several-runs"])
+    assert (output(tuesday.usage), tuesday.diagnostics) == (None, ["session-divided-among-runs"])
     assert [(group.key, output(group.usage)) for group in client.usage.totals("run").items] == [("mon", 123)]
 
 

@@ -70,6 +70,25 @@ def test_a_run_is_not_charged_what_a_session_spent_before_it_on_the_hub_or_the_p
     assert "long ago" not in hub.admin.get("/v1/workflow-runs/laptop/resumed/failures").text
 
 
+def test_runs_that_take_turns_with_a_session_keep_their_own_parts_on_the_hub_and_the_panel(connected, hub):
+    def record(execution, tokens, *options):
+        command = claude(["spend", tokens], options=options)
+        assert connected.cli("run", "--execution", execution, "--", *command).returncode == 0
+
+    record("mon", 100)
+    for execution, tokens in (("tue", 20), ("mon", 3), ("tue", 4000)):
+        record(execution, tokens, "--resume", connected.files()[0].stem)
+    assert connected.cli("sync").returncode == 0
+    spent, panel = {"mon": 103, "tue": 4020}, LocalReads(connected.source)
+
+    for name, output in spent.items():
+        usage = hub.admin.get(f"/v1/workflow-runs/laptop/{name}/usage").json()
+        local = asyncio.run(panel.run(Run("laptop", name), None))
+        assert (usage["usage"]["output_tokens"], local.spending.usage.output_tokens) == (output, output)
+    totals = hub.admin.get("/v1/usage", params={"group_by": "run"}).json()
+    assert {each["key"]: each["usage"]["output_tokens"] for each in totals["items"]} == spent
+
+
 def test_erasing_a_person_s_sessions_removes_their_name_from_their_runs(connected, hub):
     hub.assign("laptop", owner="m@example.com")
     connected.record(claude(), **GITHUB | {"GITHUB_ACTOR": "mallory-to-erase"})

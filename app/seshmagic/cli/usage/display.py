@@ -26,7 +26,6 @@ _NOTES = {
     "partial-reported-cost": "Only some requests report a cost, so no total of that is given.",
     "inherited-requests": "Requests that were copied from sessions outside this run are left out.",
     "session-in-several-phases": "A session in several phases is charged to the one that started it.",
-    "session-in-several-runs": "A session in several runs could not be divided, and is counted whole.",
     "session-divided-among-runs": "A session is in several runs, and each is charged its own part.",
     "unnormalizable-usage": "Some requests have unreadable counters, and are left out.",
     "count-not-representable": "A counter is too large to be true, and is left out.",

@@ -18,27 +18,14 @@ from sqlalchemy import ColumnElement, FromClause, func, select, true
 
 from seshmagic.hub.catalog.copies import LATEST_VERSIONS, VERSIONS, own_tags, workflow_of
 from seshmagic.hub.catalog.model import FormerVersion, Session, Version, decode_header
-from seshmagic.hub.catalog.revisions import (
-    FIRST_PUBLISHED_AT,
-    Published,
-    in_thread_if_many,
-    run_view_of,
-    select_published,
-)
+from seshmagic.hub.catalog.revisions import Published, in_thread_if_many
 from seshmagic.hub.catalog.tombstones import IS_ERASURE, IS_OF_COPY
 from seshmagic.hub.core.database import Tx, fetch, is_any, select_as
 from seshmagic.hub.core.keys import session_key
-from seshmagic.hub.core.schema import (
-    copies,
-    former_versions,
-    heads,
-    revisions,
-    run_sessions,
-    tombstones,
-    versions,
-)
+from seshmagic.hub.core.schema import copies, former_versions, tombstones, versions
 from seshmagic.inventory.labels import CI_ACTOR, REPOSITORY, TAG, WORKFLOW
-from seshmagic.inventory.view import OwnPeriod, RunView
+from seshmagic.inventory.shares import ALWAYS, Period
+from seshmagic.inventory.view import RunView
 from seshmagic.protocol.hashes import format_hash, parse_hash
 from seshmagic.protocol.inventory import Ref
 from seshmagic.protocol.limits import MAX_TAGS
@@ -50,8 +37,6 @@ Sees = Callable[[FromClause], ColumnElement[bool]]
 """Which rows of a table with a `source` and an `owner` count."""
 
 _SESSIONS_PER_STATEMENT = 10_000
-_NEIGHBOURS = 4
-"""How many of the runs that share a session are asked what they had captured of it."""
 _REWRITES = 4
 """Some harnesses rewrite their file at every turn, and a copy keeps few readings of older versions."""
 _CONTENT_HASH = re.compile("sha256:[0-9a-f]{64}")
@@ -64,7 +49,7 @@ class Captures(NamedTuple):
     content_hashes: Collection[bytes]
     archived_hash: bytes | None
     withheld: bool
-    is_origin: bool = False
+    periods: tuple[Period, ...] = ALWAYS
 
     def name(self, version: Version | FormerVersion) -> bool:
         is_archived = self.archived_hash is not None and version.stored_hash == self.archived_hash
@@ -78,24 +63,24 @@ def session_of(tenant_id: int, ref: Ref) -> Session:
     return Session(session_key(tenant_id, ref.local_id), ref.harness or "")
 
 
-async def captures_of(tenant_id: int, inventory: RunView) -> dict[Session, Captures]:
-    return await in_thread_if_many(len(inventory.nodes), lambda: dict(each_capture(tenant_id, inventory)))
+async def captures_of(published: Published, inventory: RunView) -> dict[Session, Captures]:
+    return await in_thread_if_many(len(inventory.nodes), lambda: dict(each_capture(published, inventory)))
 
 
-def each_capture(tenant_id: int, inventory: RunView) -> Iterator[tuple[Session, Captures]]:
+def each_capture(published: Published, inventory: RunView) -> Iterator[tuple[Session, Captures]]:
     """A session's key is made when its turn comes, and `inventory` is not kept: a run may have a million."""
     withheld, transcripts, found = inventory.withheld(), inventory.transcripts(), []
-    origins = inventory.uncharged_origins()
+    periods_of = inventory.own_periods(published.published_at, published.first_published_at)
     for ref in transcripts:
         hashes = filter(_CONTENT_HASH.fullmatch, inventory.remote_hashes.get(ref, ()))
         captures = Captures(
             frozenset(map(parse_hash, hashes)) or (),
             bytes.fromhex(digest) if (digest := inventory.archived_hash(ref)) else None,
             ref in withheld,
-            ref in origins,
+            periods_of(ref),
         )
-        found.append(captures if any(captures) else _NOT_CAPTURED)
-    return zip((session_of(tenant_id, ref) for ref in transcripts), found, strict=True)
+        found.append(_NOT_CAPTURED if captures == _NOT_CAPTURED else captures)
+    return zip((session_of(published.tenant_id, ref) for ref in transcripts), found, strict=True)
 
 
 def in_parts(sessions: Iterable[T]) -> Iterator[list[T]]:
@@ -133,23 +118,24 @@ class Holding(NamedTuple):
     version: Version | None
     captured: list[Version]
     """The live ones of its copy that the revision names, oldest first."""
+    named: list[Version | FormerVersion]
+    """All that the revision names, of any copy, live or gone."""
     is_captured: bool
     dated: Version | FormerVersion | None
     batches: list[Version | FormerVersion]
     """A stock installation names its workflow only in these."""
     deleted_versions: int
     withheld: bool
+    periods: tuple[Period, ...]
 
     @property
     def follows_latest(self) -> bool:
         return self.version is not None and not self.is_captured
 
     @property
-    def captured_until(self) -> datetime | None:
-        """The latest time that a captured version claims. If a clock was set back, that is an older one's."""
-        if not (self.dated and self.is_captured):
-            return None
-        return max(each.claimed_until for each in (self.dated, *self.captured))
+    def is_whole(self) -> bool:
+        """Whether the revision names versions, and none of them is gone."""
+        return bool(self.named) and all(isinstance(each, Version) for each in self.named)
 
     @property
     def distinct(self) -> list[Version]:
@@ -176,11 +162,7 @@ class Holdings:
     """`has_unowned` says that a token which is bound to the run's source may be told something else."""
 
     sessions: dict[Session, Holding]
-    sees: Sees
     has_unowned: bool
-
-    def only(self, sessions: Iterable[Session]) -> "Holdings":
-        return Holdings({each: self.sessions[each] for each in sessions}, self.sees, self.has_unowned)
 
     def count_absent(self) -> int:
         """How many bodies never arrived, though their source meant to send them."""
@@ -227,66 +209,7 @@ async def holdings_of(tx: Tx, source: str, named: Mapping[Session, Captures], se
             sessions[session] = _holding(captures, traces)
             has_unowned |= any(each.source is None for each in _versions_in(traces))
             has_unowned |= any(each.is_unowned for each in traces.tombstones)
-    return Holdings(sessions, sees, has_unowned)
-
-
-class OtherShares(NamedTuple):
-    """What other runs have of a run's sessions."""
-
-    before: dict[Session, Version | FormerVersion | None]
-    """The version that the run took over. None if another run came first, but the two cannot be divided."""
-    between: dict[Session, list[OwnPeriod]]
-    """When runs that began later had resumed the session, before this run took it back."""
-
-
-async def other_shares(tx: Tx, published: Published, period: OwnPeriod, holdings: Holdings) -> OtherShares:
-    """Only revisions that were published before this one count, so that nothing later changes the answer."""
-    source = published.header.run.source_instance_id
-    held = {session: each for session, each in holdings.sessions.items() if each.version}
-    shared: dict[UUID, set[Session]] = defaultdict(set)
-    nearest_first = func.row_number().over(
-        partition_by=run_sessions.c.session_key, order_by=FIRST_PUBLISHED_AT.desc()
-    )
-    naming = (
-        select(*run_sessions.c["run_key", "session_key", "harness"], nearest_first.label("place"))
-        .join_from(run_sessions, heads, heads.c.run_key == run_sessions.c.run_key)
-        .join(revisions, revisions.c.key == heads.c.revision_key)
-        .where(
-            is_any(run_sessions.c.session_key, {key for key, _ in held}),
-            ~run_sessions.c.is_origin,
-            revisions.c.source == source,
-            holdings.sees(revisions),
-        )
-        .where(heads.c.run_key != published.run_key, published.published_at > FIRST_PUBLISHED_AT)
-        .subquery()
-    )
-    for run_key, key, harness, _ in await tx.execute(select(naming).where(naming.c.place <= _NEIGHBOURS)):
-        shared[run_key].update({Session(key, harness)} & held.keys())
-    before: dict[Session, list[Version | FormerVersion]] = {}
-    between: dict[Session, list[OwnPeriod]] = {}
-    for run_key, sessions in shared.items():
-        earlier = revisions.c.run_key == run_key, revisions.c.published_at < published.published_at
-        [other] = await select_published(tx, *earlier, limit=1)
-        inventory = await run_view_of(tx, other)
-        named, (start, end) = await captures_of(other.tenant_id, inventory), other.own_period(inventory)
-        theirs = await holdings_of(tx, source, {s: named[s] for s in sessions & named.keys()}, holdings.sees)
-        came_first = other.first_published_at < published.first_published_at
-        for session, holding in theirs.sessions.items():
-            ours, version = held[session].version, holding.dated if holding.is_captured else None
-            if ours and version and _is_before(version, ours, or_same=came_first):
-                until = version.claimed_until
-                if start and not came_first:
-                    between.setdefault(session, []).append(OwnPeriod(start, min(until, end or until)))
-                # Of a version that is gone only the date is left, which is no use if the clock was set back.
-                elif isinstance(version, Version) or until <= (period.end or until):
-                    before.setdefault(session, []).append(version)
-            elif came_first and not (version and held[session].is_captured):
-                before.setdefault(session, [])
-    return OtherShares({session: _last(found) for session, found in before.items()}, between)
-
-
-def _is_before(version: Version | FormerVersion, ours: Version, *, or_same: bool) -> bool:
-    return or_same if version.content_hash == ours.content_hash else _last([version, ours]) is ours
+    return Holdings(sessions, has_unowned)
 
 
 async def _find_traces(
@@ -357,7 +280,11 @@ def _holding(captures: Captures, traces: _Traces) -> Holding:
     captured = [
         each for each in filter(captures.name, traces.live) if version and each.copy_key == version.copy_key
     ]
-    return Holding(state, version, _oldest_first(captured), is_captured, dated, batches, deleted, withheld)
+    # A restored version is also among the former ones.
+    live = {each.content_hash for each in traces.live}
+    named = [each for each in named if isinstance(each, Version) or each.content_hash not in live]
+    found = _oldest_first(captured), named, is_captured, dated, batches
+    return Holding(state, version, *found, deleted, withheld, captures.periods)
 
 
 def _versions_in(traces: _Traces) -> list[Version | FormerVersion]:

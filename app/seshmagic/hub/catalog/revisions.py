@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, select, text
 from seshmagic.hub.core.database import Tx
 from seshmagic.hub.core.keys import revision_key, run_key
 from seshmagic.hub.core.schema import heads, revisions
-from seshmagic.inventory.view import OwnPeriod, RunView
+from seshmagic.inventory.view import RunView
 from seshmagic.protocol.audit import RecordsDigest
 from seshmagic.protocol.errors import NotFound
 from seshmagic.protocol.inventory import Fact, Revision, Run
@@ -21,7 +21,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _first = revisions.alias()
-FIRST_PUBLISHED_AT = (
+_FIRST_PUBLISHED_AT = (
     select(_first.c.published_at)
     .where(_first.c.run_key == heads.c.run_key, _first.c.published_at.is_not(None))
     .order_by(_first.c.sequence)
@@ -34,7 +34,7 @@ FIRST_PUBLISHED_AT = (
 _PUBLISHED = (
     select(
         *revisions.c["tenant_id", "key", "run_key", "producer_key", "owner", "published_at"],
-        FIRST_PUBLISHED_AT,
+        _FIRST_PUBLISHED_AT,
         heads.c.revision_key == revisions.c.key,
         revisions.c.header,
     )
@@ -63,9 +63,6 @@ class Published(NamedTuple):
     first_published_at: datetime
     is_head: bool
     header: Revision
-
-    def own_period(self, inventory: RunView) -> OwnPeriod:
-        return inventory.own_period(self.published_at, self.first_published_at)
 
 
 async def select_published(

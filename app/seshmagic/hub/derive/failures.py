@@ -14,12 +14,11 @@ from seshmagic.hub.catalog.holdings import (
     Holdings,
     captures_of,
     holdings_of,
-    other_shares,
     sees_all,
     sees_only,
     session_of,
 )
-from seshmagic.hub.catalog.model import FormerVersion, Version
+from seshmagic.hub.catalog.model import Version
 from seshmagic.hub.catalog.revisions import Published, run_view_of, select_published
 from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.database import Tx
@@ -28,12 +27,13 @@ from seshmagic.hub.core.keys import lock_contents
 from seshmagic.hub.core.schema import heads, revisions, runs
 from seshmagic.hub.derive.indexing import index_missing
 from seshmagic.hub.derive.sealing import last_errors
+from seshmagic.hub.derive.shares import shares_of_revision
+from seshmagic.inventory.shares import run_at
 from seshmagic.inventory.spending import LastError
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol.hashes import format_hash
 from seshmagic.protocol.inventory import Ref
 from seshmagic.protocol.runs import FailedAgent
-from seshmagic.protocol.units import in_ms
 
 
 class FoundError(NamedTuple):
@@ -82,7 +82,7 @@ async def errors_of(hub: Hub, tx: Tx, tenant_id: int, wanted: Collection[Version
 async def errors_in_run(
     hub: Hub, tx: Tx, published: Published, inventory: RunView, holdings: Holdings
 ) -> list[AgentErrors]:
-    """The last error in each failed agent's transcripts, unless it was there before the run."""
+    """The last error in each failed agent's transcripts, unless it lies outside the run's shares."""
     failed = inventory.failed_agents()
     sessions = {ref: session_of(published.tenant_id, ref) for agent in failed for ref in _transcripts(agent)}
     held = {ref: holdings.sessions[session] for ref, session in sessions.items()}
@@ -91,21 +91,14 @@ async def errors_in_run(
         for agent in failed
         for ref in _transcripts(agent)
     }
-    own_period = published.own_period(inventory)
-    before, between = await other_shares(tx, published, own_period, holdings.only(sessions.values()))
-    wanted = [each for each in (*chosen.values(), *before.values()) if isinstance(each, Version)]
-    errors = await errors_of(hub, tx, published.tenant_id, wanted)
+    shares = await shares_of_revision(tx, published, holdings, set(sessions.values()))
+    errors = await errors_of(hub, tx, published.tenant_id, list(filter(None, chosen.values())))
 
     def is_inherited(error: FoundError) -> bool:
-        at_ms, others = error.failure.ts_ms, between.get(error.version.session, ())
-        if at_ms and (not own_period.holds(at_ms) or any(each.holds(at_ms) for each in others)):
-            return True
-        match before.get(error.version.session):
-            case Version(id=version_id):
-                return version_id in errors and errors[version_id].failure == error.failure
-            case FormerVersion(claimed_until=until):
-                return (at_ms or 0) <= in_ms(until)
-        return False
+        at_ms = error.failure.ts_ms
+        return (
+            at_ms is not None and run_at(shares.get(error.version.copy_key, ()), at_ms) != published.run_key
+        )
 
     def explain(agent: FailedAgent) -> AgentErrors:
         versions = {ref: chosen[agent.node_key, ref] for ref in _transcripts(agent)}
@@ -123,7 +116,7 @@ async def _find_cause(hub: Hub, tx: Tx, tenant_id: int, run_keys: list[UUID]) ->
         tx, heads.c.run_key == run_key, heads.c.revision_key == revisions.c.key
     ):
         inventory = await run_view_of(tx, published)
-        named, causes = await captures_of(tenant_id, inventory), {}
+        named, causes = await captures_of(published, inventory), {}
         for seen_by in (await tx.scalars(rows)).all():
             source = published.header.run.source_instance_id
             sees = sees_only(published.owner) if seen_by == "bound" else sees_all

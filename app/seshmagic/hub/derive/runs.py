@@ -29,16 +29,17 @@ from seshmagic.hub.catalog.revisions import (
 )
 from seshmagic.hub.catalog.tombstones import notify_runs
 from seshmagic.hub.core.context import Hub
-from seshmagic.hub.core.database import Tx, driver_of, is_any, select_as
+from seshmagic.hub.core.database import Tx, driver_of, is_any
 from seshmagic.hub.core.jobs import Job, Kind, catch_up, enqueue_each
 from seshmagic.hub.core.keys import lock, scoped_key
-from seshmagic.hub.core.schema import heads, revisions, run_sessions, runs, sources
-from seshmagic.inventory.view import OwnPeriod, RunView
+from seshmagic.hub.core.schema import copies, heads, revisions, run_sessions, runs, sources
+from seshmagic.hub.derive.shares import captured_in, decode_periods, store_shares
+from seshmagic.inventory.view import RunView
 from seshmagic.protocol.runs import RunListItem
 from seshmagic.protocol.units import EPOCH
 
 _decode_item = msgspec.json.Decoder(RunListItem).decode
-_MEMBER = "run_key", "session_key", "harness", *Captures._fields, "captured_until"
+_MEMBER = "run_key", "session_key", "harness", *Captures._fields, "captured"
 _MEMBERS_PER_COPY = 10_000
 
 SeenBy = Literal["all", "bound", "unbound"]
@@ -50,7 +51,6 @@ class _Head(NamedTuple):
     run_key: UUID
     owner: str | None
     first_published_at: datetime
-    own_period: OwnPeriod
     claimed: RunListItem
     named: Iterable[tuple[Session, Captures]]
 
@@ -67,60 +67,37 @@ class _Held:
         self.absent_count += holdings.count_absent()
 
 
-class _Share(NamedTuple):
-    """All that a session's charges take from a run."""
-
-    run_key: UUID
-    session_key: UUID
-    is_origin: bool
-    captured_until: datetime | None
-    own_from: datetime | None
-    own_until: datetime | None
-
-
 class _Members:
-    """Replaces runs' rows in `run_sessions`, and has each session whose share changed added up again."""
+    """Replaces runs' rows in `run_sessions`. `to_divide` are the sessions whose shares may have changed."""
 
-    def __init__(self, tx: Tx, tenant_id: int, only: set[UUID] | None) -> None:
-        self._tx, self._tenant_id, self._only = tx, tenant_id, only
-        self._dropped: set[_Share] = set()
-        self._changed: set[UUID] = set()
+    def __init__(self, tx: Tx, only: set[UUID] | None) -> None:
+        self._tx, self._only = tx, only
         self._rows: list[tuple[Any, ...]] = []
+        self.to_divide = set(only or ())
 
     async def drop(self, run_keys: list[UUID]) -> None:
-        """Call while `runs` still has its old rows."""
-        of_runs = is_any(run_sessions.c.run_key, run_keys), is_any(runs.c.key, run_keys)
-        dropped = delete(run_sessions).where(*of_runs, runs.c.key == run_sessions.c.run_key)
+        dropped = delete(run_sessions).where(is_any(run_sessions.c.run_key, run_keys))
         if self._only is not None:
             dropped = dropped.where(is_any(run_sessions.c.session_key, self._only))
-        shares = dropped.returning(*select_as(_Share, run_sessions, runs).selected_columns)
-        self._dropped = set(map(_Share._make, await self._tx.execute(shares)))
+        gone = dropped.returning(run_sessions.c.session_key).cte()
+        held = select(copies.c.session_key).where(copies.c.session_key.in_(select(gone)))
+        self.to_divide.update(await self._tx.scalars(held))
 
     async def add(self, head: _Head, named: Mapping[Session, Captures], holdings: Holdings) -> None:
-        for session, captures in named.items():
-            if self._only is not None and session.key not in self._only:
-                continue
-            until = holdings.sessions[session].captured_until
-            self._rows.append((head.run_key, *session, list(captures.content_hashes), *captures[1:], until))
-            share = _Share(head.run_key, session.key, captures.is_origin, until, *head.own_period)
-            if share in self._dropped:
-                self._dropped.remove(share)
-            else:
-                self._changed.add(session.key)
+        for session, (hashes, archived_hash, withheld, periods) in named.items():
+            if self._only is None or session.key in self._only:
+                holding = holdings.sessions[session]
+                encoded = map(msgspec.json.encode, (periods, captured_in(holding)))
+                self._rows.append((head.run_key, *session, list(hashes), archived_hash, withheld, *encoded))
+                if holding.state != "not_received":
+                    self.to_divide.add(session.key)
         if len(self._rows) >= _MEMBERS_PER_COPY:
-            await self._write()
+            await self.write()
 
-    async def finish(self) -> None:
-        self._changed.update(share.session_key for share in self._dropped)
-        await self._write()
-
-    async def _write(self) -> None:
-        for keys in in_parts(self._changed):
-            await enqueue_each(self._tx, self._tenant_id, keys, Kind.SUBTOTAL)
-        if self._rows:
-            driver = await driver_of(self._tx)
-            await driver.copy_records_to_table(run_sessions.name, records=self._rows, columns=_MEMBER)
-        self._changed, self._rows = set(), []
+    async def write(self) -> None:
+        if rows := self._rows:
+            self._rows, driver = [], await driver_of(self._tx)
+            await driver.copy_records_to_table(run_sessions.name, records=rows, columns=_MEMBER)
 
 
 async def claimed_item(published: Published, inventory: RunView) -> RunListItem:
@@ -164,9 +141,8 @@ async def _summarise(_: Hub, tx: Tx, tenant_id: int, run_keys: list[UUID]) -> No
     for published in await select_published(tx, *at_head):
         inventory = await run_view_of(tx, published)
         claimed = await claimed_item(published, inventory)
-        named = await in_thread_if_many(len(inventory.nodes), each_capture, tenant_id, inventory)
-        times = published.first_published_at, published.own_period(inventory)
-        found.append(_Head(published.run_key, published.owner, *times, claimed, named))
+        named = await in_thread_if_many(len(inventory.nodes), each_capture, published, inventory)
+        found.append(_Head(published.run_key, published.owner, published.first_published_at, claimed, named))
         del inventory  # The next step can reuse its memory.
     await _save(tx, tenant_id, found)
     if any(head.claimed.session_count for head in found):
@@ -177,21 +153,22 @@ async def _retime(hub: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) ->
     await lock_run_list(tx, tenant_id)
     affected = select(run_sessions.c.run_key).where(is_any(run_sessions.c.session_key, session_keys))
     stored = (
-        select(*runs.c["key", "owner", "first_published_at", "own_from", "own_until", "claimed"])
+        select(*runs.c["key", "owner", "first_published_at", "claimed"])
         .where(runs.c.key.in_(affected))
         .distinct()
     )
     members = select(*run_sessions.c["session_key", "harness", *Captures._fields])
     found, outdated = [], []
-    for run_key, owner, first_published_at, *ends, claimed in await tx.execute(stored):
+    for run_key, owner, first_published_at, claimed in await tx.execute(stored):
         if claimed is None:
             outdated.append(run_key)
             continue
         rows = await tx.execute(members.where(run_sessions.c.run_key == run_key))
-        named = ((Session(key, harness), Captures(*captures)) for key, harness, *captures in rows)
-        found.append(
-            _Head(run_key, owner, first_published_at, OwnPeriod(*ends), _decode_item(claimed), named)
+        named = (
+            (Session(key, harness), Captures(hashes, archived_hash, withheld, decode_periods(periods)))
+            for key, harness, hashes, archived_hash, withheld, periods in rows
         )
+        found.append(_Head(run_key, owner, first_published_at, _decode_item(claimed), named))
     if outdated:
         await _summarise(hub, tx, tenant_id, outdated)
     await _save(tx, tenant_id, found, set(session_keys))
@@ -202,7 +179,7 @@ async def _save(tx: Tx, tenant_id: int, found: list[_Head], only: set[UUID] | No
     if not found:
         return
     run_keys = [head.run_key for head in found]
-    members = _Members(tx, tenant_id, only)
+    members = _Members(tx, only)
     await members.drop(run_keys)
     names = {head.claimed.source_instance_id for head in found}
     of_runs = select(sources.c.name).where(sources.c.tenant_id == tenant_id, is_any(sources.c.name, names))
@@ -211,11 +188,14 @@ async def _save(tx: Tx, tenant_id: int, found: list[_Head], only: set[UUID] | No
     for head in found:
         variants = await _find_held(tx, head, members, head.claimed.source_instance_id in handed_down)
         rows += [await _row(tenant_id, head, seen_by, held) for seen_by, held in variants.items()]
-    await members.finish()
+    await members.write()
     await tx.execute(delete(runs).where(is_any(runs.c.key, run_keys)))
     await tx.execute(insert(runs), rows)
-    if failed := [head.run_key for head in found if head.claimed.outcome == "failed"]:
-        await enqueue_each(tx, tenant_id, failed, Kind.FIND_CAUSE)
+    # Another run's share decides which errors are its own.
+    changed = {*run_keys, *await store_shares(tx, tenant_id, members.to_divide)}
+    failed = select(runs.c.key).distinct().where(is_any(runs.c.key, changed), runs.c.outcome == "failed")
+    if failed_keys := list(await tx.scalars(failed)):
+        await enqueue_each(tx, tenant_id, failed_keys, Kind.FIND_CAUSE)
 
 
 async def _find_held(tx: Tx, head: _Head, members: _Members, is_handed_down: bool) -> dict[SeenBy, _Held]:
@@ -224,10 +204,10 @@ async def _find_held(tx: Tx, head: _Head, members: _Members, is_handed_down: boo
     may_differ = is_handed_down
     for part in map(dict, in_parts(head.named)):
         whole.add(holdings := await holdings_of(tx, source, part, sees_all))
+        await members.add(head, part, holdings)
         if holdings.has_unowned or is_handed_down:
             holdings, may_differ = await holdings_of(tx, source, part, sees_only(head.owner)), True
         bound.add(holdings)
-        await members.add(head, part, holdings)
     return {"unbound": whole, "bound": bound} if may_differ else {"all": whole}
 
 
@@ -240,8 +220,6 @@ async def _row(tenant_id: int, head: _Head, seen_by: SeenBy, held: _Held) -> dic
         "owner": head.owner,
         "first_published_at": head.first_published_at,
         "claimed": msgspec.json.encode(head.claimed),
-        "own_from": head.own_period.start,
-        "own_until": head.own_period.end,
         "absent_count": held.absent_count,
     }
 

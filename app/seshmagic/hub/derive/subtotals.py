@@ -6,9 +6,8 @@ its rivals again too, both those that it has now and those that it had.
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID
 
 import msgspec
@@ -43,38 +42,25 @@ from seshmagic.hub.core.schema import (
     deliveries,
     jobs,
     requests,
-    run_sessions,
-    runs,
     versions,
 )
 from seshmagic.hub.derive.charges import (
     CLAIMED_MS,
     READINGS,
+    Charge,
     CountedReading,
     charge_requests,
     find_readings,
     sharing_requests,
     sums_of,
 )
-from seshmagic.inventory.view import OwnPeriod
+from seshmagic.hub.derive.shares import stored_shares
+from seshmagic.inventory.shares import EARLIEST_MS, LATEST_MS, Share, run_at
 from seshmagic.pricing import PRICE_LIST
-from seshmagic.protocol.units import in_ms
 
 _HAS_RIVALS = copy_totals.c.rivals != literal_column("'{}'")
 """The condition of the index on `rivals`."""
-
-
-class _RunShare(NamedTuple):
-    """A run is charged a copy's requests up to `until_ms`, but for those of earlier runs. None is no end.
-
-    What a run only inherited is the share of no run.
-    """
-
-    run_key: UUID | None
-    until_ms: int | None
-    first_published_at: datetime
-    """Of the run that has it, or that inherited it."""
-    was_active: bool = False
+_UNBOUNDED = {EARLIEST_MS, LATEST_MS + 1}
 
 
 async def lock_totals(tx: Tx, tenant_id: int) -> None:
@@ -91,7 +77,7 @@ async def _add_up(_: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> N
     rivals |= await _find_rivals(tx, others) if others else {}
     ranked = await _readings_of(tx, set(rivals).union(*rivals.values()))
     own = [each for each in ranked if each.session_key in rivals]
-    shares = await run_shares(tx, own)
+    shares = await stored_shares(tx, rivals)
     await tx.execute(delete(copy_totals).where(is_any(copy_totals.c.session_key, rivals)))
     described = rows_as(copy_totals, _describe_copies(tenant_id, own, rivals, shares))
     await tx.execute(insert(copy_totals).from_select(copy_totals.c.keys(), select(described)))
@@ -110,7 +96,8 @@ async def charge_again(
         tx, {key for own, rivals in await tx.execute(noted) for key in (own, *rivals)}
     )
     own = [each for each in ranked if each.copy_key in copy_keys]
-    return await _charge_rows(tx, tenant_id, ranked, own, await run_shares(tx, own), kept)
+    shares = await stored_shares(tx, {each.session_key for each in own})
+    return await _charge_rows(tx, tenant_id, ranked, own, shares, kept)
 
 
 def rows_as(table: Table, rows: list[dict[str, Any]]) -> FromClause:
@@ -170,64 +157,29 @@ async def _note_deliveries(tx: Tx, reading_ids: Collection[int]) -> None:
     await tx.execute(insert(deliveries).from_select(deliveries.c.keys(), new))
 
 
-def was_active(last_ms: int, period: OwnPeriod, earlier_ms: int | None) -> bool:
-    """Whether a session counts in a run that is charged none of its requests.
-
-    The times are its last activity as this run captured it, and as an earlier run did.
-    """
-    return period.holds(last_ms) and (earlier_ms is None or last_ms > earlier_ms)
-
-
-async def run_shares(tx: Tx, own: Sequence[CountedReading]) -> dict[UUID, list[_RunShare]]:
-    """By copy, in order of time. A source's copy belongs only to that source's runs.
-
-    `read/actions/facts.py` states the same rule in SQL, since an action must not wait for its charges.
-    """
-    captured_until = run_sessions.c.captured_until
-    named = (
-        select(copies.c.key, run_sessions.c.run_key, captured_until, copies.c.last_activity_at)
-        .add_columns(*runs.c["own_from", "own_until", "first_published_at"])
-        .join_from(copies, run_sessions, run_sessions.c.session_key == copies.c.session_key)
-        .join(runs, runs.c.key == run_sessions.c.run_key)
-        .where(
-            is_any(copies.c.key, {each.copy_key for each in own}), run_sessions.c.harness == copies.c.harness
-        )
-        .where(copies.c.source.is_(None) | (copies.c.source == runs.c.source_instance_id))
-        .where(~run_sessions.c.is_origin)
-        .order_by(func.least(captured_until, runs.c.own_until), runs.c.first_published_at, runs.c.key)
-    )
-    shares: dict[UUID, list[_RunShare]] = defaultdict(list)
-    reached_ms: dict[UUID, int] = {}
-    for copy_key, run_key, until, last_activity_at, own_from, own_until, first_at in await tx.execute(named):
-        earlier, from_ms = shares[copy_key], in_ms(own_from) if own_from else 0
-        _take_back(earlier, run_key, first_at, from_ms)
-        if (taken_ms := earlier[-1].until_ms if earlier else 0) is None:
-            continue
-        # The latest version's share is left open, since an envelope may end before its last request.
-        end = min(filter(None, [None if until == last_activity_at else until, own_until]), default=None)
-        end_ms = end and max(in_ms(end), taken_ms)
-        if from_ms > taken_ms:
-            earlier.append(
-                _RunShare(None, from_ms - 1 if end_ms is None else min(from_ms - 1, end_ms), first_at)
-            )
-        last_ms = in_ms(until or last_activity_at)
-        period = OwnPeriod(own_from, own_until) if until else OwnPeriod()
-        if is_active := was_active(last_ms, period, reached_ms.get(copy_key)):
-            reached_ms[copy_key] = last_ms
-        earlier.append(_RunShare(run_key, end_ms, first_at, is_active))
-    return dict(shares)
-
-
-def _take_back(shares: list[_RunShare], run_key: UUID, first_published_at: datetime, from_ms: int) -> None:
-    """Give a run what it did itself of the history that later runs inherited, though they ended sooner."""
-    for place in reversed(range(len(shares))):
-        share = shares[place]
-        if share.first_published_at < first_published_at or (share.until_ms or from_ms) < from_ms:
-            return
-        if share.run_key is None:
-            previous_ms = (shares[place - 1].until_ms or 0) if place else 0
-            inherited = [_RunShare(None, from_ms - 1, first_published_at)] if from_ms > previous_ms else []
-            shares[place : place + 1] = [*inherited, _RunShare(run_key, share.until_ms, first_published_at)]
+async def charge_runs(
+    tx: Tx,
+    tenant_id: int,
+    ranked: Sequence[CountedReading],
+    own: Collection[CountedReading],
+    shares: Mapping[UUID, list[Share]],
+    kept: ColumnElement[bool] | None = None,
+) -> list[Charge]:
+    """The charges of the `own` among the `ranked`. Each one's `label` is the key of its run, or None."""
+    of_reading = {each.reading_id: shares.get(each.copy_key, []) for each in own}
+    starts_ms = {
+        reading_id: sorted({ms for each in held for ms in (each.start_ms, each.end_ms + 1)} - _UNBOUNDED)
+        for reading_id, held in of_reading.items()
+    }
+    arrays = {str(key): "{" + ",".join(map(str, each)) + "}" for key, each in starts_ms.items() if each}
+    of_request = cast(literal(arrays, JSONB)[cast(requests.c.reading_id, String)].astext, ARRAY(BigInteger))
+    place = func.width_bucket(func.coalesce(CLAIMED_MS, 0), of_request) if arrays else None
+    found = await charge_requests(tx, tenant_id, ranked, place, kept)
+    found = [each for each in found if each.reading_id in of_reading]
+    for charge in found:
+        start_ms = starts_ms[charge.reading_id][charge.label - 1] if charge.label else EARLIEST_MS
+        charge.label = run_at(of_reading[charge.reading_id], start_ms)
+    return found
 
 
 async def _charge_rows(
@@ -235,31 +187,17 @@ async def _charge_rows(
     tenant_id: int,
     ranked: Sequence[CountedReading],
     own: Sequence[CountedReading],
-    shares: Mapping[UUID, list[_RunShare]],
+    shares: Mapping[UUID, list[Share]],
     kept: ColumnElement[bool] | None = None,
 ) -> FromClause:
-    ends = {
-        str(each.reading_id): "{" + ",".join(ends_ms) + "}"
-        for each in own
-        if (ends_ms := [str(end) for _, end, *_ in shares.get(each.copy_key, ()) if end is not None])
-    }
-    ends_of_reading = cast(
-        literal(ends, JSONB)[cast(requests.c.reading_id, String)].astext, ARRAY(BigInteger)
-    )
-    # width_bucket excludes the upper bound, so subtract 1 ms to include it.
-    share = func.width_bucket(func.coalesce(CLAIMED_MS, 0) - 1, ends_of_reading)
     places = {
-        each.reading_id: (
-            {"tenant_id": tenant_id, "copy_key": each.copy_key, "session": _session_number(each)},
-            [*(share.run_key for share in shares.get(each.copy_key, ())), None],
-        )
+        each.reading_id: {"tenant_id": tenant_id, "copy_key": each.copy_key, "session": _session_number(each)}
         for each in own
     }
-    rows = []
-    for charge in await charge_requests(tx, tenant_id, ranked, share if ends else None, kept):
-        if charge.reading_id in places:
-            place, run_keys = places[charge.reading_id]
-            rows.append(msgspec.structs.asdict(charge) | place | {"run_key": run_keys[charge.label or 0]})
+    rows = [
+        msgspec.structs.asdict(charge) | places[charge.reading_id] | {"run_key": charge.label}
+        for charge in await charge_runs(tx, tenant_id, ranked, own, shares, kept)
+    ]
     return rows_as(charges, rows)
 
 
@@ -267,7 +205,7 @@ def _describe_copies(
     tenant_id: int,
     own: Sequence[CountedReading],
     rivals: Mapping[UUID, set[UUID]],
-    shares: Mapping[UUID, list[_RunShare]],
+    shares: Mapping[UUID, list[Share]],
 ) -> list[dict[str, Any]]:
     by_copy: dict[UUID, list[CountedReading]] = defaultdict(list)
     for reading in own:
@@ -282,7 +220,9 @@ def _describe_copies(
             return copy.session not in owned
         return not copy.is_batch or (copy.session, copy.source) not in sent_directly
 
-    active_in = {key: [each.run_key for each in shares.get(key, ()) if each.was_active] for key in by_copy}
+    active_in = {
+        key: list({each.run: None for each in shares.get(key, ()) if each.was_active}) for key in by_copy
+    }
     return [
         {
             "copy_key": key,

@@ -188,7 +188,7 @@ async def open_run(view: View, run: Run, revision_id: str | None) -> OpenRun:
     async with view.hub.db.snapshot() as tx:
         published = await view.revision(tx, run, revision_id)
         inventory = await run_view_of(tx, published)
-        named = await captures_of(view.tenant_id, inventory)
+        named = await captures_of(published, inventory)
         return OpenRun(published, inventory, await view.holdings(tx, run, named))
 
 

@@ -46,6 +46,7 @@ from seshmagic.hub.core.schema import links as links
 from seshmagic.hub.core.schema import postings as postings
 from seshmagic.hub.core.schema import requests as requests
 from seshmagic.hub.core.schema import run_sessions as run_sessions
+from seshmagic.hub.core.schema import shares as shares
 from seshmagic.hub.derive.comparisons import MATCH_UNOWNED
 from seshmagic.hub.derive.failures import FIND_CAUSE
 from seshmagic.hub.derive.indexing import INDEX, freshen
@@ -198,7 +199,7 @@ class View(Relations):
         await catch_up(self.hub, self.tenant_id, *jobs)
 
     async def refresh_runs(self) -> None:
-        """Call before reading `runs` or `run_sessions`, to see every change that was acknowledged."""
+        """Call before reading `runs`, `run_sessions` or `shares`, to see every acknowledged change."""
         await refresh_run_list(self.hub, self.tenant_id)
 
     async def run_backlog(self, *, with_causes: bool = False) -> int:

@@ -1,6 +1,8 @@
 """Which session each body is a version of, which runs captured it, and what bars it."""
 
-from typing import NamedTuple
+import json
+from datetime import datetime
+from typing import Literal, NamedTuple
 
 from seshmagic.protocol.envelope import TranscriptIdentity
 from seshmagic.protocol.inventory import Availability
@@ -23,6 +25,10 @@ class Version(NamedTuple):
     @property
     def identity(self) -> TranscriptIdentity:
         return TranscriptIdentity(self.source_instance_id, self.harness, self.native_id)
+
+    def noted(self, name: Literal["started_at", "last_activity_at"]) -> datetime | None:
+        """As at capture, so the body is not read. Nothing is noted of an envelope."""
+        return datetime.fromisoformat(json.loads(self.context)[name]) if self.context else None
 
 
 class Session(NamedTuple):
@@ -84,18 +90,16 @@ class Catalogue:
         )
         return dict(rows)
 
-    def captured_before(
-        self, session: Session, run_id: int, own_sha256: str | None
-    ) -> tuple[str, str] | None:
-        """The execution id and hash of another run's newest capture that came before this run's own."""
-        own = self.find(session, own_sha256) if own_sha256 else None
+    def captured_until(self, session: Session, archive_sha256: str) -> list[tuple[str, Version]]:
+        """The versions up to this one, oldest first, each with the execution id of a run that captured it."""
+        last = f"SELECT version_id FROM versions WHERE {OF_SESSION} AND archive_sha256 = ?"
         rows = self._database.execute(
-            "SELECT (SELECT execution_id FROM runs WHERE run_id = captures.run_id), archive_sha256"
+            "SELECT (SELECT execution_id FROM runs WHERE run_id = captures.run_id), versions.*"
             f" FROM versions JOIN captures USING (version_id) WHERE {OF_SESSION} AND side_file IS NULL"
-            " AND run_id < ? AND version_id <= coalesce(?, version_id) ORDER BY version_id DESC LIMIT 1",
-            (*session, run_id, own.version_id if own else None),
+            f" AND version_id <= ({last}) ORDER BY version_id, run_id",
+            (*session, *session, archive_sha256),
         )
-        return next(iter(rows), None)
+        return [(execution_id, Version(*columns)) for execution_id, *columns in rows]
 
     def tombstone(self, archive_sha256: str, reason: Reason, now: float) -> bool:
         """The first reason stays, except that an owner's replaces an expiry. True if this one took."""

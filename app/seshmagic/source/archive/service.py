@@ -1,6 +1,5 @@
 """Capturing, reading, revoking and deleting transcripts."""
 
-import json
 import math
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -261,11 +260,8 @@ class Archive:
         return overrides
 
     def started_at(self, harness: str, native_id: str, archive_sha256: str) -> datetime | None:
-        """As noted at capture, so the body is not read. Nothing is noted of an envelope."""
         version = self.catalogue.find(self._session(harness, native_id), archive_sha256)
-        if not (version and version.context):
-            return None
-        return datetime.fromisoformat(json.loads(version.context)["started_at"])
+        return version.noted("started_at") if version else None
 
     def usage(self) -> ArchiveUsage:
         bodies, size_bytes, pending = self._source.database.execute(

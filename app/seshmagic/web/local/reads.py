@@ -1,9 +1,11 @@
 """What the run and transcript pages read, from a source's own inventory and archive."""
 
 import asyncio
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import islice
 
 from msgspec.structs import replace
@@ -14,10 +16,12 @@ from seshmagic.harnesses.views.skim import Skim
 from seshmagic.harnesses.views.stretch import Stretch, Wanted
 from seshmagic.inventory.diff import diff_payloads
 from seshmagic.inventory.labels import TAG
+from seshmagic.inventory.shares import Period, RunSession, divide
 from seshmagic.inventory.snapshot import PAYLOAD_TYPES
 from seshmagic.inventory.view import RunView
-from seshmagic.protocol.errors import Forbidden, Malformed, NotFound, Tombstoned
+from seshmagic.protocol.errors import Forbidden, Malformed, NotFound, Refusal, Tombstoned
 from seshmagic.protocol.inventory import Capture, Gap, Payload, Ref, Run
+from seshmagic.protocol.units import EPOCH, in_ms
 from seshmagic.source import Source
 from seshmagic.source.archive.catalogue import Session
 from seshmagic.source.archive.model import Transcript as Archived
@@ -58,8 +62,7 @@ class LocalReads:
     async def run(self, run: Run, revision_id: str | None, *, with_errors: bool = True) -> reads.RunRecord:
         record, view = await asyncio.to_thread(self._run, run.execution_id, revision_id)
         if record.revision:
-            earlier = await asyncio.to_thread(self._captured_before, record)
-            await asyncio.to_thread(self._accountant.complete, record, view, earlier)
+            await asyncio.to_thread(self._complete, record, view)
         return record
 
     async def difference(self, run: Run, from_id: str | None, to_id: str | None) -> reads.Difference:
@@ -176,16 +179,50 @@ class LocalReads:
                     )
         return bodies
 
-    def _captured_before(self, record: reads.RunRecord) -> dict[Ref, reads.Address]:
-        run, earlier = self.source.journal.find(record.row.execution_id), {}
+    def _complete(self, record: reads.RunRecord, view: RunView) -> None:
+        own, published_at = (
+            record.row.execution_id,
+            record.revision.published_at if record.revision else EPOCH,
+        )
+
+        @cache
+        def periods_of(execution_id: str) -> Callable[[Ref], tuple[Period, ...]]:
+            if execution_id == own:
+                return view.own_periods(published_at, published_at)
+            run = self.source.journal.find(execution_id)
+            head = self.source.revisions.head(run)
+            head_at = datetime.fromtimestamp(head.published_at if head else 0, UTC)
+            return RunView(self._payloads(run, head)).own_periods(head_at, head_at)
+
+        shares = {}
         for ref, body in record.bodies.items():
-            session = Session(self.source.source_id, ref.harness or "", ref.local_id)
-            own = body.address.version if body.address else None
-            if found := self.source.archive.catalogue.captured_before(session, run.run_id, own):
-                earlier[ref] = reads.Address(
-                    id=ref.local_id, harness=ref.harness, execution=found[0], version=found[1]
-                )
-        return earlier
+            ends_ms = self._captured_ms(body.address) if body.address else {}
+            runs = sorted(ends_ms, key=lambda each: self.source.journal.find(each).run_id)
+            shares[ref] = divide(
+                [RunSession(each, periods_of(each)(ref), ends_ms[each], each == own) for each in runs]
+            )
+        self._accountant.complete(record, view, shares)
+
+    def _captured_ms(self, address: reads.Address) -> dict[str, list[int]]:
+        """Where the versions up to this one end, by the run that captured them."""
+        session = Session(self.source.source_id, address.harness or "", address.id)
+        captured = self.source.archive.catalogue.captured_until(session, address.version or "")
+        first = next((version.version_id for run, version in captured if run == address.execution), 0)
+        # Of those before the run's first, the newest holds the others.
+        oldest = max((version.version_id for _, version in captured if version.version_id < first), default=0)
+        ends_ms = defaultdict(list)
+        for run, version in (each for each in captured if each[1].version_id >= oldest):
+            held = replace(address, execution=run, version=version.archive_sha256)
+            until = version.noted("last_activity_at") or self._last_activity_at(held)
+            ends_ms[run].append(in_ms(until or EPOCH))
+        return ends_ms
+
+    def _last_activity_at(self, address: reads.Address) -> datetime | None:
+        with suppress(Refusal):
+            return self._skimmed(
+                address.execution, address.harness, address.id, address.version
+            ).header.last_activity_at
+        return None
 
     def _replica_text(self, local: Capture, remote: Capture) -> str:
         """A receipt says only that the hub took a version once. Deleting here reaches the hub later."""

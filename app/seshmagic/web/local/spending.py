@@ -15,8 +15,9 @@ from seshmagic.harnesses.model import Failure, Usage
 from seshmagic.harnesses.usage import add_up
 from seshmagic.harnesses.views.skim import Skim
 from seshmagic.inventory.comparison import placements_of
+from seshmagic.inventory.shares import Share, run_at
 from seshmagic.inventory.spending import LastError
-from seshmagic.inventory.view import OwnPeriod, RunView
+from seshmagic.inventory.view import RunView
 from seshmagic.protocol.errors import Refusal
 from seshmagic.protocol.inventory import Ref
 from seshmagic.web.reads import Address, RunRecord, Spending
@@ -53,29 +54,26 @@ class Accountant:
             _REMEMBERED_REQUESTS, lambda digest: min(len(digest.costs) + 1, _REMEMBERED_REQUESTS)
         )
 
-    def complete(self, record: RunRecord, view: RunView, earlier: Mapping[Ref, Address]) -> None:
-        """`earlier` is what other runs had captured of its sessions, which stays theirs."""
+    def complete(self, record: RunRecord, view: RunView, shares: Mapping[Ref, list[Share]]) -> None:
+        def is_own(ref: Ref, moment_ms: int | None) -> bool:
+            return run_at(shares[ref], moment_ms) == record.row.execution_id
+
         deadline = monotonic() + _PATIENCE_SECONDS
-        published_at = record.revision.published_at if record.revision else datetime.now(UTC)
-        own = view.own_period(published_at, published_at)
-        before = {ref: self._digest(address, deadline) for ref, address in earlier.items()}
         digests = {ref: self._digest(body.address, deadline) for ref, body in record.bodies.items()}
         for ref, body in record.bodies.items():
             body.title, body.started_at = digests[ref].title, body.started_at or digests[ref].started_at
-        inherited = {(ref.harness, cost.request_key) for ref, each in before.items() for cost in each.costs}
-        record.spending = _spending(record, digests, inherited, own, view.uncharged_origins())
+        record.spending = _spending(record, digests, is_own)
         for agent in record.failed_agents:
             errors = record.last_errors[agent.node_key] = []
             for ref in dict.fromkeys(filter(None, [*agent.transcripts, agent.command_log])):
                 if ref not in digests:
                     continue
                 error, address = digests[ref].last_error, record.bodies[ref].address
-                if not (error and address) or (error.ts_ms and not own.holds(error.ts_ms)):
+                if not (error and address) or (error.ts_ms and not is_own(ref, error.ts_ms)):
                     continue
                 # An error from after a resume belongs to the later launch.
                 resumed_at = agent.ref and view.resumed_at(agent.ref, ref)
-                is_later = resumed_at and error.ts_ms and not error.is_before(resumed_at)
-                if not is_later and not (ref in before and before[ref].last_error == error):
+                if not (resumed_at and error.ts_ms and not error.is_before(resumed_at)):
                     named = ref.harness or "", ref.local_id, address.version or ""
                     errors.append(LastError(*named, error.text, error.ts_ms, error.tool_name))
 
@@ -95,7 +93,7 @@ class Accountant:
 
 
 def _spending(
-    record: RunRecord, digests: dict[Ref, _Digest], inherited: set[_Key], own: OwnPeriod, origins: set[Ref]
+    record: RunRecord, digests: dict[Ref, _Digest], is_own: Callable[[Ref, int | None], bool]
 ) -> Spending:
     """A request that several transcripts repeat goes to the fullest copy, and then to the earliest."""
     charged: dict[_Key, tuple[Ref, _Cost]] = {}
@@ -105,11 +103,7 @@ def _spending(
             if not rival or (cost.usage.output_tokens or 0) > (rival[1].usage.output_tokens or 0):
                 charged[key] = ref, cost
     placed = placements_of(record.shape)
-    won = [
-        (ref, cost)
-        for key, (ref, cost) in charged.items()
-        if key not in inherited and ref not in origins and own.holds(cost.first_ts_ms or 0)
-    ]
+    won = [(ref, cost) for ref, cost in charged.values() if is_own(ref, cost.first_ts_ms)]
     return Spending(
         usage=add_up(cost.usage for _, cost in won)[0],
         partial=not all(each.costs for ref, each in digests.items() if ref.harness != COMMAND.harness),

@@ -36,17 +36,39 @@ WHERE times_from = 'activity' AND NOT EXISTS (
 );
 
 -- `content_hashes` and `archived_hash` are those that the head's captures name.
--- `captured_until` is the last activity in the captured version, if the source has delivered it.
+-- `periods` and `captured` are JSON: when the run can have worked on the session, and the versions that it names.
 ALTER TABLE run_sessions
     ADD COLUMN content_hashes bytea[] NOT NULL DEFAULT '{}',
     ADD COLUMN archived_hash bytea,
     ADD COLUMN withheld boolean NOT NULL DEFAULT false,
-    ADD COLUMN captured_until timestamptz;
+    ADD COLUMN periods bytea NOT NULL DEFAULT '[[]]',
+    ADD COLUMN captured bytea NOT NULL DEFAULT 'null';
+
+-- The periods of a copy that are a run's, by its source's clock and with both ends. They do not overlap.
+-- It has no foreign key to the copy, so that a deletion never waits.
+CREATE TABLE shares (
+    tenant_id integer NOT NULL REFERENCES tenants ON DELETE CASCADE,
+    copy_key uuid NOT NULL,
+    session_key uuid NOT NULL,
+    run_key uuid NOT NULL,
+    start_ms bigint NOT NULL,
+    end_ms bigint NOT NULL,
+    was_active boolean NOT NULL,
+    PRIMARY KEY (copy_key, start_ms)
+);
+CREATE INDEX ON shares (session_key);
+CREATE INDEX ON shares (run_key);
+
+-- Until its runs are summarised again, a copy is all the first one's.
+INSERT INTO shares
+SELECT DISTINCT ON (copies.key) copies.tenant_id, copies.key, session_key, run_key, -1::bigint << 62, 1::bigint << 62, true
+FROM copies JOIN run_sessions USING (session_key, harness) JOIN runs ON runs.key = run_key
+WHERE coalesce(source, source_instance_id) = source_instance_id
+ORDER BY copies.key, first_published_at, run_key;
 
 -- A run that names a batch upload which is nobody's has two rows: one for the tokens that may see such uploads,
 -- and one for those that are bound to sources.
 -- `claimed` is the list item that the inventory alone gives; null until the run is summarised again.
--- `own_from` is the start of a run that resumed or forked a session, whose earlier work is not the run's.
 -- `cause` is a keyed hash of the error with which the run failed, and `cause_version` is the version that has it.
 ALTER TABLE runs
     ADD COLUMN seen_by text NOT NULL DEFAULT 'all' CHECK (seen_by IN ('all', 'bound', 'unbound')),
@@ -56,7 +78,6 @@ ALTER TABLE runs
     ADD COLUMN follows_latest boolean NOT NULL DEFAULT true,
     ADD COLUMN failure_reasons text[] NOT NULL DEFAULT '{}',
     ADD COLUMN claimed bytea,
-    ADD COLUMN own_from timestamptz,
     ADD COLUMN cause bytea,
     ADD COLUMN cause_version bigint,
     DROP CONSTRAINT runs_pkey,

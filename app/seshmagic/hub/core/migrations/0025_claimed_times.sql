@@ -8,12 +8,6 @@ ALTER TABLE facts ADD COLUMN claimed_ms bigint;
 ALTER TABLE former_versions ADD COLUMN claimed_until timestamptz;
 UPDATE former_versions SET claimed_until = last_activity_at;
 
--- With `own_from`, the ends of the run's `OwnPeriod`.
-ALTER TABLE runs ADD COLUMN own_until timestamptz;
-
--- The run names the session only as the origin of another, and has no share of it.
-ALTER TABLE run_sessions ADD COLUMN is_origin boolean NOT NULL DEFAULT false;
-
 -- The runs after `run_key` in which the session was active.
 ALTER TABLE copy_totals ADD COLUMN later_run_keys uuid[];
 

@@ -27,12 +27,12 @@ from seshmagic.hub.catalog.model import decode_header
 from seshmagic.hub.core.database import UNKNOWN_LIMIT, select_as
 from seshmagic.hub.core.encryption import Key
 from seshmagic.hub.core.keys import session_key
-from seshmagic.hub.derive.charges import column_in_ms
 from seshmagic.hub.derive.facts import Payload
 from seshmagic.hub.derive.risk_rules import RiskRules
 from seshmagic.hub.derive.sealing import open_payload
 from seshmagic.hub.read.filtering import among, chosen_sessions, of_sources
-from seshmagic.hub.read.view import View, facts, links, run_sessions
+from seshmagic.hub.read.view import View, facts, links, shares
+from seshmagic.inventory.shares import Period
 from seshmagic.protocol.actions import Action, ActionKind, CallOutcome, Permission
 from seshmagic.protocol.hashes import format_hash
 from seshmagic.protocol.units import from_ms, in_ms
@@ -60,7 +60,7 @@ def chosen_readings(view: View, wanted: FactFilter) -> list[ColumnElement[bool]]
         conditions.append(readings.c.copy_key.in_(select(copies.c.key).where(copies.c.session_key == key)))
     if wanted.execution_id is not None:
         conditions.append(
-            _runs_naming(view, readings).where(view.runs.c.execution_id == wanted.execution_id).exists()
+            _shares_of(view, readings).where(view.runs.c.execution_id == wanted.execution_id).exists()
         )
     return conditions
 
@@ -179,54 +179,29 @@ def _is_outranked(view: View, fact: FromClause, whose: OfSources) -> ColumnEleme
     return rivals.where(of_sources(view, whose, reading.c.source), comes_first).offset(0).exists()
 
 
-def _runs_naming(view: View, reading: FromClause) -> Select[Any]:
+def _shares_of(view: View, reading: FromClause, column: str = "execution_id") -> Select[Any]:
+    """That column of the run of each."""
     runs = view.runs
     return (
-        select(*runs.c["execution_id", "workflow_id"])
-        .join_from(run_sessions, runs, runs.c.key == run_sessions.c.run_key)
-        .where(
-            run_sessions.c.session_key == reading.c.session_key, run_sessions.c.harness == reading.c.harness
-        )
-        .where(reading.c.source.is_(None) | (reading.c.source == runs.c.source_instance_id))
-        .where(~run_sessions.c.is_origin)
-        .correlate_except(run_sessions, runs)
+        select(runs.c[column])
+        .join_from(shares, runs, runs.c.key == shares.c.run_key)
+        .where(shares.c.copy_key == reading.c.copy_key)
+        .correlate_except(shares, runs)
     )
-
-
-def _captured_end(reading: FromClause) -> ColumnElement[Any]:
-    """The latest version's share is left open, since an envelope may end before its last call."""
-    return func.nullif(run_sessions.c.captured_until, case((reading.c.is_latest, reading.c.last_activity_at)))
 
 
 def is_all_of_workflows(view: View, names: tuple[str, ...]) -> ColumnElement[bool]:
     """A condition on `view.readings`. If it holds, each of a reading's facts is of one of these workflows."""
-    readings, runs = view.readings, view.runs
-    naming = _runs_naming(view, readings)
-    is_divided = naming.where(among(runs.c.workflow_id, names).is_not(true()) | runs.c.own_from.is_not(None))
-    has_rest = naming.where(_captured_end(readings).is_(None)).exists() | among(readings.c.workflow_id, names)
-    return ~is_divided.exists() & has_rest.is_(true())
+    held = _shares_of(view, view.readings)
+    has_other = held.where(among(view.runs.c.workflow_id, names).is_not(true())).exists()
+    is_one_run = held.where(tuple_(shares.c.start_ms, shares.c.end_ms) == Period()).exists()
+    return ~has_other & (is_one_run | among(view.readings.c.workflow_id, names)).is_(true())
 
 
 def _run_of(view: View, fact: FromClause, column: str = "execution_id") -> ColumnElement[Any]:
-    """Of the runs that share a session, the first whose share reaches the fact's time by its source's clock.
-
-    What a run inherited can only be the share of a run that was published before it, as in `run_shares`.
-    `fact` also has the columns of its reading.
-    """
-    runs, at_ms = view.runs, func.coalesce(fact.c.claimed_ms, fact.c.at_ms)
-    captured_until, first_at = run_sessions.c.captured_until, runs.c.first_published_at
-    end = func.least(_captured_end(fact), runs.c.own_until)
-    order = func.least(captured_until, runs.c.own_until), first_at, runs.c.key
-    has_begun = runs.c.own_from.is_(None) | (column_in_ms(runs.c.own_from) <= at_ms)
-    reaching = (
-        _runs_naming(view, fact)
-        .add_columns((has_begun & (first_at == func.min(first_at).over(order_by=order))).label("is_own"))
-        .add_columns(func.row_number().over(order_by=order).label("place"))
-        .where(end.is_(None) | (column_in_ms(end) >= at_ms))
-        .subquery()
-    )
-    first = select(reaching.c[column]).where(reaching.c.is_own).order_by(reaching.c.place)
-    return first.limit(1).scalar_subquery()
+    """`fact` also has the columns of its reading."""
+    is_within = func.coalesce(fact.c.claimed_ms, fact.c.at_ms).between(shares.c.start_ms, shares.c.end_ms)
+    return _shares_of(view, fact, column).where(is_within).scalar_subquery()
 
 
 class StoredFact(NamedTuple):

@@ -5,22 +5,23 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import asdict
-from sqlalchemy import BigInteger, ColumnElement, and_, exists, func, literal, select
+from sqlalchemy import exists, select
 
 from seshmagic.harnesses.formats import COMMAND
 from seshmagic.harnesses.model import Usage
 from seshmagic.harnesses.usage import add_up
-from seshmagic.hub.catalog.holdings import Holding, OtherShares, other_shares, session_of
-from seshmagic.hub.catalog.model import FormerVersion, Session, Version
+from seshmagic.hub.catalog.holdings import Holding, session_of
+from seshmagic.hub.catalog.model import Session, Version
 from seshmagic.hub.core.database import Tx, is_any
 from seshmagic.hub.core.routing import Routes
-from seshmagic.hub.derive.charges import CLAIMED_MS, Charge, CountedReading
+from seshmagic.hub.derive.charges import READINGS, Charge, CountedReading, find_readings
 from seshmagic.hub.derive.failures import errors_in_run, most_telling
 from seshmagic.hub.derive.indexing import index_missing
-from seshmagic.hub.derive.subtotals import was_active
+from seshmagic.hub.derive.shares import shares_of_revision
+from seshmagic.hub.derive.subtotals import charge_runs
 from seshmagic.hub.read.runs import RUN, OpenRun, Pinned, open_run
 from seshmagic.hub.read.usage.charges import charges_of, ranked_readings, total_of, with_rivals
-from seshmagic.hub.read.view import View, requests
+from seshmagic.hub.read.view import View
 from seshmagic.inventory import comparison
 from seshmagic.inventory.spending import (
     AgentUsage,
@@ -32,16 +33,14 @@ from seshmagic.inventory.spending import (
     Total,
     UsageGroup,
 )
-from seshmagic.inventory.view import OwnPeriod
 from seshmagic.protocol.errors import Unavailable
 from seshmagic.protocol.ids import Id, ShortId
 from seshmagic.protocol.inventory import Run
 from seshmagic.protocol.runs import Placement, RunTree
-from seshmagic.protocol.units import in_ms
 
 routes = Routes()
 
-_ATTEMPTS = 3
+_ATTEMPTS = 4
 
 
 class _Spending(NamedTuple):
@@ -59,43 +58,24 @@ class _Spending(NamedTuple):
 
 
 async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
-    """The requests in the versions that the revision captured, less those that an earlier run had."""
-    await view.refresh_runs()
-    period = run.published.own_period(run.inventory)
-    origins = {session_of(view.tenant_id, ref) for ref in run.inventory.uncharged_origins()}
-    async with view.hub.db.snapshot() as tx:
-        others = await other_shares(tx, run.published, period, run.holdings)
-    earlier = others.before
-    whole, inherits = await _charge(view, run, others, period, origins)
+    """The requests in the versions that the revision captured, which lie in the run's shares."""
+    whole, active, left_out = await _charge(view, run)
     by_reading = {reading.reading_id: reading for reading in whole.readings}
     by_session: dict[Session, _Spending] = {each.session: _Spending([], []) for each in whole.readings}
     by_model: dict[str | None, _Spending] = defaultdict(lambda: _Spending([], []))
     for charge in sorted(whole.charges, key=lambda each: (each.model is None, each.model)):
         by_session[by_reading[charge.reading_id].session].charges.append(charge)
         by_model[charge.model].add(_Spending([charge], [by_reading[charge.reading_id]]))
-    counted = [
-        each
-        for each in whole.readings
-        if each.session not in origins
-        and (
-            by_session[each.session].charges
-            or not _is_inherited(run.holdings.sessions[each.session], earlier.get(each.session), period)
-        )
-    ]
+    counted = [each for each in whole.readings if each.session in active or by_session[each.session].charges]
     for reading in counted:
         by_session[reading.session].readings.append(reading)
     agents, phases = _agents_and_phases(run, tree, by_session)
     total = total_of(whole.charges, counted)
-    caveats = {
-        "inherited-requests": inherits,
-        "session-in-several-phases": any(
-            len(node.placements) > 1 and session_of(view.tenant_id, node.ref) in by_session
-            for node in tree.nodes
-        ),
-        "session-in-several-runs": None in earlier.values(),
-        "session-divided-among-runs": any(earlier.values()) or bool(others.between),
-    }
-    total.diagnostics += [code for code, applies in caveats.items() if applies]
+    total.diagnostics += left_out
+    if any(
+        len(each.placements) > 1 and session_of(view.tenant_id, each.ref) in by_session for each in tree.nodes
+    ):
+        total.diagnostics.append("session-in-several-phases")
     return RunUsage(
         **asdict(total),
         run=tree.run,
@@ -111,86 +91,83 @@ async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
     )
 
 
-def _is_inherited(held: Holding, earlier: Version | FormerVersion | None, period: OwnPeriod) -> bool:
-    """Whether the session was not active in the run."""
-    if held.dated is None:
-        return False
-    return not was_active(
-        in_ms(held.dated.claimed_until),
-        period if held.is_captured else OwnPeriod(),
-        in_ms(earlier.claimed_until) if earlier else None,
-    )
+class _Charged(NamedTuple):
+    spending: _Spending
+    active: set[Session]
+    left_out: list[str]
+    """The diagnostics that say whose the other requests of its sessions are."""
 
 
-async def _charge(
-    view: View, run: OpenRun, others: OtherShares, period: OwnPeriod, origins: set[Session]
-) -> tuple[_Spending, bool]:
-    """Also says whether the run's sessions repeat requests of a session outside it, which are not its own."""
-    held = [each for session, each in run.holdings.sessions.items() if session.harness != COMMAND.harness]
-    captured = [version for each in held for version in each.distinct]
-    followed = [each.version for each in held if each.follows_latest and each.version]
-    wanted = [*captured, *(version for version in others.before.values() if isinstance(version, Version))]
+async def _charge(view: View, run: OpenRun) -> _Charged:
+    held = {key: each for key, each in run.holdings.sessions.items() if key.harness != COMMAND.harness}
+    wanted = [version for each in held.values() if each.is_whole for version in each.distinct]
     if await view.index_backlog():
-        await view.index(version.session_id for version in (*captured, *followed))
-    readings, versions = view.readings, view.versions
-    is_captured = is_any(readings.c.version_id, (version.id for version in captured))
-    is_followed = is_any(readings.c.copy_key, (each.copy_key for each in followed)) & readings.c.is_counted
+        await view.index(each.dated.session_id for each in held.values() if isinstance(each.dated, Version))
+    await view.refresh_runs()
+    readings, versions, is_fresh = view.readings, view.versions, False
     unread = exists().where(
         is_any(versions.c.id, (version.id for version in wanted)),
         ~exists().where(readings.c.version_id == versions.c.id).correlate(versions),
     )
     for _ in range(_ATTEMPTS):
         async with view.hub.db.snapshot() as tx:
-            if not (wanted and await tx.scalar(select(unread))):
-                own = await ranked_readings(tx, view, is_captured | is_followed)
-                return await _charge_readings(tx, view, own, _is_new(view, own, others), period, origins)
-        async with view.hub.db.transaction() as tx:
-            await index_missing(view.hub, tx, wanted)
+            if not (is_unread := wanted and await tx.scalar(select(unread))):
+                own, ranked = await _readings(tx, view, run, held, wanted)
+                if is_fresh or len({each.source for each in ranked} - {None}) <= 1:
+                    return await _charge_readings(tx, view, run, own, ranked)
+        if is_unread:
+            async with view.hub.db.transaction() as tx:
+                await index_missing(view.hub, tx, wanted)
+        else:
+            # Adding sessions up also notes which source delivered each request first.
+            await view.refresh_charges()
+            is_fresh = True
     raise Unavailable("the run's sessions are changing too fast to be read; try again")
 
 
+async def _readings(
+    tx: Tx, view: View, run: OpenRun, held: Mapping[Session, Holding], wanted: Collection[Version]
+) -> tuple[list[CountedReading], list[CountedReading]]:
+    """The run's, alone and among their rivals. Unless captured versions answer, they are those of totals."""
+    copies, sources = view.charged_copies, (run.published.header.run.source_instance_id, None)
+    own = set(
+        await ranked_readings(tx, view, is_any(view.readings.c.version_id, (each.id for each in wanted)))
+    )
+    elsewhere, of_run = [], is_any(copies.c.session_key, {key for key, _ in held})
+    for reading in await find_readings(tx, copies, READINGS.c.is_counted, of_run):
+        if (holding := held.get(reading.session)) is None:
+            continue
+        if reading.source not in sources:
+            elsewhere.append(reading)
+        elif not holding.is_whole or any(each.id == reading.version_id for each in holding.captured):
+            own.add(reading)
+    ranked = await with_rivals(tx, view, [*own, *elsewhere])
+    return [each for each in ranked if each in own], ranked
+
+
 async def _charge_readings(
-    tx: Tx,
-    view: View,
-    own: list[CountedReading],
-    is_new: list[ColumnElement[bool]],
-    period: OwnPeriod,
-    origins: set[Session],
-) -> tuple[_Spending, bool]:
-    ids, ranked = {reading.reading_id for reading in own}, await with_rivals(tx, view, own)
-    ids -= {reading.reading_id for reading in own if reading.session in origins}
-    is_own = _is_within(period)
-    kept = and_(*is_new, *is_own) if is_new or is_own else None
-    charges = alone = [
-        each for each in await charges_of(tx, view, ranked, kept=kept) if each.reading_id in ids
+    tx: Tx, view: View, run: OpenRun, own: list[CountedReading], ranked: list[CountedReading]
+) -> _Charged:
+    run_key = run.published.run_key
+    shares = await shares_of_revision(tx, run.published, run.holdings, {each.session for each in own})
+    won = [
+        each for each in await charge_runs(tx, view.tenant_id, ranked, own, shares) if not each.outranked_by
     ]
-    if is_own or len(ranked) > len(own):
-        alone = await charges_of(tx, view, own, kept=and_(*is_new) if is_new else None)
-    inherits = sum(each.request_count for each in alone) > sum(each.request_count for each in charges)
-    return _Spending(charges, own), inherits
-
-
-def _is_within(period: OwnPeriod) -> list[ColumnElement[bool]]:
-    at_ms = func.coalesce(CLAIMED_MS, 0)
-    conditions = [at_ms >= literal(in_ms(period.start), BigInteger)] if period.start else []
-    return conditions + ([at_ms <= literal(in_ms(period.end), BigInteger)] if period.end else [])
-
-
-def _is_new(view: View, own: Collection[CountedReading], others: OtherShares) -> list[ColumnElement[bool]]:
-    """Conditions on `requests`: no other run has this one."""
-    conditions: list[ColumnElement[bool]] = []
-    if version_ids := [version.id for version in others.before.values() if isinstance(version, Version)]:
-        readings, old = view.readings, requests.alias()
-        read = select(readings.c.id).where(is_any(readings.c.version_id, version_ids))
-        conditions.append(requests.c.key.not_in(select(old.c.key).where(old.c.reading_id.in_(read))))
-    for reading in own:
-        taken = [*others.between.get(reading.session, ())]
-        # Of a version that is gone, only the dates are left.
-        if isinstance(gone := others.before.get(reading.session), FormerVersion):
-            taken.append(OwnPeriod(end=gone.claimed_until))
-        is_its = requests.c.reading_id == reading.reading_id
-        conditions += [~and_(is_its, *_is_within(period)) for period in taken]
-    return conditions
+    alone = await charges_of(tx, view, own) if len(ranked) > len(own) else won
+    in_runs = sum(each.request_count for each in won if each.label)
+    left_out = {
+        "inherited-requests": sum(each.request_count for each in alone) > in_runs,
+        "session-divided-among-runs": any(each.label not in (None, run_key) for each in won),
+    }
+    return _Charged(
+        _Spending([each for each in won if each.label == run_key], own),
+        {
+            each.session
+            for each in own
+            if any(share.was_active and share.run == run_key for share in shares.get(each.copy_key, ()))
+        },
+        [code for code, applies in left_out.items() if applies],
+    )
 
 
 def _agents_and_phases(

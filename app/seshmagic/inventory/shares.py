@@ -1,0 +1,101 @@
+"""Divides a session among the runs that name it. Totals, actions, a run's usage and its errors go by this.
+
+A moment belongs to the run whose captured version ends soonest after it, of those that can have run then.
+Every time is in milliseconds, by the source's clock.
+"""
+
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+from uuid import UUID
+
+EARLIEST_MS, LATEST_MS = -(2**62), 2**62
+_START, _END = attrgetter("start_ms"), attrgetter("end_ms")
+
+RunKey = UUID | str
+"""The hub's key of a run, or on a source its execution id."""
+
+
+class Period(NamedTuple):
+    """It includes both ends."""
+
+    start_ms: int = EARLIEST_MS
+    end_ms: int = LATEST_MS
+
+
+ALWAYS = (Period(),)
+
+
+class RunSession(NamedTuple):
+    """One run's use of a session."""
+
+    run: RunKey
+    periods: Sequence[Period]
+    """When it can have worked on the session, in order."""
+    captured_ms: Sequence[int] | None
+    """Where each version that it captured ends. None if it follows the latest."""
+    has_latest: bool = False
+
+
+class Share(NamedTuple):
+    """A period of a session that is one run's."""
+
+    run: RunKey
+    start_ms: int
+    end_ms: int
+    was_active: bool = False
+    """The session counts in the run, even with no request."""
+
+
+def divide(runs: Sequence[RunSession], last_activity_ms: int = 0) -> list[Share]:
+    """In order of time. `runs` are in order of first publication, which settles a tie."""
+    free, taken = [Period()], []
+    for _, (run, start_ms, end_ms, _) in sorted(_candidates(runs), key=lambda each: each[0]):
+        low, high = bisect_left(free, start_ms, key=_END), bisect_right(free, end_ms, key=_START)
+        if met := free[low:high]:
+            taken += (Share(run, max(start_ms, each.start_ms), min(end_ms, each.end_ms)) for each in met)
+            left = Period(met[0].start_ms, start_ms - 1), Period(end_ms + 1, met[-1].end_ms)
+            free[low:high] = (each for each in left if each.start_ms <= each.end_ms)
+    shares: list[Share] = []
+    for share in sorted(taken, key=_START):
+        if shares and (shares[-1].run, shares[-1].end_ms + 1) == (share.run, share.start_ms):
+            share = share._replace(start_ms=shares.pop().start_ms)
+        shares.append(share)
+    active = {
+        bisect_left(shares, moment_ms, key=_END)
+        for each in runs
+        for moment_ms in ([last_activity_ms] if each.captured_ms is None else each.captured_ms)
+        if run_at(shares, moment_ms) == each.run
+    }
+    return [share._replace(was_active=place in active) for place, share in enumerate(shares)]
+
+
+def _candidates(runs: Iterable[RunSession]) -> Iterator[tuple[tuple[int, bool, int], Share]]:
+    """The shares that each run would have if it were alone. The lower rank wins where two overlap."""
+    resumed_ms = [EARLIEST_MS]
+    for run, periods, captured_ms, has_latest in runs:
+        follows_latest = captured_ms is None
+        if not (ends_ms := [LATEST_MS] if captured_ms is None else sorted(captured_ms)):
+            continue
+        for period in periods:
+            low, high = (bisect_left(ends_ms, moment_ms) for moment_ms in period)
+            reached = [(until_ms, min(until_ms, period.end_ms)) for until_ms in ends_ms[low : high + 1]]
+            if has_latest and period is periods[-1]:
+                # An envelope may end before its last request.
+                reached.append((ends_ms[-1], LATEST_MS))
+            for until_ms, end_ms in reached:
+                start_ms = period.start_ms
+                if start_ms == EARLIEST_MS:
+                    # The history that an earlier run found when it resumed does not pass to this one.
+                    start_ms = resumed_ms[bisect_right(resumed_ms, until_ms) - 1]
+                rank = end_ms, follows_latest, -period.start_ms
+                yield rank, Share(run, start_ms, min(end_ms, period.end_ms))
+        for period in periods:
+            insort(resumed_ms, min(period.start_ms, ends_ms[-1] + 1))
+
+
+def run_at(shares: Sequence[Share], moment_ms: int | None) -> RunKey | None:
+    """What has no time counts as the oldest part of the session."""
+    place = bisect_left(shares, moment_ms or 0, key=_END)
+    return shares[place].run if place < len(shares) and shares[place].start_ms <= (moment_ms or 0) else None
