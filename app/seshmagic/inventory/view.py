@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from operator import itemgetter
 
@@ -254,27 +254,32 @@ class RunView:
         """For each session, when the run can have worked on it. What is dated otherwise is inherited history.
 
         Only a recorded run that resumed or forked a session is limited. It has no part in a fork's origin,
-        nor in what a session did before a later command of the run resumed it.
+        in what a fork copied, or in what a session did between the commands that used it.
         """
-        starts, resumed = self._times[STARTED_MS], defaultdict(list)
+        starts, forks = {ref: in_ms(at) for ref, at in self._times[STARTED_MS].items()}, set()
+        launches: dict[Ref, list[Ref]] = defaultdict(list)
         for child, links in self._parents.items():
             for link in (each for each in links if each.relation != "spawn"):
-                resumed[link.parent].append(child)
-        if not (starts and resumed) or self._is_backfilled:
+                if child.kind == "transcript" and child != link.parent:
+                    forks.add(child)
+                else:
+                    launches[link.parent].append(child)
+        if not (starts and (launches or forks)) or self._is_backfilled:
             return lambda _: ALWAYS
         busy = self._busy_periods()
         # An agent may outlive its launch, so the run lasts at least until these facts were published.
         # It began before its first revision, so a later start shows how fast the source's clock is.
-        known_at = published_at + max(min(starts.values()) - first_published_at, timedelta())
-        end_ms = max(busy[-1].end_ms, in_ms(known_at))
+        fast_ms = max(busy[0].start_ms - in_ms(first_published_at), 0)
+        end_ms = max(busy[-1].end_ms, in_ms(published_at) + fast_ms)
         periods = dict.fromkeys(self._origins, tuple[Period, ...]())
-        for session in resumed.keys() - self._origins:
-            launches = (
-                each for each in (*resumed[session], *self._owners.get(session, ())) if each in starts
-            )
-            places = {bisect_right(busy, (in_ms(starts[each]), LATEST_MS)) - 1 for each in launches}
-            *earlier, last = (busy[place] for place in sorted({0, *places}))
-            periods[session] = (*earlier, Period(last.start_ms, end_ms))
+        for session in forks.union(launches) - self._origins:
+            first_ms, owners = busy[0].start_ms, self._owners.get(session, {})
+            if session in forks:
+                first_ms = min((starts.get(each, first_ms) for each in owners), default=first_ms)
+            begun_ms = (starts[each] for each in (*launches[session], *owners) if each in starts)
+            places = {bisect_right(busy, (each, LATEST_MS)) - 1 for each in (first_ms, *begun_ms)}
+            used = [Period(max(first_ms, busy[each].start_ms), busy[each].end_ms) for each in sorted(places)]
+            periods[session] = (*used[:-1], used[-1]._replace(end_ms=end_ms))
         whole = (Period(busy[0].start_ms, end_ms),)
         return lambda session: periods.get(session, whole)
 

@@ -148,7 +148,7 @@ async def _note_deliveries(tx: Tx, reading_ids: Collection[int]) -> None:
         deliveries.c.copy_key == READINGS.c.copy_key, deliveries.c.request_key == requests.c.key
     )
     new = (
-        select(READINGS.c.copy_key, requests.c.key, func.min(delivered))
+        select(READINGS.c.copy_key, requests.c.key, func.min(delivered), func.min(CLAIMED_MS))
         .join_from(READINGS, requests, requests.c.reading_id == READINGS.c.id)
         .outerjoin(read, read.c.id == READINGS.c.version_id)
         .where(is_any(READINGS.c.id, reading_ids), ~is_noted)

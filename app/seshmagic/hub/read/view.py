@@ -40,6 +40,7 @@ from seshmagic.hub.core.schema import charges as charges
 from seshmagic.hub.core.schema import comparisons as comparisons
 from seshmagic.hub.core.schema import copy_totals as copy_totals
 from seshmagic.hub.core.schema import counted_calls as counted_calls
+from seshmagic.hub.core.schema import deliveries as deliveries
 from seshmagic.hub.core.schema import facts as facts
 from seshmagic.hub.core.schema import heads as heads
 from seshmagic.hub.core.schema import links as links

@@ -26,12 +26,15 @@ CREATE INDEX ON expired_readings (sent_key) WHERE sent_key IS NOT NULL;
 CREATE TRIGGER drop_blocks AFTER DELETE ON expired_readings FOR EACH ROW EXECUTE FUNCTION drop_blocks_of_reading();
 
 -- For a request that several sources hold, the version with which each copy first delivered it.
+-- `claimed_ms` is when it began, by which a tool call finds the request that made it.
 CREATE TABLE deliveries (
     copy_key uuid REFERENCES copies ON DELETE CASCADE,
     request_key bytea,
     version_id bigint NOT NULL,
+    claimed_ms bigint,
     PRIMARY KEY (copy_key, request_key)
 );
+CREATE INDEX ON deliveries (copy_key, claimed_ms, version_id);
 
 DROP TABLE subtotals;
 DROP TABLE subtotalled;

@@ -31,7 +31,7 @@ from seshmagic.hub.derive.facts import Payload
 from seshmagic.hub.derive.risk_rules import RiskRules
 from seshmagic.hub.derive.sealing import open_payload
 from seshmagic.hub.read.filtering import among, chosen_sessions, of_sources
-from seshmagic.hub.read.view import View, facts, links, shares
+from seshmagic.hub.read.view import View, deliveries, facts, links, shares
 from seshmagic.inventory.shares import Period
 from seshmagic.protocol.actions import Action, ActionKind, CallOutcome, Permission
 from seshmagic.protocol.hashes import format_hash
@@ -123,6 +123,8 @@ async def refresh(view: View, wanted: FactFilter) -> int:
     """Gives the count of sessions that are not in the answer yet."""
     if wanted.session_id is not None:
         await view.index([wanted.session_id])
+    if wanted.execution_id is not None:
+        await view.refresh_run_charges()  # That notes which source delivered each request first.
     await view.refresh_runs()
     return await view.index_backlog()
 
@@ -136,6 +138,10 @@ def _look_up(relation: FromClause, column: str, value: ColumnElement[Any]) -> Fr
     """One index probe a row. Just after a load, a plain join is planned as a scan for each row."""
     own = relation.alias()
     return select(own).where(own.c[column] == value).correlate_except(own).offset(0).lateral()
+
+
+def _claimed_ms(fact: FromClause) -> ColumnElement[int]:
+    return func.coalesce(fact.c.claimed_ms, fact.c.at_ms)
 
 
 def _rank(fact: FromClause, reading: FromClause) -> ColumnElement[Any]:
@@ -156,12 +162,27 @@ def _rank(fact: FromClause, reading: FromClause) -> ColumnElement[Any]:
 
 
 def _rank_of_source(view: View, key: ColumnElement[Any], source: ColumnElement[Any]) -> ColumnElement[Any]:
-    """The source whose copy of the session arrived first comes first, and nobody's upload last."""
+    """As for the request that made the call: the source that delivered it first, and nobody's upload last.
+
+    Where no request is noted, the first version of each copy decides.
+    """
     held = _look_up(facts, "key", key)
     holder = _look_up(view.readings, "id", held.c.reading_id)
-    version = _look_up(view.versions, "copy_key", holder.c.copy_key)
-    holders = held.join(holder, holder.c.source == source).join(version, true())
-    first = select(func.min(version.c.id)).select_from(holders).correlate_except(holders)
+    noted = (
+        select(deliveries.c.version_id)
+        .where(deliveries.c.copy_key == holder.c.copy_key, deliveries.c.claimed_ms <= _claimed_ms(held))
+        .order_by(deliveries.c.claimed_ms.desc(), deliveries.c.version_id.desc())
+        .correlate_except(deliveries)
+    )
+    versions = view.versions.alias()
+    oldest = (
+        select(func.min(versions.c.id))
+        .where(versions.c.copy_key == holder.c.copy_key)
+        .correlate_except(versions)
+    )
+    delivered = func.coalesce(noted.limit(1).scalar_subquery(), oldest.scalar_subquery())
+    holders = held.join(holder, holder.c.source == source)
+    first = select(func.min(delivered)).select_from(holders).correlate_except(holders)
     return tuple_(source.is_(None), first.scalar_subquery())
 
 
@@ -200,7 +221,7 @@ def is_all_of_workflows(view: View, names: tuple[str, ...]) -> ColumnElement[boo
 
 def _run_of(view: View, fact: FromClause, column: str = "execution_id") -> ColumnElement[Any]:
     """`fact` also has the columns of its reading."""
-    is_within = func.coalesce(fact.c.claimed_ms, fact.c.at_ms).between(shares.c.start_ms, shares.c.end_ms)
+    is_within = _claimed_ms(fact).between(shares.c.start_ms, shares.c.end_ms)
     return _shares_of(view, fact, column).where(is_within).scalar_subquery()
 
 

@@ -1,0 +1,103 @@
+"""Every route gives one answer to what a run spent and did, however runs share a session."""
+
+import random
+from collections import Counter, defaultdict
+
+import pytest
+
+from seshmagic.protocol.inventory import Run
+from tests.hub.usage.test_clocks import FAST, SESSION, SLOW, launch, resume, work
+from tests.support import wire
+from tests.support.fuzzing import EFFORT
+from tests.support.indexed import store
+from tests.support.reading import connect, own
+
+SEEDS = 3 * EFFORT
+TURNS = 5
+
+
+class Story:
+    """Turn number `n` makes one request of `10 ** n` tokens, and runs one command."""
+
+    def __init__(self, hub, dice):
+        self.hub, self.dice, self.lab = hub, dice, wire.Installation()
+        self.clock = dice.choice([0, FAST, SLOW])
+        self.stock = {run for run in "abc" if dice.random() < 0.2}
+        self.history, self.versions, self.steps = b"", [], []
+        self.facts, self.tokens, self.unpublished = defaultdict(list), Counter(), set()
+
+    def take_turn(self, number):
+        dice, start, run = self.dice, self.clock + 10 * number, self.dice.choice("aabbc-")
+        forks = bool(number) and run not in {"-", *self.stock} and dice.random() < 0.2
+        name = f"fork{number}" if forks else "s1"
+        text = self.history + own(name, *work(f"w{number}", 10**number, start + 1))
+        senders = dice.choice([["lab"]] * 4 + [["desk", "lab"], ["lab", "desk"]])
+        version, *_ = (store(self.hub, name, text, start + 1, each) for each in senders)
+        self.steps.append((run, name, senders))
+        if not forks:
+            self.history = text
+            self.versions.append(version)
+        if run == "-":
+            return
+        self.tokens[run] += 10**number
+        self.unpublished.add(run)
+        if run in self.stock:
+            self.facts[run] += [wire.capture(SESSION, version)]
+        elif forks:
+            self.facts[run] += [launch(name, start, start + 2), wire.capture(wire.ref(name), version)]
+            self.facts[run] += [wire.edge(SESSION, wire.ref(name), "fork")]
+            self.facts[run] += [wire.binding(wire.ref(name, "invocation"), wire.ref(name))]
+        else:
+            agent = wire.ref(f"l{number}", "invocation")
+            began = [launch(agent["local_id"], start, start + 2), wire.capture(SESSION, version)]
+            self.facts[run] += resume(agent["local_id"], version, start, start + 2) if number else began
+            self.facts[run] += [wire.binding(agent, SESSION)]
+
+    def publish(self, chance):
+        for run in self.dice.sample(sorted(self.unpublished), len(self.unpublished)):
+            if self.dice.random() < chance:
+                self.lab.publish(self.hub.admin, run, self.facts[run])
+                self.unpublished.remove(run)
+                self.steps.append(f"publish {run}")
+
+    def delete_a_version(self):
+        number = self.dice.randrange(len(self.versions))
+        wire.delete(self.hub.admin, self.versions[number]).raise_for_status()
+        self.steps.append(f"delete {number}")
+
+
+def output(total):
+    return total.usage.output_tokens if total and total.usage else 0
+
+
+def agreed_tokens(client, story):
+    groups = {each.key: each for each in client.usage.totals("run").items}
+    costs = {each.execution_id: each.estimated_cost_usd for each in client.runs.list()}
+    tokens = {}
+    for run in story.facts:
+        spent, group = client.usage.of_run(Run("lab", run)), groups.get(run)
+        commands = sum(10 ** int(each.text[-1]) for each in client.actions.list(execution_id=run).items)
+        told = f"{run} of {story.steps}, clock {story.clock}, stock {story.stock}"
+        assert output(spent) == output(group) == commands, told
+        assert spent.session_count == (group.session_count if group else 0), told
+        assert costs[run] == (spent.usage and spent.usage.estimated_cost_usd), told
+        tokens[run] = commands
+    return tokens
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_usage_totals_the_run_list_and_actions_agree(hub, client, seed):
+    hub.admin.post("/v1/prices", json={"model": "opus", "input": 1, "output": 1000}).raise_for_status()
+    story = Story(hub, random.Random(seed))
+    for number in range(TURNS):
+        story.take_turn(number)
+        story.publish(chance=0.5)
+    story.publish(chance=1)
+
+    with connect(hub, hub.token("read", source="lab")) as bound:
+        tokens = agreed_tokens(bound, story)
+    # A run that records no times cannot tell its own turns from those of no run.
+    assert all(tokens[run] == story.tokens[run] for run in tokens.keys() - story.stock), story.steps
+    agreed_tokens(client, story)
+    story.delete_a_version()
+    agreed_tokens(client, story)
