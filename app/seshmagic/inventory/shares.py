@@ -50,7 +50,7 @@ class Share(NamedTuple):
 
 def divide(runs: Sequence[RunSession], last_activity_ms: int = 0) -> list[Share]:
     """In order of time. `runs` are in order of first publication, which settles a tie."""
-    free, taken = [Period()], []
+    free, taken = [Period()], list[Share]()
     for _, (run, start_ms, end_ms, _) in sorted(_candidates(runs), key=lambda each: each[0]):
         low, high = bisect_left(free, start_ms, key=_END), bisect_right(free, end_ms, key=_START)
         if met := free[low:high]:

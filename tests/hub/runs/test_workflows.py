@@ -168,8 +168,9 @@ def test_an_erased_error_is_no_longer_a_cause(hub):
 def test_nights_that_resume_one_session_each_have_their_own_cause(hub):
     lab, raw, session = wire.Installation(), b"", wire.ref("s1")
     for ago in range(12, 0, -1):
-        raw += own("s1", claude_result(f"call-{ago}", f"fatal: {'abcdefghijklm'[ago]}", failed=True))
         at = (TODAY - timedelta(days=ago)).isoformat()
+        result = claude_result(f"call-{ago}", f"fatal: {'abcdefghijklm'[ago]}", failed=True)
+        raw += own("s1", result | {"timestamp": at})
         body = wire.envelope("s1", raw.decode(), at, metadata={"workflow_id": "nightly"})
         wire.upload(hub.admin, body)
         lab.publish(

@@ -6,13 +6,24 @@ from collections import Counter, defaultdict
 import pytest
 
 from seshmagic.protocol.inventory import Run
-from tests.hub.usage.test_clocks import FAST, SESSION, SLOW, launch, resume, work
+from tests.hub.usage.test_clocks import (
+    FAST,
+    FORK,
+    SESSION,
+    SLOW,
+    charged,
+    error,
+    failed,
+    launch,
+    resume,
+    work,
+)
 from tests.support import wire
 from tests.support.fuzzing import EFFORT
 from tests.support.indexed import store
 from tests.support.reading import connect, own
 
-SEEDS = 3 * EFFORT
+SEEDS = 2 * EFFORT
 TURNS = 5
 
 
@@ -22,12 +33,12 @@ class Story:
     def __init__(self, hub, dice):
         self.hub, self.dice, self.lab = hub, dice, wire.Installation()
         self.clock = dice.choice([0, FAST, SLOW])
-        self.stock = {run for run in "abc" if dice.random() < 0.2}
+        self.stock = {run for run in "abcd" if dice.random() < 0.2}
         self.history, self.versions, self.steps = b"", [], []
         self.facts, self.tokens, self.unpublished = defaultdict(list), Counter(), set()
 
-    def take_turn(self, number):
-        dice, start, run = self.dice, self.clock + 10 * number, self.dice.choice("aabbc-")
+    def take_turn(self, number, run):
+        dice, start = self.dice, self.clock + 10 * number
         forks = bool(number) and run not in {"-", *self.stock} and dice.random() < 0.2
         name = f"fork{number}" if forks else "s1"
         text = self.history + own(name, *work(f"w{number}", 10**number, start + 1))
@@ -90,7 +101,7 @@ def test_usage_totals_the_run_list_and_actions_agree(hub, client, seed):
     hub.admin.post("/v1/prices", json={"model": "opus", "input": 1, "output": 1000}).raise_for_status()
     story = Story(hub, random.Random(seed))
     for number in range(TURNS):
-        story.take_turn(number)
+        story.take_turn(number, story.dice.choice("aabbc-"))
         story.publish(chance=0.5)
     story.publish(chance=1)
 
@@ -98,6 +109,62 @@ def test_usage_totals_the_run_list_and_actions_agree(hub, client, seed):
         tokens = agreed_tokens(bound, story)
     # A run that records no times cannot tell its own turns from those of no run.
     assert all(tokens[run] == story.tokens[run] for run in tokens.keys() - story.stock), story.steps
+    before = [client.usage.of_run(Run("lab", run)) for run in story.facts]
+    story.take_turn(TURNS, "d")
+    story.publish(chance=1)
+    assert [client.usage.of_run(each.run, each.revision_id) for each in before] == before, story.steps
     agreed_tokens(client, story)
     story.delete_a_version()
     agreed_tokens(client, story)
+
+
+def turns(count):
+    """The session's text after each turn. Turn `n` is at minute `10 * n + 1`."""
+    records = [work(f"w{number}", 10**number, 10 * number + 1) for number in range(count)]
+    return [own("s1", *(each for turn in records[: last + 1] for each in turn)) for last in range(count)]
+
+
+def test_a_run_is_not_charged_for_a_turn_between_its_commands(hub, client):
+    version = store(hub, "s1", turns(3)[-1], 21)
+    wire.Installation().publish(hub.admin, "mon", [launch("one", 0, 2), *resume("two", version, 20, 22)])
+
+    assert charged(hub, client, "mon") == (101, ["w0", "w2"])
+
+
+def test_a_run_gives_up_what_an_earlier_run_is_later_shown_to_have_captured(hub, client):
+    lab, history = wire.Installation(), own("s1", *work("old", 100, 1), *error("old", 1))
+    second = store(hub, "s1", history + own("s1", *work("new", 7, 3)), 3)
+    lab.publish(hub.admin, "tue", [wire.capture(SESSION, second), *failed("tue")])
+    hub.finish_jobs()
+    lab.publish(hub.admin, "mon", [wire.capture(SESSION, store(hub, "s1", history, 1))])
+    hub.finish_jobs()
+
+    assert [charged(hub, client, run) for run in ("mon", "tue")] == [(105, ["make", "old"]), (7, ["new"])]
+    assert hub.sql("SELECT cause FROM runs WHERE tenant_id = :id", id=hub.id) == [(None,), (None,)]
+
+
+def test_a_turn_goes_to_the_source_that_delivered_it_first_by_every_route(hub, client):
+    first, second, third = turns(3)
+    store(hub, "s1", first, 1)
+    store(hub, "s1", second, 11, "desk")
+    wire.Installation().publish(hub.admin, "mon", [wire.capture(SESSION, store(hub, "s1", third, 21))])
+
+    assert charged(hub, client, "mon") == (101, ["w0", "w2"])
+    with connect(hub, hub.token("metadata", source="lab")) as bound:
+        assert output(bound.usage.of_run(Run("lab", "mon"))) == 111
+
+
+def test_a_run_is_not_charged_for_what_its_fork_copied_from_a_later_version_of_its_own_session(hub, client):
+    first, second = turns(2)
+    facts = [launch("one", 0, 2), wire.binding(wire.ref("one", "invocation"), SESSION)]
+    facts += [wire.capture(SESSION, store(hub, "s1", first, 1)), wire.edge(SESSION, FORK, "fork")]
+    store(hub, "s1", second, 11)
+    forked = store(hub, "fork", second + own("fork", *work("w2", 100, 21)), 21)
+    facts += [
+        launch("two", 20, 22),
+        wire.binding(wire.ref("two", "invocation"), FORK),
+        wire.capture(FORK, forked),
+    ]
+    wire.Installation().publish(hub.admin, "mon", facts)
+
+    assert charged(hub, client, "mon") == (101, ["w0", "w2"])

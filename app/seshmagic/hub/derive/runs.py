@@ -32,7 +32,7 @@ from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.database import Tx, driver_of, is_any
 from seshmagic.hub.core.jobs import Job, Kind, catch_up, enqueue_each
 from seshmagic.hub.core.keys import lock, scoped_key
-from seshmagic.hub.core.schema import copies, heads, revisions, run_sessions, runs, sources
+from seshmagic.hub.core.schema import heads, revisions, run_sessions, runs, sources
 from seshmagic.hub.derive.shares import captured_in, decode_periods, store_shares
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol.runs import RunListItem
@@ -79,9 +79,7 @@ class _Members:
         dropped = delete(run_sessions).where(is_any(run_sessions.c.run_key, run_keys))
         if self._only is not None:
             dropped = dropped.where(is_any(run_sessions.c.session_key, self._only))
-        gone = dropped.returning(run_sessions.c.session_key).cte()
-        held = select(copies.c.session_key).where(copies.c.session_key.in_(select(gone)))
-        self.to_divide.update(await self._tx.scalars(held))
+        self.to_divide.update(await self._tx.scalars(dropped.returning(run_sessions.c.session_key)))
 
     async def add(self, head: _Head, named: Mapping[Session, Captures], holdings: Holdings) -> None:
         for session, (hashes, archived_hash, withheld, periods) in named.items():

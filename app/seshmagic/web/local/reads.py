@@ -16,7 +16,7 @@ from seshmagic.harnesses.views.skim import Skim
 from seshmagic.harnesses.views.stretch import Stretch, Wanted
 from seshmagic.inventory.diff import diff_payloads
 from seshmagic.inventory.labels import TAG
-from seshmagic.inventory.shares import Period, RunSession, divide
+from seshmagic.inventory.shares import LATEST_MS, Period, RunSession, divide
 from seshmagic.inventory.snapshot import PAYLOAD_TYPES
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol.errors import Forbidden, Malformed, NotFound, Refusal, Tombstoned
@@ -180,49 +180,41 @@ class LocalReads:
         return bodies
 
     def _complete(self, record: reads.RunRecord, view: RunView) -> None:
-        own, published_at = (
-            record.row.execution_id,
-            record.revision.published_at if record.revision else EPOCH,
-        )
+        own = record.row.execution_id
 
         @cache
         def periods_of(execution_id: str) -> Callable[[Ref], tuple[Period, ...]]:
-            if execution_id == own:
-                return view.own_periods(published_at, published_at)
             run = self.source.journal.find(execution_id)
-            head = self.source.revisions.head(run)
-            head_at = datetime.fromtimestamp(head.published_at if head else 0, UTC)
-            return RunView(self._payloads(run, head)).own_periods(head_at, head_at)
+            shown = record.revision.revision_id if record.revision and execution_id == own else None
+            revision = self._revision(run, shown)
+            published_at = datetime.fromtimestamp(revision.published_at if revision else 0, UTC)
+            inventory = view if shown else RunView(self._payloads(run, revision))
+            return inventory.own_periods(published_at, published_at)
 
         shares = {}
         for ref, body in record.bodies.items():
             ends_ms = self._captured_ms(body.address) if body.address else {}
             runs = sorted(ends_ms, key=lambda each: self.source.journal.find(each).run_id)
-            shares[ref] = divide(
-                [RunSession(each, periods_of(each)(ref), ends_ms[each], each == own) for each in runs]
-            )
+            used = [RunSession(each, periods_of(each)(ref), ends_ms[each], each == own) for each in runs]
+            shares[ref] = divide(used)
         self._accountant.complete(record, view, shares)
 
     def _captured_ms(self, address: reads.Address) -> dict[str, list[int]]:
         """Where the versions up to this one end, by the run that captured them."""
         session = Session(self.source.source_id, address.harness or "", address.id)
         captured = self.source.archive.catalogue.captured_until(session, address.version or "")
+        if all(run == address.execution for run, _ in captured):
+            return {address.execution or "": [LATEST_MS]}
         first = next((version.version_id for run, version in captured if run == address.execution), 0)
         # Of those before the run's first, the newest holds the others.
         oldest = max((version.version_id for _, version in captured if version.version_id < first), default=0)
         ends_ms = defaultdict(list)
         for run, version in (each for each in captured if each[1].version_id >= oldest):
-            held = replace(address, execution=run, version=version.archive_sha256)
-            until = version.noted("last_activity_at") or self._last_activity_at(held)
-            ends_ms[run].append(in_ms(until or EPOCH))
+            with suppress(Refusal):
+                body = run, session.harness, session.native_id, version.archive_sha256
+                until = version.noted("last_activity_at") or self._skimmed(*body).header.last_activity_at
+                ends_ms[run].append(in_ms(until or EPOCH))
         return ends_ms
-
-    def _last_activity_at(self, address: reads.Address) -> datetime | None:
-        with suppress(Refusal):
-            return self._skimmed(
-                address.execution, address.harness, address.id, address.version
-            ).header.last_activity_at
-        return None
 
     def _replica_text(self, local: Capture, remote: Capture) -> str:
         """A receipt says only that the hub took a version once. Deleting here reaches the hub later."""

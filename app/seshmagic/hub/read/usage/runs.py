@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
+from uuid import UUID
 
 from msgspec.structs import asdict
 from sqlalchemy import exists, select
@@ -23,6 +24,7 @@ from seshmagic.hub.read.runs import RUN, OpenRun, Pinned, open_run
 from seshmagic.hub.read.usage.charges import charges_of, ranked_readings, total_of, with_rivals
 from seshmagic.hub.read.view import View
 from seshmagic.inventory import comparison
+from seshmagic.inventory.shares import Share
 from seshmagic.inventory.spending import (
     AgentUsage,
     ExplainedFailure,
@@ -59,23 +61,32 @@ class _Spending(NamedTuple):
 
 async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
     """The requests in the versions that the revision captured, which lie in the run's shares."""
-    whole, active, left_out = await _charge(view, run)
+    own, charges, shares, copied_count = await _charge(view, run)
+    run_key = run.published.run_key
+    whole = _Spending([each for each in charges if each.label == run_key], own)
     by_reading = {reading.reading_id: reading for reading in whole.readings}
     by_session: dict[Session, _Spending] = {each.session: _Spending([], []) for each in whole.readings}
     by_model: dict[str | None, _Spending] = defaultdict(lambda: _Spending([], []))
     for charge in sorted(whole.charges, key=lambda each: (each.model is None, each.model)):
         by_session[by_reading[charge.reading_id].session].charges.append(charge)
         by_model[charge.model].add(_Spending([charge], [by_reading[charge.reading_id]]))
-    counted = [each for each in whole.readings if each.session in active or by_session[each.session].charges]
+    active = {
+        key for key, held in shares.items() if any(each.was_active and each.run == run_key for each in held)
+    }
+    counted = [each for each in own if each.copy_key in active or by_session[each.session].charges]
     for reading in counted:
         by_session[reading.session].readings.append(reading)
     agents, phases = _agents_and_phases(run, tree, by_session)
     total = total_of(whole.charges, counted)
-    total.diagnostics += left_out
-    if any(
-        len(each.placements) > 1 and session_of(view.tenant_id, each.ref) in by_session for each in tree.nodes
-    ):
-        total.diagnostics.append("session-in-several-phases")
+    caveats = {
+        "inherited-requests": copied_count > 0 or any(each.label is None for each in charges),
+        "session-in-several-phases": any(
+            len(node.placements) > 1 and session_of(view.tenant_id, node.ref) in by_session
+            for node in tree.nodes
+        ),
+        "session-divided-among-runs": any(each.label not in (None, run_key) for each in charges),
+    }
+    total.diagnostics += [code for code, applies in caveats.items() if applies]
     return RunUsage(
         **asdict(total),
         run=tree.run,
@@ -92,10 +103,12 @@ async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
 
 
 class _Charged(NamedTuple):
-    spending: _Spending
-    active: set[Session]
-    left_out: list[str]
-    """The diagnostics that say whose the other requests of its sessions are."""
+    readings: list[CountedReading]
+    charges: list[Charge]
+    """Each is labelled with its run."""
+    shares: Mapping[UUID, list[Share]]
+    copied_count: int
+    """How many more requests the readings hold, which count for other copies."""
 
 
 async def _charge(view: View, run: OpenRun) -> _Charged:
@@ -130,9 +143,8 @@ async def _readings(
 ) -> tuple[list[CountedReading], list[CountedReading]]:
     """The run's, alone and among their rivals. Unless captured versions answer, they are those of totals."""
     copies, sources = view.charged_copies, (run.published.header.run.source_instance_id, None)
-    own = set(
-        await ranked_readings(tx, view, is_any(view.readings.c.version_id, (each.id for each in wanted)))
-    )
+    is_wanted = is_any(view.readings.c.version_id, (each.id for each in wanted))
+    own = set(await ranked_readings(tx, view, is_wanted))
     elsewhere, of_run = [], is_any(copies.c.session_key, {key for key, _ in held})
     for reading in await find_readings(tx, copies, READINGS.c.is_counted, of_run):
         if (holding := held.get(reading.session)) is None:
@@ -148,26 +160,12 @@ async def _readings(
 async def _charge_readings(
     tx: Tx, view: View, run: OpenRun, own: list[CountedReading], ranked: list[CountedReading]
 ) -> _Charged:
-    run_key = run.published.run_key
     shares = await shares_of_revision(tx, run.published, run.holdings, {each.session for each in own})
-    won = [
-        each for each in await charge_runs(tx, view.tenant_id, ranked, own, shares) if not each.outranked_by
-    ]
+    charges = await charge_runs(tx, view.tenant_id, ranked, own, shares)
+    won = [each for each in charges if not each.outranked_by]
     alone = await charges_of(tx, view, own) if len(ranked) > len(own) else won
-    in_runs = sum(each.request_count for each in won if each.label)
-    left_out = {
-        "inherited-requests": sum(each.request_count for each in alone) > in_runs,
-        "session-divided-among-runs": any(each.label not in (None, run_key) for each in won),
-    }
-    return _Charged(
-        _Spending([each for each in won if each.label == run_key], own),
-        {
-            each.session
-            for each in own
-            if any(share.was_active and share.run == run_key for share in shares.get(each.copy_key, ()))
-        },
-        [code for code, applies in left_out.items() if applies],
-    )
+    copied_count = sum(each.request_count for each in alone) - sum(each.request_count for each in won)
+    return _Charged(own, won, shares, copied_count)
 
 
 def _agents_and_phases(
