@@ -256,12 +256,13 @@ class RunView:
         Only a recorded run that resumed or forked a session is limited. It has no part in a fork's origin,
         in what a fork copied, or in what a session did between the commands that used it.
         """
-        starts, forks = {ref: in_ms(at) for ref, at in self._times[STARTED_MS].items()}, set()
+        starts = {ref: in_ms(at) for ref, at in self._times[STARTED_MS].items()}
+        forks: dict[Ref, Ref] = {}
         launches: dict[Ref, list[Ref]] = defaultdict(list)
         for child, links in self._parents.items():
             for link in (each for each in links if each.relation != "spawn"):
                 if child.kind == "transcript" and child != link.parent:
-                    forks.add(child)
+                    forks[child] = link.parent
                 else:
                     launches[link.parent].append(child)
         if not (starts and (launches or forks)) or self._is_backfilled:
@@ -272,14 +273,18 @@ class RunView:
         fast_ms = max(busy[0].start_ms - in_ms(first_published_at), 0)
         end_ms = max(busy[-1].end_ms, in_ms(published_at) + fast_ms)
         periods = dict.fromkeys(self._origins, tuple[Period, ...]())
-        for session in forks.union(launches) - self._origins:
+        # A command that forks a session captures it again, with all that others have added.
+        forked = {each for each in forks.values() if starts.keys() & self._owners.get(each, ())}
+        for session in forked.union(forks, launches) - self._origins:
             first_ms, owners = busy[0].start_ms, self._owners.get(session, {})
             if session in forks:
                 first_ms = min((starts.get(each, first_ms) for each in owners), default=first_ms)
             begun_ms = (starts[each] for each in (*launches[session], *owners) if each in starts)
             places = {bisect_right(busy, (each, LATEST_MS)) - 1 for each in (first_ms, *begun_ms)}
             used = [Period(max(first_ms, busy[each].start_ms), busy[each].end_ms) for each in sorted(places)]
-            periods[session] = (*used[:-1], used[-1]._replace(end_ms=end_ms))
+            if session not in forked or max(places) == len(busy) - 1:
+                used[-1] = used[-1]._replace(end_ms=end_ms)
+            periods[session] = tuple(used)
         whole = (Period(busy[0].start_ms, end_ms),)
         return lambda session: periods.get(session, whole)
 

@@ -56,7 +56,10 @@ class Story:
             self.facts[run] += [wire.capture(SESSION, version)]
         elif forks:
             self.facts[run] += [launch(name, start, start + 2), wire.capture(wire.ref(name), version)]
-            self.facts[run] += [wire.edge(SESSION, wire.ref(name), "fork")]
+            self.facts[run] += [
+                wire.edge(SESSION, wire.ref(name), "fork"),
+                wire.capture(SESSION, self.versions[-1]),
+            ]
             self.facts[run] += [wire.binding(wire.ref(name, "invocation"), wire.ref(name))]
         else:
             agent = wire.ref(f"l{number}", "invocation")
@@ -154,11 +157,12 @@ def test_a_turn_goes_to_the_source_that_delivered_it_first_by_every_route(hub, c
         assert output(bound.usage.of_run(Run("lab", "mon"))) == 111
 
 
-def test_a_run_is_not_charged_for_what_its_fork_copied_from_a_later_version_of_its_own_session(hub, client):
+@pytest.mark.parametrize("captures_again", [False, True])
+def test_a_run_that_forks_its_own_session_is_not_charged_what_others_added(hub, client, captures_again):
     first, second = turns(2)
     facts = [launch("one", 0, 2), wire.binding(wire.ref("one", "invocation"), SESSION)]
     facts += [wire.capture(SESSION, store(hub, "s1", first, 1)), wire.edge(SESSION, FORK, "fork")]
-    store(hub, "s1", second, 11)
+    facts += [wire.capture(SESSION, store(hub, "s1", second, 11))] * captures_again
     forked = store(hub, "fork", second + own("fork", *work("w2", 100, 21)), 21)
     facts += [
         launch("two", 20, 22),
