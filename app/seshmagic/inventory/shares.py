@@ -1,7 +1,8 @@
 """Divides a session among the runs that name it. Totals, actions, a run's usage and its errors go by this.
 
 A moment belongs to the run whose captured version ends soonest after it, of those that can have run then.
-Every time is in milliseconds, by the source's clock.
+Every time is in milliseconds, by the source's clock. Since that can be set back, a line's offset in the log
+decides instead where it can.
 """
 
 from bisect import bisect_left, bisect_right, insort
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 EARLIEST_MS, LATEST_MS = -(2**62), 2**62
-_START, _END = attrgetter("start_ms"), attrgetter("end_ms")
+_START, _END, _SIZE = attrgetter("start_ms"), attrgetter("end_ms"), attrgetter("size_bytes")
 
 RunKey = UUID | str
 """The hub's key of a run, or on a source its execution id."""
@@ -46,6 +47,25 @@ class Share(NamedTuple):
     end_ms: int
     was_active: bool = False
     """The session counts in the run, even with no request."""
+
+
+class Growth(NamedTuple):
+    """A log grew to this size in a run. It is None if the run can have inherited a part of that."""
+
+    size_bytes: int
+    run: RunKey | None
+
+
+class Division(NamedTuple):
+    """Of one copy. It has `growths`, in order, only if it is a single log that several runs captured."""
+
+    shares: Sequence[Share] = ()
+    growths: Sequence[Growth] = ()
+
+    def run_of(self, moment_ms: int | None, offset: int | None) -> RunKey | None:
+        place = len(self.growths) if offset is None else bisect_right(self.growths, offset, key=_SIZE)
+        captured_by = self.growths[place].run if place < len(self.growths) else None
+        return captured_by or run_at(self.shares, moment_ms)
 
 
 def divide(runs: Sequence[RunSession], last_activity_ms: int = 0) -> list[Share]:

@@ -13,6 +13,7 @@ from tests.hub.usage.test_clocks import (
     SLOW,
     charged,
     error,
+    errors,
     failed,
     launch,
     resume,
@@ -172,3 +173,22 @@ def test_a_run_that_forks_its_own_session_is_not_charged_what_others_added(hub, 
     wire.Installation().publish(hub.admin, "mon", facts)
 
     assert charged(hub, client, "mon") == (101, ["w0", "w2"])
+
+
+@pytest.mark.parametrize("minutes", [(9, 5, 1), (1, 1, 1), (5, 1, 9)])
+def test_runs_keep_what_they_added_to_a_log_whatever_its_times_say(hub, client, minutes):
+    lab, history, names = wire.Installation(), b"", ("mon", "tue", "wed")
+    for number, (run, at) in enumerate(zip(names, minutes, strict=True)):
+        failure = error(run, at) if run != "wed" else []
+        history += own("s1", *work(run, 10 ** (number + 1), at), *failure)
+        lab.publish(hub.admin, run, [wire.capture(SESSION, store(hub, "s1", history, at)), *failed(run)])
+        hub.finish_jobs()
+
+    spent = {"mon": 15, "tue": 105, "wed": 1000}
+    assert {run: output(client.usage.of_run(Run("lab", run))) for run in names} == spent
+    assert {each.key: output(each) for each in client.usage.totals("run").items} == spent
+    exported = Counter()
+    for row in hub.admin.get("/v1/export/requests").json()["items"]:
+        exported[row["execution_id"]] += row["output_tokens"]
+    assert exported == spent
+    assert [errors(client, run) for run in names] == [["mon"], ["tue"], [None]]

@@ -27,8 +27,8 @@ from seshmagic.hub.core.keys import lock_contents
 from seshmagic.hub.core.schema import heads, revisions, runs
 from seshmagic.hub.derive.indexing import index_missing
 from seshmagic.hub.derive.sealing import last_errors
-from seshmagic.hub.derive.shares import shares_of_revision
-from seshmagic.inventory.shares import run_at
+from seshmagic.hub.derive.shares import divisions_of_revision
+from seshmagic.inventory.shares import Division
 from seshmagic.inventory.spending import LastError
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol.hashes import format_hash
@@ -91,14 +91,13 @@ async def errors_in_run(
         for agent in failed
         for ref in _transcripts(agent)
     }
-    shares = await shares_of_revision(tx, published, holdings, set(sessions.values()))
+    divisions = await divisions_of_revision(tx, published, holdings, set(sessions.values()))
     errors = await errors_of(hub, tx, published.tenant_id, list(filter(None, chosen.values())))
 
     def is_inherited(error: FoundError) -> bool:
-        at_ms = error.failure.ts_ms
-        return (
-            at_ms is not None and run_at(shares.get(error.version.copy_key, ()), at_ms) != published.run_key
-        )
+        division, at_ms = divisions.get(error.version.copy_key, Division()), error.failure.ts_ms
+        is_placed = at_ms is not None or bool(division.growths)
+        return is_placed and division.run_of(at_ms, error.failure.offset) != published.run_key
 
     def explain(agent: FailedAgent) -> AgentErrors:
         versions = {ref: chosen[agent.node_key, ref] for ref in _transcripts(agent)}

@@ -1,21 +1,22 @@
 """Stores each copy's shares among the heads of runs, and works them out for any one revision."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import ColumnElement, delete, select
+from sqlalchemy import ColumnElement, bindparam, delete, select
 
+from seshmagic.hub.catalog.copies import IS_SIDE_FILE
 from seshmagic.hub.catalog.holdings import Holding, Holdings, in_parts
 from seshmagic.hub.catalog.model import FormerVersion, Session, Version
 from seshmagic.hub.catalog.revisions import Published
 from seshmagic.hub.core.database import Tx, driver_of, is_any
 from seshmagic.hub.core.jobs import Kind, enqueue_each
-from seshmagic.hub.core.schema import copies, run_sessions, runs, shares
-from seshmagic.inventory.shares import Period, RunKey, RunSession, Share, divide
+from seshmagic.hub.core.schema import copies, run_sessions, runs, shares, versions
+from seshmagic.inventory.shares import ALWAYS, Division, Growth, Period, RunKey, RunSession, Share, divide
 from seshmagic.protocol.units import in_ms
 
 
@@ -52,6 +53,9 @@ class _Copy(NamedTuple):
 
 decode_periods = msgspec.json.Decoder(tuple[Period, ...]).decode
 _decode_captured = msgspec.json.Decoder(list[_Captured] | None).decode
+_STREAMS = (
+    select(versions.c.stream_id).distinct().where(versions.c.copy_key == bindparam("copy_key"), ~IS_SIDE_FILE)
+)
 
 
 def _captured(version: Version | FormerVersion) -> _Captured:
@@ -84,19 +88,41 @@ async def _members(tx: Tx, *conditions: ColumnElement[bool]) -> dict[_Copy, list
     return found
 
 
+def _in_order(copy: _Copy, members: Collection[_Member]) -> Iterator[_Member]:
+    for member in sorted(members, key=lambda each: each[:2]):
+        # An upload that is nobody's must not change what a token that is bound to a source is told.
+        if member.captured and copy.source is not None:
+            yield member._replace(captured=[each for each in member.captured if not each.is_unowned] or None)
+        else:
+            yield member
+
+
+async def _growths(tx: Tx, copy: _Copy, members: Collection[_Member]) -> list[Growth]:
+    """Offsets can be compared only while all versions are beginnings of one stream."""
+    members = [each for each in _in_order(copy, members) if each.captured != []]
+    if len(members) < 2 or any(each.captured is None for each in members):
+        return []
+    streams, growths = set(await tx.scalars(_STREAMS, {"copy_key": copy.key})), dict[int, Growth]()
+    for _, run_key, periods, captured in members:
+        for each in captured or ():
+            if streams != {each.stream_id}:
+                return []
+            growths.setdefault(
+                each.size_bytes, Growth(each.size_bytes, run_key if periods == ALWAYS else None)
+            )
+    return sorted(growths.values())
+
+
 def _divide(copy: _Copy, members: Collection[_Member], latest_id: int | None) -> list[Share]:
     used = []
-    for _, run_key, periods, captured in sorted(members, key=lambda each: each[:2]):
-        # An upload that is nobody's must not change what a token that is bound to a source is told.
-        if captured and copy.source is not None:
-            captured = [each for each in captured if not each.is_unowned] or None
+    for _, run_key, periods, captured in _in_order(copy, members):
         ends_ms = None if captured is None else [each.until_ms for each in captured]
         has_latest = latest_id is not None and any(each.id == latest_id for each in captured or ())
         used.append(RunSession(run_key, periods, ends_ms, has_latest))
     return divide(used, in_ms(copy.last_activity_at))
 
 
-async def stored_shares(tx: Tx, session_keys: Collection[UUID]) -> dict[UUID, list[Share]]:
+async def _stored_shares(tx: Tx, session_keys: Collection[UUID]) -> dict[UUID, list[Share]]:
     """By copy."""
     listed = select(*shares.c["copy_key", "run_key", *Share._fields[1:]]).order_by(shares.c.start_ms)
     found: dict[UUID, list[Share]] = defaultdict(list)
@@ -105,16 +131,26 @@ async def stored_shares(tx: Tx, session_keys: Collection[UUID]) -> dict[UUID, li
     return found
 
 
+async def stored_divisions(tx: Tx, session_keys: Collection[UUID]) -> dict[UUID, Division]:
+    """By copy."""
+    found = {key: Division(held) for key, held in (await _stored_shares(tx, session_keys)).items()}
+    if found:
+        for copy, members in (await _members(tx, is_any(copies.c.key, found))).items():
+            found[copy.key] = found[copy.key]._replace(growths=await _growths(tx, copy, members))
+    return found
+
+
 async def store_shares(tx: Tx, tenant_id: int, session_keys: Collection[UUID]) -> set[RunKey]:
     """Has each session whose shares changed added up again, and gives the runs that had or have them."""
     run_keys: set[RunKey] = set()
     for part in in_parts(session_keys):
-        old = await stored_shares(tx, part)
+        old = await _stored_shares(tx, part)
         rows: list[tuple[Any, ...]] = []
         changed: dict[UUID, UUID] = {}
         for copy, members in (await _members(tx, is_any(copies.c.session_key, part))).items():
             before, after = old.pop(copy.key, []), _divide(copy, members, copy.latest_version)
-            if before != after:
+            # Growths are not stored, and can change though the times do not.
+            if before != after or len(members) > 1:
                 changed[copy.key] = copy.session_key
                 rows += ((tenant_id, copy.key, copy.session_key, *share) for share in after)
                 run_keys.update(share.run for share in set(before) ^ set(after))
@@ -126,9 +162,9 @@ async def store_shares(tx: Tx, tenant_id: int, session_keys: Collection[UUID]) -
     return run_keys
 
 
-async def shares_of_revision(
+async def divisions_of_revision(
     tx: Tx, published: Published, holdings: Holdings, sessions: Collection[Session]
-) -> Mapping[UUID, list[Share]]:
+) -> Mapping[UUID, Division]:
     """By copy, as they would be stored if this were the run's head and its sessions had not grown since."""
     source, found = published.header.run.source_instance_id, {}
     is_ours = copies.c.source.is_(None) | (copies.c.source == source)
@@ -143,7 +179,8 @@ async def shares_of_revision(
                 ours, latest_id = _captured(held.version), held.version.id
                 others = [_until(each, ours) for each in others]
             own = _Member(published.first_published_at, published.run_key, held.periods, captured_in(held))
-            found[copy.key] = _divide(copy, [own, *others], latest_id)
+            members = [own, *others]
+            found[copy.key] = Division(_divide(copy, members, latest_id), await _growths(tx, copy, members))
     return found
 
 

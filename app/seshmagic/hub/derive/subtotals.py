@@ -17,6 +17,7 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     FromClause,
+    Grouping,
     String,
     Table,
     Text,
@@ -29,7 +30,7 @@ from sqlalchemy import (
     literal_column,
     select,
 )
-from sqlalchemy.dialects.postgresql import JSONB, insert
+from sqlalchemy.dialects.postgresql import JSONB, array, insert
 
 from seshmagic.hub.core.context import Hub
 from seshmagic.hub.core.database import PLAN_AFRESH, Tx, is_any
@@ -54,8 +55,8 @@ from seshmagic.hub.derive.charges import (
     sharing_requests,
     sums_of,
 )
-from seshmagic.hub.derive.shares import stored_shares
-from seshmagic.inventory.shares import EARLIEST_MS, LATEST_MS, Share, run_at
+from seshmagic.hub.derive.shares import stored_divisions
+from seshmagic.inventory.shares import EARLIEST_MS, LATEST_MS, Division
 from seshmagic.pricing import PRICE_LIST
 
 _HAS_RIVALS = copy_totals.c.rivals != literal_column("'{}'")
@@ -77,11 +78,11 @@ async def _add_up(_: Hub, tx: Tx, tenant_id: int, session_keys: list[UUID]) -> N
     rivals |= await _find_rivals(tx, others) if others else {}
     ranked = await _readings_of(tx, set(rivals).union(*rivals.values()))
     own = [each for each in ranked if each.session_key in rivals]
-    shares = await stored_shares(tx, rivals)
+    divisions = await stored_divisions(tx, rivals)
     await tx.execute(delete(copy_totals).where(is_any(copy_totals.c.session_key, rivals)))
-    described = rows_as(copy_totals, _describe_copies(tenant_id, own, rivals, shares))
+    described = rows_as(copy_totals, _describe_copies(tenant_id, own, rivals, divisions))
     await tx.execute(insert(copy_totals).from_select(copy_totals.c.keys(), select(described)))
-    rows = await _charge_rows(tx, tenant_id, ranked, own, shares)
+    rows = await _charge_rows(tx, tenant_id, ranked, own, divisions)
     place = rows.c["tenant_id", "copy_key", "session", "run_key", "outranked_by", "quarter_ms", "model"]
     summed = select(*place, *sums_of(rows)).group_by(*place, rows.c.accounting, rows.c.unpriced_model)
     await tx.execute(insert(charges).from_select(summed.selected_columns.keys(), summed))
@@ -96,8 +97,8 @@ async def charge_again(
         tx, {key for own, rivals in await tx.execute(noted) for key in (own, *rivals)}
     )
     own = [each for each in ranked if each.copy_key in copy_keys]
-    shares = await stored_shares(tx, {each.session_key for each in own})
-    return await _charge_rows(tx, tenant_id, ranked, own, shares, kept)
+    divisions = await stored_divisions(tx, {each.session_key for each in own})
+    return await _charge_rows(tx, tenant_id, ranked, own, divisions, kept)
 
 
 def rows_as(table: Table, rows: list[dict[str, Any]]) -> FromClause:
@@ -162,24 +163,34 @@ async def charge_runs(
     tenant_id: int,
     ranked: Sequence[CountedReading],
     own: Collection[CountedReading],
-    shares: Mapping[UUID, list[Share]],
+    divisions: Mapping[UUID, Division],
     kept: ColumnElement[bool] | None = None,
 ) -> list[Charge]:
     """The charges of the `own` among the `ranked`. Each one's `label` is the key of its run, or None."""
-    of_reading = {each.reading_id: shares.get(each.copy_key, []) for each in own}
-    starts_ms = {
-        reading_id: sorted({ms for each in held for ms in (each.start_ms, each.end_ms + 1)} - _UNBOUNDED)
-        for reading_id, held in of_reading.items()
-    }
-    arrays = {str(key): "{" + ",".join(map(str, each)) + "}" for key, each in starts_ms.items() if each}
-    of_request = cast(literal(arrays, JSONB)[cast(requests.c.reading_id, String)].astext, ARRAY(BigInteger))
-    place = func.width_bucket(func.coalesce(CLAIMED_MS, 0), of_request) if arrays else None
-    found = await charge_requests(tx, tenant_id, ranked, place, kept)
+    of_reading = {each.reading_id: divisions.get(each.copy_key, Division()) for each in own}
+    starts_ms, offsets = {}, {}
+    for reading_id, (shares, growths) in of_reading.items():
+        bounds_ms = {ms for each in shares for ms in (each.start_ms, each.end_ms + 1)}
+        starts_ms[reading_id] = sorted(bounds_ms - _UNBOUNDED)
+        offsets[reading_id] = [each.size_bytes for each in growths]
+    places = array(
+        [_round_down(func.coalesce(CLAIMED_MS, 0), starts_ms), _round_down(requests.c.start, offsets)]
+    )
+    is_divided = any(starts_ms.values()) or any(offsets.values())
+    found = await charge_requests(tx, tenant_id, ranked, places if is_divided else None, kept)
     found = [each for each in found if each.reading_id in of_reading]
     for charge in found:
-        start_ms = starts_ms[charge.reading_id][charge.label - 1] if charge.label else EARLIEST_MS
-        charge.label = run_at(of_reading[charge.reading_id], start_ms)
+        charge.label = of_reading[charge.reading_id].run_of(*charge.label or (None, None))
     return found
+
+
+def _round_down(value: ColumnElement[int], bounds: Mapping[int, list[int]]) -> ColumnElement[int]:
+    """To a bound of the request's reading, so that the requests between two bounds add up to one row."""
+    arrays = {
+        str(key): f"{{{EARLIEST_MS},{','.join(map(str, each))}}}" for key, each in bounds.items() if each
+    }
+    of_request = cast(literal(arrays, JSONB)[cast(requests.c.reading_id, String)].astext, ARRAY(BigInteger))
+    return Grouping(of_request)[func.width_bucket(value, of_request)]
 
 
 async def _charge_rows(
@@ -187,7 +198,7 @@ async def _charge_rows(
     tenant_id: int,
     ranked: Sequence[CountedReading],
     own: Sequence[CountedReading],
-    shares: Mapping[UUID, list[Share]],
+    divisions: Mapping[UUID, Division],
     kept: ColumnElement[bool] | None = None,
 ) -> FromClause:
     places = {
@@ -196,7 +207,7 @@ async def _charge_rows(
     }
     rows = [
         msgspec.structs.asdict(charge) | places[charge.reading_id] | {"run_key": charge.label}
-        for charge in await charge_runs(tx, tenant_id, ranked, own, shares, kept)
+        for charge in await charge_runs(tx, tenant_id, ranked, own, divisions, kept)
     ]
     return rows_as(charges, rows)
 
@@ -205,7 +216,7 @@ def _describe_copies(
     tenant_id: int,
     own: Sequence[CountedReading],
     rivals: Mapping[UUID, set[UUID]],
-    shares: Mapping[UUID, list[Share]],
+    divisions: Mapping[UUID, Division],
 ) -> list[dict[str, Any]]:
     by_copy: dict[UUID, list[CountedReading]] = defaultdict(list)
     for reading in own:
@@ -221,7 +232,8 @@ def _describe_copies(
         return not copy.is_batch or (copy.session, copy.source) not in sent_directly
 
     active_in = {
-        key: list({each.run: None for each in shares.get(key, ()) if each.was_active}) for key in by_copy
+        key: list({each.run: None for each in divisions.get(key, Division()).shares if each.was_active})
+        for key in by_copy
     }
     return [
         {

@@ -29,7 +29,7 @@ from seshmagic.hub.core.database import Tx, fetch, is_any
 from seshmagic.hub.derive.charges import CLAIMED_MS, COUNTERS, MOMENT_MS, PROXY, READINGS, find_readings
 from seshmagic.hub.derive.facts import Names
 from seshmagic.hub.derive.sealing import fact_secret
-from seshmagic.hub.derive.shares import stored_shares
+from seshmagic.hub.derive.shares import stored_divisions
 from seshmagic.hub.read.actions.facts import (
     StoredFact,
     action_of,
@@ -44,7 +44,7 @@ from seshmagic.hub.read.filtering import active_in, among, chosen_sessions
 from seshmagic.hub.read.runs import run_conditions
 from seshmagic.hub.read.usage.charges import charges_of, with_rivals
 from seshmagic.hub.read.view import View, copy_totals, counted_calls, facts, requests
-from seshmagic.inventory.shares import run_at
+from seshmagic.inventory.shares import Division
 from seshmagic.pricing import dollars
 from seshmagic.protocol.exports import (
     ActionRow,
@@ -185,10 +185,13 @@ async def _requests(tx: Tx, view: View, wanted: ExportQuery, chosen: Slice) -> l
         & in_period(wanted, MOMENT_MS)
         & among(requests.c.model, wanted.model)
     )
-    label = func.jsonb_build_array(key, CLAIMED_MS, MOMENT_MS, type_=JSONB)
+    label = func.jsonb_build_array(key, CLAIMED_MS, requests.c.start, MOMENT_MS, type_=JSONB)
     charges = await charges_of(tx, view, await with_rivals(tx, view, own), label, kept)
-    shares = await stored_shares(tx, {each.session_key for each in own})
-    named = is_any(view.runs.c.key, {share.run for each in shares.values() for share in each})
+    divisions = await stored_divisions(tx, {each.session_key for each in own})
+    run_keys = {share.run for each in divisions.values() for share in each.shares}
+    named = is_any(
+        view.runs.c.key, run_keys | {part.run for each in divisions.values() for part in each.growths}
+    )
     listed = select(*view.runs.c["key", "execution_id", "workflow_id"]).where(named)
     runs = {run_key: names for run_key, *names in await tx.execute(listed)}
     labelled = select(copies.c.key, copies.c.workflow_id).where(is_any(copies.c.key, chosen.parts))
@@ -199,8 +202,9 @@ async def _requests(tx: Tx, view: View, wanted: ExportQuery, chosen: Slice) -> l
         for charge in charges:
             if (part := copy_of.get(charge.reading_id)) is None:
                 continue
-            row_key, first_ms, at_ms = charge.label
-            execution_id, workflow_id = runs.get(run_at(shares.get(part, ()), first_ms), (None, None))
+            row_key, first_ms, offset, at_ms = charge.label
+            run_key = divisions.get(part, Division()).run_of(first_ms, offset)
+            execution_id, workflow_id = runs.get(run_key, (None, None))
             if wanted.workflow_id and (workflow_id or workflow_of_copy.get(part)) not in wanted.workflow_id:
                 continue
             # The size of a context is not something spent, and must not add up with the rest.

@@ -18,13 +18,13 @@ from seshmagic.hub.core.routing import Routes
 from seshmagic.hub.derive.charges import READINGS, Charge, CountedReading, find_readings
 from seshmagic.hub.derive.failures import errors_in_run, most_telling
 from seshmagic.hub.derive.indexing import index_missing
-from seshmagic.hub.derive.shares import shares_of_revision
+from seshmagic.hub.derive.shares import divisions_of_revision
 from seshmagic.hub.derive.subtotals import charge_runs
 from seshmagic.hub.read.runs import RUN, OpenRun, Pinned, open_run
 from seshmagic.hub.read.usage.charges import charges_of, ranked_readings, total_of, with_rivals
 from seshmagic.hub.read.view import View
 from seshmagic.inventory import comparison
-from seshmagic.inventory.shares import Share
+from seshmagic.inventory.shares import Division
 from seshmagic.inventory.spending import (
     AgentUsage,
     ExplainedFailure,
@@ -61,7 +61,7 @@ class _Spending(NamedTuple):
 
 async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
     """The requests in the versions that the revision captured, which lie in the run's shares."""
-    own, charges, shares, copied_count = await _charge(view, run)
+    own, charges, divisions, copied_count = await _charge(view, run)
     run_key = run.published.run_key
     whole = _Spending([each for each in charges if each.label == run_key], own)
     by_reading = {reading.reading_id: reading for reading in whole.readings}
@@ -71,7 +71,9 @@ async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
         by_session[by_reading[charge.reading_id].session].charges.append(charge)
         by_model[charge.model].add(_Spending([charge], [by_reading[charge.reading_id]]))
     active = {
-        key for key, held in shares.items() if any(each.was_active and each.run == run_key for each in held)
+        key
+        for key, (held, _) in divisions.items()
+        if any(each.was_active and each.run == run_key for each in held)
     }
     counted = [each for each in own if each.copy_key in active or by_session[each.session].charges]
     for reading in counted:
@@ -106,7 +108,7 @@ class _Charged(NamedTuple):
     readings: list[CountedReading]
     charges: list[Charge]
     """Each is labelled with its run."""
-    shares: Mapping[UUID, list[Share]]
+    divisions: Mapping[UUID, Division]
     copied_count: int
     """How many more requests the readings hold, which count for other copies."""
 
@@ -160,12 +162,12 @@ async def _readings(
 async def _charge_readings(
     tx: Tx, view: View, run: OpenRun, own: list[CountedReading], ranked: list[CountedReading]
 ) -> _Charged:
-    shares = await shares_of_revision(tx, run.published, run.holdings, {each.session for each in own})
-    charges = await charge_runs(tx, view.tenant_id, ranked, own, shares)
+    divisions = await divisions_of_revision(tx, run.published, run.holdings, {each.session for each in own})
+    charges = await charge_runs(tx, view.tenant_id, ranked, own, divisions)
     won = [each for each in charges if not each.outranked_by]
     alone = await charges_of(tx, view, own) if len(ranked) > len(own) else won
     copied_count = sum(each.request_count for each in alone) - sum(each.request_count for each in won)
-    return _Charged(own, won, shares, copied_count)
+    return _Charged(own, won, divisions, copied_count)
 
 
 def _agents_and_phases(
