@@ -6,7 +6,7 @@ decides instead where it can.
 """
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 from uuid import UUID
@@ -57,10 +57,14 @@ class Growth(NamedTuple):
 
 
 class Division(NamedTuple):
-    """Of one copy. It has `growths`, in order, only if it is a single log that several runs captured."""
+    """Of one copy. `growths` are in order, and hold for the versions that are beginnings of one log."""
 
     shares: Sequence[Share] = ()
     growths: Sequence[Growth] = ()
+    version_ids: Collection[int] = ()
+
+    def of_version(self, version_id: int) -> "Division":
+        return self if version_id in self.version_ids else Division(self.shares)
 
     def run_of(self, moment_ms: int | None, offset: int | None) -> RunKey | None:
         place = len(self.growths) if offset is None else bisect_right(self.growths, offset, key=_SIZE)

@@ -12,6 +12,7 @@ from tests.harnesses.examples import claude, claude_result
 from tests.hub.deletion.test_erasure import erase
 from tests.hub.policy.test_retention import keep_for, pass_days
 from tests.support import wire
+from tests.support.fuzzing import EFFORT
 from tests.support.hub import Tenant, running_server
 from tests.support.indexed import minute, store
 from tests.support.postgres import create_database
@@ -365,7 +366,7 @@ class Lab:
 def test_no_later_version_revision_or_restart_changes_an_answer_about_a_pinned_revision(postgres_url):
     database, key, checks = create_database(postgres_url), b"k" * 32, []
     with running_server(database, master_key=key, run_jobs=False) as server:
-        for seed in range(3):
+        for seed in range(3 * EFFORT):
             hub, dice = Tenant(server), random.Random(seed)
             lab, pinned = Lab(dice), []
             token = hub.token("read", source=dice.choice([None, "lab"]))

@@ -91,11 +91,12 @@ async def errors_in_run(
         for agent in failed
         for ref in _transcripts(agent)
     }
-    divisions = await divisions_of_revision(tx, published, holdings, set(sessions.values()))
     errors = await errors_of(hub, tx, published.tenant_id, list(filter(None, chosen.values())))
+    divisions = await divisions_of_revision(tx, published, holdings, set(sessions.values()))
 
     def is_inherited(error: FoundError) -> bool:
-        division, at_ms = divisions.get(error.version.copy_key, Division()), error.failure.ts_ms
+        division = divisions.get(error.version.copy_key, Division()).of_version(error.version.id)
+        at_ms = error.failure.ts_ms
         is_placed = at_ms is not None or bool(division.growths)
         return is_placed and division.run_of(at_ms, error.failure.offset) != published.run_key
 

@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import ColumnElement, bindparam, delete, select
+from sqlalchemy import ColumnElement, bindparam, delete, exists, func, select
 
-from seshmagic.hub.catalog.copies import IS_SIDE_FILE
 from seshmagic.hub.catalog.holdings import Holding, Holdings, in_parts
 from seshmagic.hub.catalog.model import FormerVersion, Session, Version
 from seshmagic.hub.catalog.revisions import Published
 from seshmagic.hub.core.database import Tx, driver_of, is_any
 from seshmagic.hub.core.jobs import Kind, enqueue_each
-from seshmagic.hub.core.schema import copies, run_sessions, runs, shares, versions
+from seshmagic.hub.core.schema import copies, readings, run_sessions, runs, shares, versions
 from seshmagic.inventory.shares import ALWAYS, Division, Growth, Period, RunKey, RunSession, Share, divide
 from seshmagic.protocol.units import in_ms
 
@@ -53,8 +52,13 @@ class _Copy(NamedTuple):
 
 decode_periods = msgspec.json.Decoder(tuple[Period, ...]).decode
 _decode_captured = msgspec.json.Decoder(list[_Captured] | None).decode
-_STREAMS = (
-    select(versions.c.stream_id).distinct().where(versions.c.copy_key == bindparam("copy_key"), ~IS_SIDE_FILE)
+_OF_STREAM = select(versions.c.id).where(
+    versions.c.copy_key == bindparam("copy_key"),
+    versions.c.stream_id == bindparam("stream_id"),
+    # The offsets of a file that continues others count from the start of the first.
+    ~exists().where(
+        readings.c.version_id == versions.c.id, func.cardinality(readings.c.earlier_versions) > 0
+    ),
 )
 
 
@@ -97,20 +101,22 @@ def _in_order(copy: _Copy, members: Collection[_Member]) -> Iterator[_Member]:
             yield member
 
 
-async def _growths(tx: Tx, copy: _Copy, members: Collection[_Member]) -> list[Growth]:
-    """Offsets can be compared only while all versions are beginnings of one stream."""
-    members = [each for each in _in_order(copy, members) if each.captured != []]
-    if len(members) < 2 or any(each.captured is None for each in members):
-        return []
-    streams, growths = set(await tx.scalars(_STREAMS, {"copy_key": copy.key})), dict[int, Growth]()
+async def _with_growths(tx: Tx, copy: _Copy, members: Collection[_Member], held: list[Share]) -> Division:
+    """Offsets can be compared only if all that several runs captured is of one stream."""
+    members = list(_in_order(copy, members))
+    streams = {each.stream_id for member in members for each in member.captured or ()}
+    # Such a run may have written a part of what another captured.
+    is_at_work = any(each.captured is None and each.periods != ALWAYS for each in members)
+    if sum(bool(each.captured) for each in members) < 2 or len(streams) > 1 or is_at_work:
+        return Division(held)
+    growths: dict[int, Growth] = {}
     for _, run_key, periods, captured in members:
         for each in captured or ():
-            if streams != {each.stream_id}:
-                return []
             growths.setdefault(
                 each.size_bytes, Growth(each.size_bytes, run_key if periods == ALWAYS else None)
             )
-    return sorted(growths.values())
+    version_ids = await tx.scalars(_OF_STREAM, {"copy_key": copy.key, "stream_id": streams.pop()})
+    return Division(held, sorted(growths.values()), set(version_ids))
 
 
 def _divide(copy: _Copy, members: Collection[_Member], latest_id: int | None) -> list[Share]:
@@ -133,11 +139,9 @@ async def _stored_shares(tx: Tx, session_keys: Collection[UUID]) -> dict[UUID, l
 
 async def stored_divisions(tx: Tx, session_keys: Collection[UUID]) -> dict[UUID, Division]:
     """By copy."""
-    found = {key: Division(held) for key, held in (await _stored_shares(tx, session_keys)).items()}
-    if found:
-        for copy, members in (await _members(tx, is_any(copies.c.key, found))).items():
-            found[copy.key] = found[copy.key]._replace(growths=await _growths(tx, copy, members))
-    return found
+    held = await _stored_shares(tx, session_keys)
+    named = await _members(tx, is_any(copies.c.key, held)) if held else {}
+    return {copy.key: await _with_growths(tx, copy, each, held[copy.key]) for copy, each in named.items()}
 
 
 async def store_shares(tx: Tx, tenant_id: int, session_keys: Collection[UUID]) -> set[RunKey]:
@@ -180,7 +184,7 @@ async def divisions_of_revision(
                 others = [_until(each, ours) for each in others]
             own = _Member(published.first_published_at, published.run_key, held.periods, captured_in(held))
             members = [own, *others]
-            found[copy.key] = Division(_divide(copy, members, latest_id), await _growths(tx, copy, members))
+            found[copy.key] = await _with_growths(tx, copy, members, _divide(copy, members, latest_id))
     return found
 
 

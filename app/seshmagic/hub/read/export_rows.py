@@ -196,14 +196,15 @@ async def _requests(tx: Tx, view: View, wanted: ExportQuery, chosen: Slice) -> l
     runs = {run_key: names for run_key, *names in await tx.execute(listed)}
     labelled = select(copies.c.key, copies.c.workflow_id).where(is_any(copies.c.key, chosen.parts))
     workflow_of_copy = dict((await tx.execute(labelled)).all())
-    copy_of = {each.reading_id: each.copy_key for each in own if each.copy_key in chosen.parts}
+    exported = {each.reading_id: each for each in own if each.copy_key in chosen.parts}
 
     def found() -> Iterator[Found]:
         for charge in charges:
-            if (part := copy_of.get(charge.reading_id)) is None:
+            if (reading := exported.get(charge.reading_id)) is None:
                 continue
+            part = reading.copy_key
             row_key, first_ms, offset, at_ms = charge.label
-            run_key = divisions.get(part, Division()).run_of(first_ms, offset)
+            run_key = divisions.get(part, Division()).of_version(reading.version_id).run_of(first_ms, offset)
             execution_id, workflow_id = runs.get(run_key, (None, None))
             if wanted.workflow_id and (workflow_id or workflow_of_copy.get(part)) not in wanted.workflow_id:
                 continue

@@ -72,7 +72,7 @@ async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
         by_model[charge.model].add(_Spending([charge], [by_reading[charge.reading_id]]))
     active = {
         key
-        for key, (held, _) in divisions.items()
+        for key, (held, *_) in divisions.items()
         if any(each.was_active and each.run == run_key for each in held)
     }
     counted = [each for each in own if each.copy_key in active or by_session[each.session].charges]
