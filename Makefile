@@ -22,7 +22,7 @@ install: .venv/.runtime  ## Link the seshmagic command into BINDIR
 	@command -v seshmagic >/dev/null || echo 'Now add it to PATH: export PATH="$(BINDIR):$$PATH"'
 
 test: .venv/.development  ## Run the tests, and say why any was skipped: make test ARGS="tests/hub -x"
-	$(BIN)/python -m pytest --quiet -r fEs --numprocesses auto --maxprocesses 8 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --quiet -r fEs --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.development  ## Check style, types and the direction of imports
 	$(BIN)/ruff check

@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+from collections import Counter
 
 import pytest
 
@@ -23,6 +24,12 @@ def pytest_configure():
 def pytest_xdist_auto_num_workers():
     # Tests spend about half their time waiting for servers, retries and time limits.
     return 2 * (os.cpu_count() or 1)
+
+
+def pytest_collection_modifyitems(items):
+    # Files of few tests are the slow ones. Started last, they would leave the other workers idle.
+    counts = Counter(item.path for item in items)
+    items.sort(key=lambda item: counts[item.path])
 
 
 @pytest.fixture(scope="session")
