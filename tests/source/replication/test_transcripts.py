@@ -139,6 +139,24 @@ def test_a_deletion_bars_later_captures_of_its_text_until_it_is_restored(source,
     assert site.raw("s") == transcript("s", 3)
 
 
+def test_only_the_news_of_a_restoration_has_its_own_session_judged_again(source, site, clock):
+    catalogue, short = source.archive.catalogue, keep(source, lines=1)
+    [deleted] = catalogue.select("true")
+    source.archive.delete(*short)
+    clock.now += 1
+    keep(source, lines=2)
+    source.sync()
+
+    def withheld_after(content_hash, destination_id):
+        catalogue.note_restoration(content_hash, destination_id)
+        return source.database.execute("SELECT count(*) FROM withheld_versions").fetchone()[0]
+
+    assert withheld_after("sha256:of-another-session", "runs") == 1
+    assert withheld_after(deleted.content_hash, "runs") == 0
+    source.database.execute("INSERT INTO withheld_versions SELECT max(version_id), '' FROM versions")
+    assert withheld_after(deleted.content_hash, "files") == 1
+
+
 def test_an_erasure_reaches_what_was_captured_under_an_earlier_source_id(source, site):
     with Source(source.home, Settings(source_instance_id="earlier", replication_enabled=False)) as earlier:
         name = keep(earlier, lines=1)

@@ -145,11 +145,16 @@ class Catalogue:
             )
 
     def note_restoration(self, content_hash: str, destination_id: str) -> None:
+        # The deletion may have barred its session's later versions. `push` and `sync` each hear of this.
+        self._database.execute(
+            "DELETE FROM withheld_versions WHERE ?1 NOT IN (SELECT content_hash FROM restorations)"
+            " AND version_id IN (SELECT later.version_id FROM versions AS restored"
+            " JOIN versions AS later USING (harness, native_id) WHERE restored.content_hash = ?1)",
+            (content_hash,),
+        )
         self._database.execute(
             "INSERT OR IGNORE INTO restorations VALUES (?, ?)", (destination_id, content_hash)
         )
-        # They are judged again, since the deletion may have been what barred them.
-        self._database.execute("DELETE FROM withheld_versions")
 
     def erased_on(self, destination_id: str, session: Session) -> bool:
         """Whether this hub has erased the session, or a hub had before it went back in time."""
