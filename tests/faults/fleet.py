@@ -68,7 +68,9 @@ class Fleet:
         self.urls = [f"http://127.0.0.1:{port}" for port in self.ports]
         self.running = {}
         stack.callback(self._stop)
-        self.start(("node", 0), ("node", 1), ("worker", 0), ("worker", 1))
+        # A worker refuses a database in which no node has made a hub yet.
+        self.start(("node", 0), ("node", 1))
+        self.start(("worker", 0), ("worker", 1))
 
     def start(self, *members):
         def started(member):
