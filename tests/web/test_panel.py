@@ -57,12 +57,13 @@ async def test_a_runs_tokens_count_a_request_that_two_transcripts_repeat_once(pa
     assert "Tokens, at least" in seen and "Of them output 123" in seen and "Tokens by phase" in seen
 
 
-async def test_what_another_run_had_captured_of_a_session_stays_that_runs(panel, local_source):
+@pytest.mark.parametrize("times", [(1, 2, 3), (3, 2, 1), (2, 1, 3), (1, 1, 1)])
+async def test_what_another_run_had_captured_of_a_session_stays_that_runs(panel, local_source, times):
     requests = []
     for execution in ("exec-0", "exec-1"):
         local_source.append_all(base_run(execution).batches())
-    for seconds, (execution, tokens) in enumerate([("exec-0", 100), ("exec-1", 23), ("exec-0", 4)], 1):
-        requests.append(spend_at(f"m{seconds}", tokens, 1_700_000_000 + seconds))
+    for seconds, execution, tokens in zip(times, ("exec-0", "exec-1", "exec-0"), (100, 23, 4), strict=True):
+        requests.append(spend_at(f"m{tokens}", tokens, 1_700_000_000 + seconds))
         local_source.archive.capture(execution, "claude", "r", own("r", *requests))
     local_source.reconstruct()
 

@@ -46,6 +46,7 @@ class Fact(Struct, gc=False, omit_defaults=True):
     kind: ActionKind
     identity: str
     event_id: int
+    offset: int
     ts_ms: int | None
     tool: str
     permission: Permission | None = None
@@ -111,7 +112,7 @@ class Extractor:
 
     def _called(self, step: Called) -> None:
         state, name, args = self._state, step.name or "unknown", step.args
-        fact = Fact("tool_call", "", step.event_id, step.ts_ms, name, state.mode)
+        fact = Fact("tool_call", "", step.event_id, step.offset, step.ts_ms, name, state.mode)
         call = state.open[step.number] = _Open(fact)
         command = tools.command_of(args) if name in tools.SHELL_TOOLS else None
         if command is not None:
@@ -171,7 +172,15 @@ class Extractor:
             return
         identity = self._identity(step, step.paths[0])
         call = _Open(
-            Fact("tool_call", identity, step.event_id, step.ts_ms, step.name or "", self._state.mode)
+            Fact(
+                "tool_call",
+                identity,
+                step.event_id,
+                step.offset,
+                step.ts_ms,
+                step.name or "",
+                self._state.mode,
+            )
         )
         self._files(call, step.cwd, [], step.paths)
         self._facts += _facts_of(call)[1:]
@@ -222,7 +231,10 @@ class Extractor:
             return
 
         def made(kind: ActionKind, reference: str, **details: Any) -> Fact:
-            identity, place = f"{fact.identity}\0{reference}", (fact.event_id, fact.ts_ms, fact.tool)
+            identity, place = (
+                f"{fact.identity}\0{reference}",
+                (fact.event_id, fact.offset, fact.ts_ms, fact.tool),
+            )
             return Fact(kind, identity, *place, fact.permission, "succeeded", reference=reference, **details)
 
         if intent.commits:

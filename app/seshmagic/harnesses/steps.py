@@ -9,10 +9,11 @@ from seshmagic.protocol.actions import Permission
 
 
 class Called(Struct, gc=False):
-    """`project` is the directory in which the session began."""
+    """`offset` is where its line starts. `project` is the directory in which the session began."""
 
     number: int
     event_id: int
+    offset: int
     tool_use_id: str | None
     name: str | None
     args: Any
@@ -26,6 +27,7 @@ class Edited(Struct, gc=False):
 
     number: int
     event_id: int
+    offset: int
     tool_use_id: str | None
     name: str | None
     paths: list[str]

@@ -6,13 +6,14 @@ decides instead where it can.
 """
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 from uuid import UUID
 
 EARLIEST_MS, LATEST_MS = -(2**62), 2**62
-_START, _END, _SIZE = attrgetter("start_ms"), attrgetter("end_ms"), attrgetter("size_bytes")
+_START, _END, _STOP = attrgetter("start_ms"), attrgetter("end_ms"), attrgetter("stop")
 
 RunKey = UUID | str
 """The hub's key of a run, or on a source its execution id."""
@@ -28,14 +29,22 @@ class Period(NamedTuple):
 ALWAYS = (Period(),)
 
 
+class Captured(NamedTuple):
+    """Where a version ends. Those with the same `stream`, unless it is None, are beginnings of one log."""
+
+    until_ms: int
+    size_bytes: int = 0
+    stream: UUID | str | None = None
+
+
 class RunSession(NamedTuple):
     """One run's use of a session."""
 
     run: RunKey
     periods: Sequence[Period]
     """When it can have worked on the session, in order."""
-    captured_ms: Sequence[int] | None
-    """Where each version that it captured ends. None if it follows the latest."""
+    captured: Sequence[Captured] | None
+    """None if it follows the latest version."""
     has_latest: bool = False
 
 
@@ -50,30 +59,64 @@ class Share(NamedTuple):
 
 
 class Growth(NamedTuple):
-    """A log grew to this size in a run. It is None if the run can have inherited a part of that."""
+    """The bytes that a run added to a log. `stop` is excluded."""
 
-    size_bytes: int
-    run: RunKey | None
+    run: RunKey
+    stream: UUID | str
+    start: int
+    stop: int
 
 
 class Division(NamedTuple):
-    """Of one copy. `growths` are in order, and hold for the versions that are beginnings of one log."""
+    """Of one copy. Both lists are in order."""
 
     shares: Sequence[Share] = ()
     growths: Sequence[Growth] = ()
-    version_ids: Collection[int] = ()
 
-    def of_version(self, version_id: int) -> "Division":
-        return self if version_id in self.version_ids else Division(self.shares)
+    @property
+    def parts(self) -> set[Share | Growth]:
+        return {*self.shares, *self.growths}
+
+    def of_stream(self, stream: UUID | str | None) -> "Division":
+        """For a text whose offsets are those of this stream."""
+        return self if self.growths and self.growths[0].stream == stream else Division(self.shares)
 
     def run_of(self, moment_ms: int | None, offset: int | None) -> RunKey | None:
-        place = len(self.growths) if offset is None else bisect_right(self.growths, offset, key=_SIZE)
-        captured_by = self.growths[place].run if place < len(self.growths) else None
-        return captured_by or run_at(self.shares, moment_ms)
+        if offset is not None:
+            place = bisect_right(self.growths, offset, key=_STOP)
+            if place < len(self.growths) and self.growths[place].start <= offset:
+                return self.growths[place].run
+        return _run_at(self.shares, moment_ms)
+
+    def is_inherited(self, run: RunKey, moment_ms: int | None, offset: int) -> bool:
+        """Whether an error is not this run's. One that nothing places is every run's."""
+        return (moment_ms is not None or bool(self.growths)) and self.run_of(moment_ms, offset) != run
 
 
-def divide(runs: Sequence[RunSession], last_activity_ms: int = 0) -> list[Share]:
-    """In order of time. `runs` are in order of first publication, which settles a tie."""
+def divide(runs: Sequence[RunSession], last_activity_ms: int = 0) -> Division:
+    """`runs` are in order of first publication, which settles a tie."""
+    return Division(_shares(runs, last_activity_ms), _growths(runs))
+
+
+def _growths(runs: Sequence[RunSession]) -> list[Growth]:
+    """Offsets can be compared only if all that several runs captured is of one stream."""
+    streams = {each.stream for run in runs for each in run.captured or ()}
+    # Such a run may have written a part of what another captured.
+    is_at_work = any(run.captured is None and run.periods != ALWAYS for run in runs)
+    if sum(bool(run.captured) for run in runs) < 2 or len(streams) > 1 or is_at_work:
+        return []
+    if (stream := streams.pop()) is None:
+        return []
+    first_to_capture = {each.size_bytes: run for run in reversed(runs) for each in run.captured or ()}
+    return [
+        Growth(first_to_capture[stop].run, stream, start, stop)
+        for start, stop in pairwise([0, *sorted(first_to_capture)])
+        # A run that resumed the session can have inherited a part of these bytes.
+        if first_to_capture[stop].periods == ALWAYS
+    ]
+
+
+def _shares(runs: Sequence[RunSession], last_activity_ms: int) -> list[Share]:
     free, taken = [Period()], list[Share]()
     for _, (run, start_ms, end_ms, _) in sorted(_candidates(runs), key=lambda each: each[0]):
         low, high = bisect_left(free, start_ms, key=_END), bisect_right(free, end_ms, key=_START)
@@ -89,8 +132,8 @@ def divide(runs: Sequence[RunSession], last_activity_ms: int = 0) -> list[Share]
     active = {
         bisect_left(shares, moment_ms, key=_END)
         for each in runs
-        for moment_ms in ([last_activity_ms] if each.captured_ms is None else each.captured_ms)
-        if run_at(shares, moment_ms) == each.run
+        for moment_ms, *_ in ([Captured(last_activity_ms)] if each.captured is None else each.captured)
+        if _run_at(shares, moment_ms) == each.run
     }
     return [share._replace(was_active=place in active) for place, share in enumerate(shares)]
 
@@ -98,9 +141,9 @@ def divide(runs: Sequence[RunSession], last_activity_ms: int = 0) -> list[Share]
 def _candidates(runs: Iterable[RunSession]) -> Iterator[tuple[tuple[int, bool, int], Share]]:
     """The shares that each run would have if it were alone. The lower rank wins where two overlap."""
     resumed_ms = [EARLIEST_MS]
-    for run, periods, captured_ms, has_latest in runs:
-        follows_latest = captured_ms is None
-        if not (ends_ms := [LATEST_MS] if captured_ms is None else sorted(captured_ms)):
+    for run, periods, captured, has_latest in runs:
+        follows_latest = captured is None
+        if not (ends_ms := [LATEST_MS] if captured is None else sorted(each.until_ms for each in captured)):
             continue
         for period in periods:
             low, high = (bisect_left(ends_ms, moment_ms) for moment_ms in period)
@@ -119,7 +162,7 @@ def _candidates(runs: Iterable[RunSession]) -> Iterator[tuple[tuple[int, bool, i
             insort(resumed_ms, min(period.start_ms, ends_ms[-1] + 1))
 
 
-def run_at(shares: Sequence[Share], moment_ms: int | None) -> RunKey | None:
+def _run_at(shares: Sequence[Share], moment_ms: int | None) -> RunKey | None:
     """What has no time counts as the oldest part of the session."""
     place = bisect_left(shares, moment_ms or 0, key=_END)
     return shares[place].run if place < len(shares) and shares[place].start_ms <= (moment_ms or 0) else None

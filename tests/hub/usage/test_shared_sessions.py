@@ -184,11 +184,8 @@ def test_runs_keep_what_they_added_to_a_log_whatever_its_times_say(hub, client, 
         lab.publish(hub.admin, run, [wire.capture(SESSION, store(hub, "s1", history, at)), *failed(run)])
         hub.finish_jobs()
 
-    spent = {"mon": 15, "tue": 105, "wed": 1000}
-    assert {run: output(client.usage.of_run(Run("lab", run))) for run in names} == spent
-    assert {each.key: output(each) for each in client.usage.totals("run").items} == spent
-    exported = Counter()
-    for row in hub.admin.get("/v1/export/requests").json()["items"]:
-        exported[row["execution_id"]] += row["output_tokens"]
-    assert exported == spent
+    done = [(15, ["make", "mon"]), (105, ["make", "tue"]), (1000, ["wed"])]
+    assert [charged(hub, client, run) for run in names] == done
+    listed = {(each.execution_id, each.text) for each in client.actions.list().items}
+    assert listed == {(run, f"echo {run}") for run in names} | {("mon", "make"), ("tue", "make")}
     assert [errors(client, run) for run in names] == [["mon"], ["tue"], [None]]

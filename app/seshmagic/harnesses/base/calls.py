@@ -59,6 +59,7 @@ class CallRecorder(Recorder[S]):
             Called(
                 number,
                 self.counts.events,
+                self.offset,
                 tool_use_id,
                 name,
                 args,
@@ -168,7 +169,16 @@ class CallRecorder(Recorder[S]):
         if paths := [path for change in changes for path in (change.path, change.moved_to) if path]:
             event_id = self.counts.events
             self.steps.append(
-                Edited(call.number, event_id, call.tool_use_id, call.name, paths, self.ts_ms, self.state.cwd)
+                Edited(
+                    call.number,
+                    event_id,
+                    self.offset,
+                    call.tool_use_id,
+                    call.name,
+                    paths,
+                    self.ts_ms,
+                    self.state.cwd,
+                )
             )
         for change in changes:
             self.counts.file_edits += 1

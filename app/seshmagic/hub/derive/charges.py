@@ -40,6 +40,7 @@ from seshmagic.hub.catalog.copies import first_sent_until
 from seshmagic.hub.catalog.model import Session
 from seshmagic.hub.core.database import Tx, fetch, is_any, select_as
 from seshmagic.hub.core.schema import deliveries, expired_readings, links, prices, readings, requests
+from seshmagic.hub.derive.shares import stream_read
 from seshmagic.pricing import Prices, Tokens, rates_of, unpack_key
 
 PROXY: Final = "context-proxy"
@@ -49,14 +50,8 @@ COUNTERS = (*SUMMED, *ALL_OR_NOTHING)
 QUARTER_MS = 15 * 60 * 1000
 """Every time zone's day begins on a quarter of an hour."""
 MOMENT_MS = func.coalesce(requests.c.last_ts_ms, requests.c.first_ts_ms)
-
-
-def claimed_ms(rows: FromClause) -> ColumnElement[int]:
-    """When a request began by its source's clock, which decides its run. `MOMENT_MS` decides its day."""
-    return func.coalesce(rows.c.claimed_ms, rows.c.first_ts_ms)
-
-
-CLAIMED_MS = claimed_ms(requests)
+CLAIMED_MS = func.coalesce(requests.c.claimed_ms, requests.c.first_ts_ms)
+"""When a request began by its source's clock, which decides its run. `MOMENT_MS` decides its day."""
 
 LIVE_READINGS = select(
     *readings.c["id", "version_id", "copy_key", "started_at", "last_activity_at"],
@@ -85,6 +80,7 @@ class CountedReading(Struct, frozen=True, gc=False):
     harness: str
     source: str | None
     is_batch: bool
+    stream_id: UUID | None
 
     @property
     def session(self) -> Session:
@@ -165,6 +161,7 @@ async def find_readings(tx: Tx, copies: FromClause, *conditions: ColumnElement[b
     found = (
         select(READINGS.c.id, has_usage, *READINGS.c["version_id", "is_understood", "copy_key"])
         .add_columns(*copies.c["session_key", "session_id", "harness", "source", "is_batch"])
+        .add_columns(stream_read(READINGS.c.version_id))
         .where(copies.c.key == READINGS.c.copy_key, *conditions)
         .order_by(READINGS.c.has_parent, copies.c.is_batch, READINGS.c.started_at)
         .order_by(func.least(first_sent_until(READINGS.c.copy_key), READINGS.c.last_activity_at))

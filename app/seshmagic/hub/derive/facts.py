@@ -27,7 +27,7 @@ So short appends share a block, and finding the reader's state after a final one
 """
 
 COLUMNS = (
-    *("reading_id", "number", "tenant_id", "at_ms", "key", "tool", "name", "cause"),
+    *("reading_id", "number", "tenant_id", "at_ms", "start", "key", "tool", "name", "cause"),
     *("duration_ms", "is_parsed", "kind", "outcome", "permission", "claimed_ms", "sealed"),
 )
 
@@ -159,6 +159,7 @@ class FactMaker:
             number,
             of.tenant_id,
             max(min(fact.ts_ms or of.earliest_ms, of.latest_ms), 0),
+            fact.offset,
             names.of(f"{of.harness}\0{fact.identity}"),
             names.of(fact.tool),
             names.of_fact(fact),

@@ -21,13 +21,13 @@ from seshmagic.hub.catalog.holdings import (
 from seshmagic.hub.catalog.model import Version
 from seshmagic.hub.catalog.revisions import Published, run_view_of, select_published
 from seshmagic.hub.core.context import Hub
-from seshmagic.hub.core.database import Tx
+from seshmagic.hub.core.database import Tx, is_any
 from seshmagic.hub.core.jobs import Job, Kind
 from seshmagic.hub.core.keys import lock_contents
-from seshmagic.hub.core.schema import heads, revisions, runs
+from seshmagic.hub.core.schema import heads, revisions, runs, versions
 from seshmagic.hub.derive.indexing import index_missing
 from seshmagic.hub.derive.sealing import last_errors
-from seshmagic.hub.derive.shares import divisions_of_revision
+from seshmagic.hub.derive.shares import divisions_of_revision, stream_read
 from seshmagic.inventory.shares import Division
 from seshmagic.inventory.spending import LastError
 from seshmagic.inventory.view import RunView
@@ -93,18 +93,18 @@ async def errors_in_run(
     }
     errors = await errors_of(hub, tx, published.tenant_id, list(filter(None, chosen.values())))
     divisions = await divisions_of_revision(tx, published, holdings, set(sessions.values()))
+    of_errors = select(versions.c.id, stream_read(versions.c.id)).where(is_any(versions.c.id, errors))
+    streams = dict((await tx.execute(of_errors)).all())
 
     def is_inherited(error: FoundError) -> bool:
-        division = divisions.get(error.version.copy_key, Division()).of_version(error.version.id)
-        at_ms = error.failure.ts_ms
-        is_placed = at_ms is not None or bool(division.growths)
-        return is_placed and division.run_of(at_ms, error.failure.offset) != published.run_key
+        division = divisions.get(error.version.copy_key, Division()).of_stream(streams.get(error.version.id))
+        return division.is_inherited(published.run_key, error.failure.ts_ms, error.failure.offset)
 
     def explain(agent: FailedAgent) -> AgentErrors:
-        versions = {ref: chosen[agent.node_key, ref] for ref in _transcripts(agent)}
-        found = {ref: errors.get(version.id) for ref, version in versions.items() if version}
+        read = {ref: chosen[agent.node_key, ref] for ref in _transcripts(agent)}
+        found = {ref: errors.get(version.id) for ref, version in read.items() if version}
         own = {ref: error for ref, error in found.items() if error and not is_inherited(error)}
-        return AgentErrors(agent, own, any(held[ref].follows_latest for ref in versions))
+        return AgentErrors(agent, own, any(held[ref].follows_latest for ref in read))
 
     return list(map(explain, failed))
 

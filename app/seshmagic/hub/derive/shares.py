@@ -1,4 +1,4 @@
-"""Stores each copy's shares among the heads of runs, and works them out for any one revision."""
+"""Stores each copy's division among the heads of runs, and works it out for any one revision."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 import msgspec
-from sqlalchemy import ColumnElement, bindparam, delete, exists, func, select
+from sqlalchemy import ColumnElement, delete, exists, func, select
 
 from seshmagic.hub.catalog.holdings import Holding, Holdings, in_parts
 from seshmagic.hub.catalog.model import FormerVersion, Session, Version
@@ -15,7 +15,7 @@ from seshmagic.hub.catalog.revisions import Published
 from seshmagic.hub.core.database import Tx, driver_of, is_any
 from seshmagic.hub.core.jobs import Kind, enqueue_each
 from seshmagic.hub.core.schema import copies, readings, run_sessions, runs, shares, versions
-from seshmagic.inventory.shares import ALWAYS, Division, Growth, Period, RunKey, RunSession, Share, divide
+from seshmagic.inventory.shares import Captured, Division, Growth, Period, RunKey, RunSession, Share, divide
 from seshmagic.protocol.units import in_ms
 
 
@@ -27,6 +27,10 @@ class _Captured(NamedTuple):
     is_unowned: bool
     id: int | None = None
     stream_id: UUID | None = None
+
+    @property
+    def end(self) -> Captured:
+        return Captured(self.until_ms, self.size_bytes, self.stream_id)
 
     def follows(self, other: "_Captured") -> bool:
         if self.id is None or other.id is None:
@@ -52,14 +56,19 @@ class _Copy(NamedTuple):
 
 decode_periods = msgspec.json.Decoder(tuple[Period, ...]).decode
 _decode_captured = msgspec.json.Decoder(list[_Captured] | None).decode
-_OF_STREAM = select(versions.c.id).where(
-    versions.c.copy_key == bindparam("copy_key"),
-    versions.c.stream_id == bindparam("stream_id"),
-    # The offsets of a file that continues others count from the start of the first.
-    ~exists().where(
-        readings.c.version_id == versions.c.id, func.cardinality(readings.c.earlier_versions) > 0
-    ),
-)
+
+
+def stream_read(version_id: ColumnElement[int]) -> ColumnElement[UUID]:
+    """The stream in which the offsets of a version's reading count.
+
+    Null if it is gone, or if its file continues others: those offsets count from the start of the first.
+    """
+    version, reading = versions.alias().c, readings.alias().c
+    continues = exists().where(
+        reading.version_id == version.id, func.cardinality(reading.earlier_versions) > 0
+    )
+    found = select(version.stream_id).where(version.id == version_id, ~continues)
+    return found.correlate_except(version.id.table).scalar_subquery()
 
 
 def _captured(version: Version | FormerVersion) -> _Captured:
@@ -101,63 +110,43 @@ def _in_order(copy: _Copy, members: Collection[_Member]) -> Iterator[_Member]:
             yield member
 
 
-async def _with_growths(tx: Tx, copy: _Copy, members: Collection[_Member], held: list[Share]) -> Division:
-    """Offsets can be compared only if all that several runs captured is of one stream."""
-    members = list(_in_order(copy, members))
-    streams = {each.stream_id for member in members for each in member.captured or ()}
-    # Such a run may have written a part of what another captured.
-    is_at_work = any(each.captured is None and each.periods != ALWAYS for each in members)
-    if sum(bool(each.captured) for each in members) < 2 or len(streams) > 1 or is_at_work:
-        return Division(held)
-    growths: dict[int, Growth] = {}
-    for _, run_key, periods, captured in members:
-        for each in captured or ():
-            growths.setdefault(
-                each.size_bytes, Growth(each.size_bytes, run_key if periods == ALWAYS else None)
-            )
-    version_ids = await tx.scalars(_OF_STREAM, {"copy_key": copy.key, "stream_id": streams.pop()})
-    return Division(held, sorted(growths.values()), set(version_ids))
-
-
-def _divide(copy: _Copy, members: Collection[_Member], latest_id: int | None) -> list[Share]:
+def _divide(copy: _Copy, members: Collection[_Member], latest_id: int | None) -> Division:
     used = []
     for _, run_key, periods, captured in _in_order(copy, members):
-        ends_ms = None if captured is None else [each.until_ms for each in captured]
+        ends = None if captured is None else [each.end for each in captured]
         has_latest = latest_id is not None and any(each.id == latest_id for each in captured or ())
-        used.append(RunSession(run_key, periods, ends_ms, has_latest))
+        used.append(RunSession(run_key, periods, ends, has_latest))
     return divide(used, in_ms(copy.last_activity_at))
-
-
-async def _stored_shares(tx: Tx, session_keys: Collection[UUID]) -> dict[UUID, list[Share]]:
-    """By copy."""
-    listed = select(*shares.c["copy_key", "run_key", *Share._fields[1:]]).order_by(shares.c.start_ms)
-    found: dict[UUID, list[Share]] = defaultdict(list)
-    for copy_key, *share in await tx.execute(listed.where(is_any(shares.c.session_key, session_keys))):
-        found[copy_key].append(Share(*share))
-    return found
 
 
 async def stored_divisions(tx: Tx, session_keys: Collection[UUID]) -> dict[UUID, Division]:
     """By copy."""
-    held = await _stored_shares(tx, session_keys)
-    named = await _members(tx, is_any(copies.c.key, held)) if held else {}
-    return {copy.key: await _with_growths(tx, copy, each, held[copy.key]) for copy, each in named.items()}
+    listed = select(shares).where(is_any(shares.c.session_key, session_keys))
+    periods: dict[UUID, list[Share]] = defaultdict(list)
+    growths: dict[UUID, list[Growth]] = defaultdict(list)
+    for row in await tx.execute(listed.order_by(shares.c.start_ms, shares.c.start)):
+        if row.stream_id is None:
+            periods[row.copy_key].append(Share(row.run_key, row.start_ms, row.end_ms, row.was_active))
+        else:
+            growths[row.copy_key].append(Growth(row.run_key, row.stream_id, row.start, row.stop))
+    return {key: Division(periods[key], growths[key]) for key in {*periods, *growths}}
 
 
 async def store_shares(tx: Tx, tenant_id: int, session_keys: Collection[UUID]) -> set[RunKey]:
-    """Has each session whose shares changed added up again, and gives the runs that had or have them."""
+    """Has each session whose division changed added up again, and gives the runs whose parts changed."""
     run_keys: set[RunKey] = set()
     for part in in_parts(session_keys):
-        old = await _stored_shares(tx, part)
+        old = await stored_divisions(tx, part)
         rows: list[tuple[Any, ...]] = []
         changed: dict[UUID, UUID] = {}
         for copy, members in (await _members(tx, is_any(copies.c.session_key, part))).items():
-            before, after = old.pop(copy.key, []), _divide(copy, members, copy.latest_version)
-            # Growths are not stored, and can change though the times do not.
-            if before != after or len(members) > 1:
+            before, after = old.pop(copy.key, Division()), _divide(copy, members, copy.latest_version)
+            if differing := before.parts ^ after.parts:
                 changed[copy.key] = copy.session_key
-                rows += ((tenant_id, copy.key, copy.session_key, *share) for share in after)
-                run_keys.update(share.run for share in set(before) ^ set(after))
+                place = tenant_id, copy.key, copy.session_key
+                rows += ((*place, *share, None, None, None) for share in after.shares)
+                rows += ((*place, run, None, None, None, *growth) for run, *growth in after.growths)
+                run_keys.update(each.run for each in differing)
         if outdated := [*changed, *old]:
             await tx.execute(delete(shares).where(is_any(shares.c.copy_key, outdated)))
             await enqueue_each(tx, tenant_id, set(changed.values()), Kind.SUBTOTAL)
@@ -183,8 +172,7 @@ async def divisions_of_revision(
                 ours, latest_id = _captured(held.version), held.version.id
                 others = [_until(each, ours) for each in others]
             own = _Member(published.first_published_at, published.run_key, held.periods, captured_in(held))
-            members = [own, *others]
-            found[copy.key] = await _with_growths(tx, copy, members, _divide(copy, members, latest_id))
+            found[copy.key] = _divide(copy, [own, *others], latest_id)
     return found
 
 

@@ -168,13 +168,13 @@ async def charge_runs(
 ) -> list[Charge]:
     """The charges of the `own` among the `ranked`. Each one's `label` is the key of its run, or None."""
     of_reading = {
-        each.reading_id: divisions.get(each.copy_key, Division()).of_version(each.version_id) for each in own
+        each.reading_id: divisions.get(each.copy_key, Division()).of_stream(each.stream_id) for each in own
     }
     starts_ms, offsets = {}, {}
-    for reading_id, (shares, growths, _) in of_reading.items():
+    for reading_id, (shares, growths) in of_reading.items():
         bounds_ms = {ms for each in shares for ms in (each.start_ms, each.end_ms + 1)}
         starts_ms[reading_id] = sorted(bounds_ms - _UNBOUNDED)
-        offsets[reading_id] = [each.size_bytes for each in growths]
+        offsets[reading_id] = sorted({offset for each in growths for offset in (each.start, each.stop)})
     places = array(
         [_round_down(func.coalesce(CLAIMED_MS, 0), starts_ms), _round_down(requests.c.start, offsets)]
     )

@@ -188,10 +188,7 @@ async def _requests(tx: Tx, view: View, wanted: ExportQuery, chosen: Slice) -> l
     label = func.jsonb_build_array(key, CLAIMED_MS, requests.c.start, MOMENT_MS, type_=JSONB)
     charges = await charges_of(tx, view, await with_rivals(tx, view, own), label, kept)
     divisions = await stored_divisions(tx, {each.session_key for each in own})
-    run_keys = {share.run for each in divisions.values() for share in each.shares}
-    named = is_any(
-        view.runs.c.key, run_keys | {part.run for each in divisions.values() for part in each.growths}
-    )
+    named = is_any(view.runs.c.key, {part.run for each in divisions.values() for part in each.parts})
     listed = select(*view.runs.c["key", "execution_id", "workflow_id"]).where(named)
     runs = {run_key: names for run_key, *names in await tx.execute(listed)}
     labelled = select(copies.c.key, copies.c.workflow_id).where(is_any(copies.c.key, chosen.parts))
@@ -204,7 +201,7 @@ async def _requests(tx: Tx, view: View, wanted: ExportQuery, chosen: Slice) -> l
                 continue
             part = reading.copy_key
             row_key, first_ms, offset, at_ms = charge.label
-            run_key = divisions.get(part, Division()).of_version(reading.version_id).run_of(first_ms, offset)
+            run_key = divisions.get(part, Division()).of_stream(reading.stream_id).run_of(first_ms, offset)
             execution_id, workflow_id = runs.get(run_key, (None, None))
             if wanted.workflow_id and (workflow_id or workflow_of_copy.get(part)) not in wanted.workflow_id:
                 continue

@@ -70,7 +70,7 @@ class Bodies:
         """The verified bytes. Raises `FileNotFoundError` or `Damaged`."""
         data = bytearray()
         try:
-            for link in self._chain(body):
+            for link in self.chain(body):
                 piece = self._path(link).read_bytes()
                 if link.compressed:
                     decompressor = zstandard.ZstdDecompressor(_context(data, len(data)))
@@ -109,7 +109,7 @@ class Bodies:
             self.read(body)
         except (FileNotFoundError, Damaged):
             start = 0
-            for link in self._chain(body):
+            for link in self.chain(body):
                 self._write_piece(link, data, start)
                 start = link.size
 
@@ -175,7 +175,8 @@ class Bodies:
             self._database.execute("UPDATE bodies SET stored = 0 WHERE archive_sha256 = ?", (digest,))
             digest = free[0].base_sha256
 
-    def _chain(self, body: Body) -> list[Body]:
+    def chain(self, body: Body) -> list[Body]:
+        """The bodies that it builds on, shortest first, and itself."""
         chain = [body]
         while base := chain[-1].base_sha256:
             chain.append(self.get(base))

@@ -16,7 +16,7 @@ from seshmagic.harnesses.views.skim import Skim
 from seshmagic.harnesses.views.stretch import Stretch, Wanted
 from seshmagic.inventory.diff import diff_payloads
 from seshmagic.inventory.labels import TAG
-from seshmagic.inventory.shares import LATEST_MS, Period, RunSession, divide
+from seshmagic.inventory.shares import LATEST_MS, Captured, Period, RunSession, divide
 from seshmagic.inventory.snapshot import PAYLOAD_TYPES
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol.errors import Forbidden, Malformed, NotFound, Refusal, Tombstoned
@@ -191,30 +191,33 @@ class LocalReads:
             inventory = view if shown else RunView(self._payloads(run, revision))
             return inventory.own_periods(published_at, published_at)
 
-        shares = {}
+        divisions = {}
         for ref, body in record.bodies.items():
-            ends_ms = self._captured_ms(body.address) if body.address else {}
-            runs = sorted(ends_ms, key=lambda each: self.source.journal.find(each).run_id)
-            used = [RunSession(each, periods_of(each)(ref), ends_ms[each], each == own) for each in runs]
-            shares[ref] = divide(used)
-        self._accountant.complete(record, view, shares)
+            ends = self._captured(body.address) if body.address else {}
+            runs = sorted(ends, key=lambda each: self.source.journal.find(each).run_id)
+            used = [RunSession(each, periods_of(each)(ref), ends[each], each == own) for each in runs]
+            divisions[ref] = divide(used)
+        self._accountant.complete(record, view, divisions)
 
-    def _captured_ms(self, address: reads.Address) -> dict[str, list[int]]:
+    def _captured(self, address: reads.Address) -> dict[str, list[Captured]]:
         """Where the versions up to this one end, by the run that captured them."""
+        archive, digest = self.source.archive, address.version or ""
         session = Session(self.source.source_id, address.harness or "", address.id)
-        captured = self.source.archive.catalogue.captured_until(session, address.version or "")
+        captured = archive.catalogue.captured_until(session, digest)
         if all(run == address.execution for run, _ in captured):
-            return {address.execution or "": [LATEST_MS]}
+            return {address.execution or "": [Captured(LATEST_MS)]}
         first = next((version.version_id for run, version in captured if run == address.execution), 0)
         # Of those before the run's first, the newest holds the others.
         oldest = max((version.version_id for _, version in captured if version.version_id < first), default=0)
-        ends_ms = defaultdict(list)
+        sizes = {each.archive_sha256: each.size for each in archive.bodies.chain(archive.bodies.get(digest))}
+        ends = defaultdict(list)
         for run, version in (each for each in captured if each[1].version_id >= oldest):
             with suppress(Refusal):
                 body = run, session.harness, session.native_id, version.archive_sha256
                 until = version.noted("last_activity_at") or self._skimmed(*body).header.last_activity_at
-                ends_ms[run].append(in_ms(until or EPOCH))
-        return ends_ms
+                size = sizes.get(version.archive_sha256, 0)
+                ends[run].append(Captured(in_ms(until or EPOCH), size, digest if size else None))
+        return ends
 
     def _replica_text(self, local: Capture, remote: Capture) -> str:
         """A receipt says only that the hub took a version once. Deleting here reaches the hub later."""

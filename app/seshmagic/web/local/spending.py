@@ -15,7 +15,7 @@ from seshmagic.harnesses.model import Failure, Usage
 from seshmagic.harnesses.usage import add_up
 from seshmagic.harnesses.views.skim import Skim
 from seshmagic.inventory.comparison import placements_of
-from seshmagic.inventory.shares import Share, run_at
+from seshmagic.inventory.shares import Division
 from seshmagic.inventory.spending import LastError
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol.errors import Refusal
@@ -36,6 +36,7 @@ class _Cost(NamedTuple):
     model: str | None
     usage: Usage
     first_ts_ms: int | None
+    offset: int
 
 
 class _Digest(NamedTuple):
@@ -54,9 +55,9 @@ class Accountant:
             _REMEMBERED_REQUESTS, lambda digest: min(len(digest.costs) + 1, _REMEMBERED_REQUESTS)
         )
 
-    def complete(self, record: RunRecord, view: RunView, shares: Mapping[Ref, list[Share]]) -> None:
-        def is_own(ref: Ref, moment_ms: int | None) -> bool:
-            return run_at(shares[ref], moment_ms) == record.row.execution_id
+    def complete(self, record: RunRecord, view: RunView, divisions: Mapping[Ref, Division]) -> None:
+        def is_own(ref: Ref, moment_ms: int | None, offset: int) -> bool:
+            return divisions[ref].run_of(moment_ms, offset) == record.row.execution_id
 
         deadline = monotonic() + _PATIENCE_SECONDS
         digests = {ref: self._digest(body.address, deadline) for ref, body in record.bodies.items()}
@@ -69,7 +70,9 @@ class Accountant:
                 if ref not in digests:
                     continue
                 error, address = digests[ref].last_error, record.bodies[ref].address
-                if not (error and address) or (error.ts_ms and not is_own(ref, error.ts_ms)):
+                if not (error and address) or divisions[ref].is_inherited(
+                    record.row.execution_id, error.ts_ms, error.offset
+                ):
                     continue
                 # An error from after a resume belongs to the later launch.
                 resumed_at = agent.ref and view.resumed_at(agent.ref, ref)
@@ -85,7 +88,9 @@ class Accountant:
             if key not in self._known and monotonic() < deadline:
                 read = self._skim(address)
                 costs = [
-                    _Cost(r.request_key, r.model, r.usage, r.first_ts_ms) for r in read.requests if r.usage
+                    _Cost(r.request_key, r.model, r.usage, r.first_ts_ms, r.offset)
+                    for r in read.requests
+                    if r.usage
                 ]
                 self._known[key] = _Digest(costs, read.header.title, read.last_error, read.header.started_at)
         with self._lock:
@@ -93,7 +98,7 @@ class Accountant:
 
 
 def _spending(
-    record: RunRecord, digests: dict[Ref, _Digest], is_own: Callable[[Ref, int | None], bool]
+    record: RunRecord, digests: dict[Ref, _Digest], is_own: Callable[[Ref, int | None, int], bool]
 ) -> Spending:
     """A request that several transcripts repeat goes to the fullest copy, and then to the earliest."""
     charged: dict[_Key, tuple[Ref, _Cost]] = {}
@@ -103,7 +108,7 @@ def _spending(
             if not rival or (cost.usage.output_tokens or 0) > (rival[1].usage.output_tokens or 0):
                 charged[key] = ref, cost
     placed = placements_of(record.shape)
-    won = [(ref, cost) for ref, cost in charged.values() if is_own(ref, cost.first_ts_ms)]
+    won = [(ref, cost) for ref, cost in charged.values() if is_own(ref, cost.first_ts_ms, cost.offset)]
     return Spending(
         usage=add_up(cost.usage for _, cost in won)[0],
         partial=not all(each.costs for ref, each in digests.items() if ref.harness != COMMAND.harness),

@@ -44,17 +44,21 @@ ALTER TABLE run_sessions
     ADD COLUMN periods bytea NOT NULL DEFAULT '[[]]',
     ADD COLUMN captured bytea NOT NULL DEFAULT 'null';
 
--- The periods of a copy that are a run's, by its source's clock and with both ends. They do not overlap.
+-- The parts of a copy that are a run's. A row is either a period, by its source's clock and with both ends,
+-- or a growth: the bytes from `start` up to `stop` of a stream. No two of a kind overlap, and a growth comes first.
 -- It has no foreign key to the copy, so that a deletion never waits.
 CREATE TABLE shares (
     tenant_id integer NOT NULL REFERENCES tenants ON DELETE CASCADE,
     copy_key uuid NOT NULL,
     session_key uuid NOT NULL,
     run_key uuid NOT NULL,
-    start_ms bigint NOT NULL,
-    end_ms bigint NOT NULL,
-    was_active boolean NOT NULL,
-    PRIMARY KEY (copy_key, start_ms)
+    start_ms bigint,
+    end_ms bigint,
+    was_active boolean,
+    stream_id uuid,
+    start bigint,
+    stop bigint,
+    UNIQUE NULLS NOT DISTINCT (copy_key, start_ms, start)
 );
 CREATE INDEX ON shares (session_key);
 CREATE INDEX ON shares (run_key);

@@ -7,12 +7,14 @@ ALTER TABLE readings
     ADD COLUMN sealed_progress bytea;
 
 -- `key`, `tool`, `name` and `cause` are keyed hashes. Copies of one fact, as in a fork, share their `key`.
+-- `start` is the offset of the call's line.
 -- `name` is a command's program, a tool's MCP server, a risk's rule, the start of a SHA, or a pull request.
 CREATE TABLE facts (
     reading_id bigint,
     number integer,
     tenant_id integer NOT NULL,
     at_ms bigint NOT NULL,
+    start bigint NOT NULL,
     key bigint NOT NULL,
     tool bigint NOT NULL,
     name bigint,

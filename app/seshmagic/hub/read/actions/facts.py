@@ -30,6 +30,7 @@ from seshmagic.hub.core.keys import session_key
 from seshmagic.hub.derive.facts import Payload
 from seshmagic.hub.derive.risk_rules import RiskRules
 from seshmagic.hub.derive.sealing import open_payload
+from seshmagic.hub.derive.shares import stream_read
 from seshmagic.hub.read.filtering import among, chosen_sessions, of_sources
 from seshmagic.hub.read.view import View, deliveries, facts, links, shares
 from seshmagic.inventory.shares import Period
@@ -60,7 +61,7 @@ def chosen_readings(view: View, wanted: FactFilter) -> list[ColumnElement[bool]]
         conditions.append(readings.c.copy_key.in_(select(copies.c.key).where(copies.c.session_key == key)))
     if wanted.execution_id is not None:
         conditions.append(
-            _shares_of(view, readings).where(view.runs.c.execution_id == wanted.execution_id).exists()
+            _runs_sharing(view, readings).where(view.runs.c.execution_id == wanted.execution_id).exists()
         )
     return conditions
 
@@ -200,29 +201,45 @@ def _is_outranked(view: View, fact: FromClause, whose: OfSources) -> ColumnEleme
     return rivals.where(of_sources(view, whose, reading.c.source), comes_first).offset(0).exists()
 
 
-def _shares_of(view: View, reading: FromClause, column: str = "execution_id") -> Select[Any]:
-    """That column of the run of each."""
-    runs = view.runs
+def _runs_sharing(view: View, reading: FromClause) -> Select[Any]:
     return (
-        select(runs.c[column])
-        .join_from(shares, runs, runs.c.key == shares.c.run_key)
+        select(view.runs.c.key)
+        .join_from(shares, view.runs, view.runs.c.key == shares.c.run_key)
         .where(shares.c.copy_key == reading.c.copy_key)
-        .correlate_except(shares, runs)
+        .correlate_except(shares, view.runs)
     )
 
 
 def is_all_of_workflows(view: View, names: tuple[str, ...]) -> ColumnElement[bool]:
     """A condition on `view.readings`. If it holds, each of a reading's facts is of one of these workflows."""
-    held = _shares_of(view, view.readings)
+    held = _runs_sharing(view, view.readings)
     has_other = held.where(among(view.runs.c.workflow_id, names).is_not(true())).exists()
     is_one_run = held.where(tuple_(shares.c.start_ms, shares.c.end_ms) == Period()).exists()
     return ~has_other & (is_one_run | among(view.readings.c.workflow_id, names)).is_(true())
 
 
 def _run_of(view: View, fact: FromClause, column: str = "execution_id") -> ColumnElement[Any]:
-    """`fact` also has the columns of its reading."""
-    is_within = _claimed_ms(fact).between(shares.c.start_ms, shares.c.end_ms)
-    return _shares_of(view, fact, column).where(is_within).scalar_subquery()
+    """`Division.run_of`, in SQL. `fact` also has the columns of its reading."""
+    in_share = _claimed_ms(fact).between(shares.c.start_ms, shares.c.end_ms)
+    in_growth = (
+        (shares.c.start <= fact.c.start)
+        & (fact.c.start < shares.c.stop)
+        & (shares.c.stream_id == stream_read(fact.c.version_id))
+    )
+    run_key = (
+        select(shares.c.run_key)
+        .where(shares.c.copy_key == fact.c.copy_key, in_share | in_growth)
+        .order_by(shares.c.stream_id.nulls_last())
+        .limit(1)
+        .correlate_except(shares)
+    )
+    runs = view.runs
+    return (
+        select(runs.c[column])
+        .where(runs.c.key == run_key.scalar_subquery())
+        .correlate_except(runs)
+        .scalar_subquery()
+    )
 
 
 class StoredFact(NamedTuple):
