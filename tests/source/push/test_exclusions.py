@@ -154,3 +154,23 @@ def test_a_project_is_excluded_through_a_link_and_in_its_worktrees(tmp_path, way
     path = natives.write(tmp_path / "s.jsonl", natives.claude_line("s", cwd=str(tmp_path / way)))
 
     assert [outcome_of(path, tmp_path / name) for name in ("bank", "shop")] == ["excluded", "goes"]
+
+
+@pytest.mark.parametrize("pattern", ["clients/bank", "clients/*"])
+@pytest.mark.parametrize(
+    ("cwd", "outcome"),
+    [
+        ("bank-fix/api", "excluded"),
+        (".codex/worktrees/1f2e/Bank", "excluded"),
+        (".cursor/worktrees/bank/xyz", "excluded"),
+        ("bank-notes", "goes"),
+        ("banking", "goes"),
+        ("shop", "goes"),
+    ],
+)
+def test_a_removed_worktree_is_known_by_its_name(tmp_path, pattern, cwd, outcome):
+    (tmp_path / "clients/bank/.git").mkdir(parents=True)
+    (tmp_path / "bank-notes").mkdir()
+    path = natives.write(tmp_path / "s.jsonl", natives.claude_line("s", cwd=str(tmp_path / cwd)))
+
+    assert outcome_of(path, tmp_path / pattern) == outcome

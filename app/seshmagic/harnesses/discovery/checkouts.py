@@ -29,8 +29,7 @@ def other_paths_of(cwd: str) -> list[str]:
     """The directory with its links resolved, and its place in the main checkout if it is in a worktree."""
     paths = []
     with suppress(OSError, ValueError):
-        # Merely looking at a UNC path makes Windows log in to the server that it names.
-        if Path(cwd).is_absolute() and not Path(cwd).drive.startswith("\\\\"):
+        if _is_local(cwd):
             paths.append(directory := Path(os.path.realpath(cwd)))
             for folder in (directory, *directory.parents):
                 if (git := folder / ".git").is_file():
@@ -38,6 +37,21 @@ def other_paths_of(cwd: str) -> list[str]:
                     checkout = common.parent if common.name == ".git" else common
                     paths.append(checkout / directory.relative_to(folder))
     return [*map(str, paths)]
+
+
+def may_be_removed_worktree(cwd: str, checkout: Path) -> bool:
+    """Git forgets a removed worktree, but people and harnesses name its folder after the checkout.
+
+    As in `../bank-fix`, `~/.codex/worktrees/1f2e/bank` and `~/.cursor/worktrees/bank/xyz`.
+    """
+    folders = set(Path(cwd.casefold()).parts) - set(Path(str(checkout).casefold()).parent.parts)
+    is_named = re.compile(rf"{re.escape(checkout.name.casefold())}(?:[-_. ]|$)").match
+    return any(map(is_named, folders)) and _is_local(cwd) and not os.path.lexists(cwd)
+
+
+def _is_local(cwd: str) -> bool:
+    # Merely looking at a UNC path makes Windows log in to the server that it names.
+    return Path(cwd).is_absolute() and not Path(cwd).drive.startswith("\\\\")
 
 
 def _text(path: Path) -> str:

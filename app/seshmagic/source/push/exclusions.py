@@ -6,7 +6,8 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, cached_property
+from glob import iglob
 from hashlib import md5, sha256
 from pathlib import Path
 from typing import Literal
@@ -14,7 +15,7 @@ from unicodedata import normalize
 from urllib.parse import quote
 
 from seshmagic.client.private_files import sync_directory, write_private
-from seshmagic.harnesses.discovery.checkouts import other_paths_of
+from seshmagic.harnesses.discovery.checkouts import may_be_removed_worktree, other_paths_of
 from seshmagic.harnesses.discovery.found import absolute_path
 from seshmagic.harnesses.discovery.stores import parsed
 from seshmagic.protocol.errors import Problem
@@ -76,7 +77,14 @@ class Exclusions:
     def cover_directory(self, directory: str) -> bool:
         """A working directory, also if it leads to an excluded project by a link or as a worktree."""
         paths = (directory.replace("\\", "/"), *other_paths_of(directory)) if self.patterns else ()
-        return any(map(self.cover_path, paths))
+        return any(map(self.cover_path, paths)) or any(
+            may_be_removed_worktree(directory, checkout) for checkout in self._checkouts
+        )
+
+    @cached_property
+    def _checkouts(self) -> set[Path]:
+        found = {each for pattern in self._directories for each in (pattern, *iglob(pattern))}  # noqa: PTH207
+        return {Path(each) for each in found if os.path.lexists(f"{each}/.git")}
 
     def cover_folder(self, path: str) -> bool:
         """Whether a harness named one of the path's folders, by slug or hash, after an excluded project."""
