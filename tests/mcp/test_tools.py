@@ -172,6 +172,7 @@ async def test_an_id_may_be_its_start_and_a_run_needs_no_source(hub):
             "nightly-12": await agent.texts("get_run", execution_id="night"),
             "weekly-build": await agent.texts("get_session_events", session_id="weekly-"),
             "no run matches": await agent.texts("get_run", execution_id="monthly"),
+            "no run matches 'yearly'": await agent.texts("search_sessions", execution_id="yearly"),
         }
     for hint, (failed, texts) in refused.items():
         assert failed and hint in " ".join(texts)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from seshmagic.client.arguments import Values
 from seshmagic.client.prefixes import MOST_COPIES, only_run, only_session, run_queries
-from seshmagic.filters import Window
+from seshmagic.filters import RunFilter, Window
 from seshmagic.mcp.tool import Answer, HubRoutes, Json, Tool
 from seshmagic.protocol.envelope import StoredHeader
 from seshmagic.protocol.errors import NotFound
@@ -49,8 +49,9 @@ async def _whole_ids(hub: HubRoutes, arguments: Any) -> dict[str, str]:
         runs = await _runs_named(hub, name, source)
         if not isinstance(arguments, Window):
             whole |= msgspec.structs.asdict(only_run(name, source, runs))
-        elif ids := {run.execution_id for run in runs}:
+        elif runs or not isinstance(arguments, RunFilter):
             # As a filter, an id may well be that of a run on each of several sources.
+            ids = {run.execution_id for run in runs}
             whole["execution_id"] = only_run(name, source, runs if len(ids) > 1 else runs[:1]).execution_id
     return whole
 
