@@ -7,9 +7,10 @@ from functools import partial
 import pytest
 
 from tests.support import wire
+from tests.support.fuzzing import EFFORT
 
 SOURCES = ("north", "south")
-SEEDS = range(6)
+SEEDS = range(2 * EFFORT)
 
 
 def race(chance, actions):

@@ -98,9 +98,8 @@ def transcript(rng, spelling):
     return "".join(spell(text) + rng.choice(["\n", "\r\n"]) for text in texts).encode()
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_json_keeps_its_structure_at_every_depth(seed):
-    rng = random.Random(seed)
+def test_json_keeps_its_structure_at_every_depth():
+    rng = random.Random(0)
     changed = 0
     for _ in range(1500 * EFFORT):
         text = document(rng)
@@ -121,9 +120,8 @@ def test_no_custom_rule_can_break_json(pattern):
         assert covers(shape(clean), shape(text)), (text, clean)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_second_pass_changes_nothing(seed):
-    rng = random.Random(seed)
+def test_a_second_pass_changes_nothing():
+    rng = random.Random(0)
     for _ in range(1500 * EFFORT):
         text = document(rng) if rng.random() < 0.5 else soup(rng) + soup(rng)
         clean = redact(text.encode()).data

@@ -10,6 +10,7 @@ from tests.harnesses.examples import claude, claude_call, claude_reply, claude_r
 from tests.harnesses.transcripts import jsonl
 from tests.hub.deletion.test_erasure import codex, delegation
 from tests.support import wire
+from tests.support.fuzzing import EFFORT
 
 SESSIONS = ("s1", "s2", "agent-a1", "p", "f")
 QUERIES = (
@@ -73,7 +74,7 @@ def answers(http, source="a"):
     return found
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2 * EFFORT))
 def test_nothing_that_one_source_does_changes_an_answer_to_another_s_token(hub, seed):
     dice, scopes = random.Random(seed), ("write", "inventory", "capture", "read")
     a, b = hub.client(*scopes, source="a"), hub.client(*scopes, source="b")

@@ -12,6 +12,7 @@ from seshmagic.hub.read.search import service
 from tests.harnesses.examples import claude
 from tests.harnesses.transcripts import CASES
 from tests.support import wire
+from tests.support.fuzzing import EFFORT
 from tests.support.hub import Tenant, running_server
 from tests.support.indexed import prompts, store
 from tests.support.postgres import create_database
@@ -95,7 +96,7 @@ def test_a_phrase_that_a_rewrite_dropped_is_found_though_its_words_survive(hub, 
     assert (found(client, '"red fox"'), counted(hub)) == (["s1"], 2)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2 * EFFORT))
 def test_any_history_of_rewrites_and_deletions_gives_the_union_of_what_survives(
     hub, client, seed, monkeypatch
 ):

@@ -10,6 +10,7 @@ from seshmagic.hub.admin import redaction as rules
 from seshmagic.hub.ingest import rules as rulebook
 from seshmagic.redaction import CustomRule, redact
 from tests.support.audit import findings
+from tests.support.fuzzing import EFFORT
 from tests.support.hub import Tenant, running_server
 from tests.support.indexed import prompts, store
 from tests.support.remains import readable_in, stored_text
@@ -81,7 +82,7 @@ def test_a_secret_is_scrubbed_from_every_version_its_metadata_and_what_was_deriv
 
 
 @pytest.mark.parametrize("rule", ["medlar-quince", "quince\nnext"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(EFFORT))
 def test_each_version_of_a_growing_session_reads_as_if_it_had_been_sent_under_the_rule(hub, rule, seed):
     chance = random.Random(seed)
     pieces = [

@@ -17,6 +17,7 @@ from seshmagic.protocol.errors import Conflict, Forbidden, Malformed, NotFound, 
 from seshmagic.protocol.hashes import content_hash
 from seshmagic.redaction import redact
 from tests.support.audit import findings
+from tests.support.fuzzing import EFFORT
 from tests.support.natives import claude_line
 from tests.support.remains import stored_text
 from tests.support.wire import envelope, upload
@@ -53,7 +54,7 @@ def stream_bytes(hub):
     return hub.sql(sql, tenant=f"{hub.id:08x}")[0][0]
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2 * EFFORT))
 def test_a_text_cut_anywhere_is_hashed_and_redacted_as_if_it_came_whole(hub, client, seed):
     dice = random.Random(seed)
     pieces = [

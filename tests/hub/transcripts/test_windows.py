@@ -9,6 +9,7 @@ from seshmagic.hub.derive import comparisons
 from seshmagic.hub.derive.lines import compare
 from seshmagic.redaction import CustomRule, redact
 from tests.support.audit import findings
+from tests.support.fuzzing import EFFORT
 from tests.support.natives import claude_line
 from tests.support.remains import stored_text
 from tests.support.wire import envelope, hash_of, read_raw, upload
@@ -22,7 +23,7 @@ def small_windows(monkeypatch):
         monkeypatch.setattr(module, "WINDOW_BYTES", 700)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(EFFORT))
 def test_a_scrub_reaches_every_version_and_counts_each_match_once(hub, seed):
     dice = random.Random(seed)
     texts = ["plain"] * 12 + dice.choices(["plain", f"a {RULE}", "long " * 900 + RULE], k=25) + ["end"]

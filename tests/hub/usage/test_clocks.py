@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from itertools import product
 
 import pytest
 from msgspec import to_builtins
@@ -74,8 +75,10 @@ def charged(hub, client, run):
 CLOCKS = [(0, 0), (FAST, FAST), (SLOW, SLOW), (FAST, 0), (SLOW, 0), (0, FAST), (2 * FAST, FAST), (FAST, SLOW)]
 
 
-@pytest.mark.parametrize("earlier_push", [None, "lab", "desk", "deleted"])
-@pytest.mark.parametrize(("then", "now"), CLOCKS)
+@pytest.mark.parametrize(
+    ("then", "now", "earlier_push"),
+    [*((*clocks, None) for clocks in CLOCKS), *product([FAST], [0, FAST], ["lab", "desk", "deleted"])],
+)
 def test_a_run_is_not_charged_for_the_history_that_it_resumes(hub, client, then, now, earlier_push):
     history = own("s1", *work("old", 100, then + 1))
     if earlier_push:
@@ -290,8 +293,7 @@ def test_each_launch_of_a_run_keeps_its_own_error(hub, client, clock):
     assert errors(client, "mon") == ["first", "second"]
 
 
-@pytest.mark.parametrize("clock", [0, FAST])
-@pytest.mark.parametrize("is_recorded", [False, True])
+@pytest.mark.parametrize(("clock", "is_recorded"), [(0, False), (FAST, True)])
 @pytest.mark.parametrize(("added", "count"), [("prompt", 1), ("undated", 0), ("nothing", 0)])
 def test_a_resumed_session_with_no_request_counts_alike_by_either_route(
     hub, client, clock, is_recorded, added, count

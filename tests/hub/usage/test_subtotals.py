@@ -6,6 +6,7 @@ import pytest
 from seshmagic.hub.admin.check.service import check
 from tests.harnesses.examples import claude
 from tests.support import wire
+from tests.support.fuzzing import EFFORT
 from tests.support.hub import Tenant
 from tests.support.indexed import minute, store
 from tests.support.reading import connect, own, spend
@@ -47,7 +48,7 @@ def left_over(hub):
     return [hub.sql(each, id=hub.id)[0][0] for each in counts]
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(EFFORT))
 def test_totals_agree_with_the_rule_worked_out_request_by_request(hub, seed):
     rng, files, delivered = random.Random(seed), defaultdict(bytes), defaultdict(dict)
     requests = {f"r{n}": (minute(rng.randrange(2000)), rng.choice(["opus", "a b"])) for n in range(40)}

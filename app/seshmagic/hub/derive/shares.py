@@ -56,6 +56,11 @@ class _Copy(NamedTuple):
 
 decode_periods = msgspec.json.Decoder(tuple[Period, ...]).decode
 _decode_captured = msgspec.json.Decoder(list[_Captured] | None).decode
+_version, _reading = versions.alias(), readings.alias()
+_CONTINUES = exists().where(
+    _reading.c.version_id == _version.c.id, func.cardinality(_reading.c.earlier_versions) > 0
+)
+_STREAM_READ = select(_version.c.stream_id).where(~_CONTINUES).correlate_except(_version)
 
 
 def stream_read(version_id: ColumnElement[int]) -> ColumnElement[UUID]:
@@ -63,12 +68,7 @@ def stream_read(version_id: ColumnElement[int]) -> ColumnElement[UUID]:
 
     Null if it is gone, or if its file continues others: those offsets count from the start of the first.
     """
-    version, reading = versions.alias().c, readings.alias().c
-    continues = exists().where(
-        reading.version_id == version.id, func.cardinality(reading.earlier_versions) > 0
-    )
-    found = select(version.stream_id).where(version.id == version_id, ~continues)
-    return found.correlate_except(version.id.table).scalar_subquery()
+    return _STREAM_READ.where(_version.c.id == version_id).scalar_subquery()
 
 
 def _captured(version: Version | FormerVersion) -> _Captured:
