@@ -8,7 +8,7 @@ BIN := .venv/bin
 # Python compiles what it imports, which is a small part of what pip would.
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: run demo install test lint format docs bench
+.PHONY: run demo install test test-all lint format docs bench
 
 run: .venv/.runtime  ## Start the hub: make run ARGS="--port 8000"
 	@exec $(BIN)/seshmagic serve $(ARGS)
@@ -23,6 +23,9 @@ install: .venv/.runtime  ## Link the seshmagic command into BINDIR
 
 test: .venv/.development  ## Run the tests, and say why any was skipped: make test ARGS="tests/hub -x"
 	$(BIN)/python -m pytest --quiet -r fEs --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-all:  ## Also those that walk every page or route at length
+	$(MAKE) test ARGS="-m '' $(ARGS)"
 
 lint: .venv/.development  ## Check style, types and the direction of imports
 	$(BIN)/ruff check

@@ -5,7 +5,8 @@ import os
 import shutil
 import socket
 import subprocess
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import quote
@@ -23,10 +24,18 @@ def find_or_install(program, package):
     return shutil.which(program) or install_from_conda(package) / program
 
 
+# Below the ports that the kernel hands out, and apart from those of the other test processes.
+# Otherwise a port could be taken while its server is down.
+_PORTS = cycle(range(first := 20_000 + os.getpid() % 60 * 200, first + 200))
+
+
 def free_ports(count):
-    with ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
+    return list(islice(filter(_is_free, _PORTS), count))
+
+
+def _is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
 
 
 class Engine:

@@ -29,6 +29,7 @@ def axe(request):
     return script.read_text()
 
 
+@pytest.mark.long
 async def test_every_page_passes_axe_in_both_themes_and_fits_a_phone(page, demo, axe):
     hit = demo.http(demo.admin_token).get("/v1/sessions/search?q=idempotency").json()["items"][0]
     session = f"?harness={hit['harness']}&id={hit['session_id']}"

@@ -73,6 +73,7 @@ def test_replies_about_real_data_match_the_document(owner, schema, route):
     assert send(owner, case).status_code == 200
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.name)
 def test_generated_requests_get_documented_replies(owner, schema, route):
     operation = schema[route.path][route.method]

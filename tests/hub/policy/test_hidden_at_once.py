@@ -57,7 +57,11 @@ def reads():
     yield False, {"method": "POST", "url": "/mcp", "json": message, "headers": {"accept": "application/json"}}
 
 
-@pytest.mark.parametrize(("secret", "fewest"), [(IN_TEXT, 14), (IN_METADATA, 12)], ids=["text", "metadata"])
+@pytest.mark.parametrize(
+    ("secret", "fewest"),
+    [(IN_TEXT, 14), pytest.param(IN_METADATA, 12, marks=pytest.mark.long)],
+    ids=["text", "metadata"],
+)
 def test_the_first_read_after_a_rule_is_added_is_clean(quiet_server, secret, fewest):
     hub = leaking(quiet_server, secret)
     clients = hub.admin, signed_in(hub)
