@@ -11,10 +11,12 @@ def settle(links: Iterable[Relationship]) -> list[Relationship]:
     """One relationship per link, from those of any transcripts, each in the order of its blocks.
 
     A later link replaces an earlier one of the same uid: a result names the child of an unlinked call.
-    A Claude subagent knows only its root (`child_root`), which yields to a transcript that started it.
+    A Claude subagent knows only its root (`child_root`), which yields to a subagent that started it.
+    A call at depth 1 is either that root's own, or a fork's copy of it.
     """
     latest = {link.relationship_uid: link for link in links}.values()
-    started = {link.child_session_id for link in latest if link.evidence_kind == "parent_call_result"}
+    results = (link for link in latest if link.evidence_kind == "parent_call_result")
+    started = {link.child_session_id for link in results if link.spawn_depth != 1}
     settled: dict[object, Relationship] = {}
     for link in sorted(latest, key=lambda link: not link.evidence_kind.startswith("parent")):
         key = (link.parent_session_id, link.child_session_id or (link.relationship_uid,), link.relationship)

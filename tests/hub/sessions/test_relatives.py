@@ -56,6 +56,16 @@ def test_a_grandchild_that_knows_only_its_root_belongs_to_the_session_that_start
     assert sorted(client.contents.hydrate("agent-a").related_session_ids) == ["agent-b", "root"]
 
 
+@pytest.mark.parametrize("held", [("fork",), ("fork", "root")])
+def test_a_fork_that_copied_a_call_is_not_the_subagent_s_parent(hub, client, held):
+    store(hub, "agent-a", subagent("root", "a", claude("user", "task")))
+    for name in held:
+        store(hub, name, own(name, *delegation("c1", "a")))
+
+    assert [link.parent_session_id for link in client.contents.relationships("agent-a").as_child] == ["root"]
+    assert outline(client.contents.tree("fork")) == [(0, "fork", True), (1, "agent-a", True)]
+
+
 def test_a_limit_marks_the_node_whose_children_it_hides(client, family):
     shallow, small = client.contents.tree("root", max_depth=1), client.contents.tree("root", max_nodes=2)
 

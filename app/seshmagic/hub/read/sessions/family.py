@@ -140,6 +140,14 @@ async def direct_links(view: View, version: Version) -> tuple[list[Relationship]
     own = in_order(
         link for link in family.links if version.session_id in (link.parent_session_id, link.child_session_id)
     )
+    callers = [
+        link
+        for link in own
+        if (link.relationship, link.child_session_id) == ("delegated", version.session_id)
+    ]
+    # A fork repeats its origin's calls, but a subagent names the session that it ran in.
+    if any(link.origin_session_id for link in callers):
+        own = [link for link in own if link.origin_session_id or link not in callers]
     return _bounded(own, family.diagnostics), family.diagnostics
 
 
