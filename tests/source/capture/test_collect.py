@@ -139,6 +139,18 @@ def test_a_quiet_spool_is_removed_after_its_time(machine):
     assert list((machine.state / "spool").iterdir()) == []
 
 
+def test_a_fork_of_a_session_that_has_expired_is_complete(machine):
+    machine.record(claude(), "first")
+    origin = machine.files()[0].stem
+    machine.source.settings = replace(machine.source.settings, local_body_max_bytes=1)
+    assert machine.source.sync().expired
+
+    run = machine.record(claude(options=["--resume", origin, "--fork-session"]))
+
+    assert (run.coverage, run.gaps, run.body(origin)) == ("reconciled", [], None)
+    assert [each.status for each in machine.source.archive.overrides(run.captures(origin))] == ["expired"]
+
+
 def test_a_run_can_be_read_while_another_cannot_be_collected(machine):
     machine.record(claude())
     (machine.state / "archive").rename(machine.state / "aside")

@@ -62,12 +62,14 @@ class Archive:
         content_format: ContentFormat = "native",
         native_facts: bool = True,
         side_file: str | None = None,
+        may_have_expired: bool = False,
     ) -> Captured:
         """Keep a transcript's exact bytes for a run, and journal the receipt.
 
         `path` is where the harness keeps it. With `native_facts`, the lineage that its text records is
         journaled too, and a gap for each part that cannot be read. Tombstoned bytes are not stored again.
-        A `side_file` gets no receipt, since an inventory speaks of transcripts.
+        A `side_file` gets no receipt, since an inventory speaks of transcripts. With `may_have_expired`,
+        bytes that retention has removed count as captured, as they do in the run that first captured them.
         """
         from seshmagic.source.archive.envelopes import describe, read_facts  # Slow to import.
 
@@ -109,7 +111,8 @@ class Archive:
                 # It is judged again, so that this run's inventory too says that it is withheld.
                 db.execute("DELETE FROM withheld_versions WHERE version_id = ?", (version.version_id,))
                 run = source.journal.open(execution_id)
-                found = _AVAILABILITY[self.bodies.get(digest).removal]
+                removal = self.bodies.get(digest).removal
+                found = "present" if may_have_expired and removal == "expired" else _AVAILABILITY[removal]
                 availability = self.catalogue.add_capture(run.run_id, version, found)
                 created = side_file is None and receipts.record_local(
                     source, run, session, availability, digest, reading

@@ -42,7 +42,8 @@ def archive(
         before = NativeFile(harness, native_id, each).read()
         if before and not source.archive.has_captured(execution_id, harness, native_id, before.raw):
             capture(before.raw, path=Path(each.path))
-    capture(native.raw, path=Path(found.path))
+    # A fork's origin can be as an earlier run left it, and older than the archive's retention.
+    capture(native.raw, path=Path(found.path), may_have_expired=True)
     return "archived"
 
 
