@@ -59,6 +59,19 @@ def test_what_a_user_adds_to_a_session_after_the_run_is_not_collected(machine):
     assert synced(machine).summary.revision == before.summary.revision
 
 
+@pytest.mark.parametrize("agent", [claude, codex])
+def test_a_run_that_was_killed_with_its_agent_does_not_collect_a_later_resume(machine, agent):
+    machine.record(agent(["touch", "a"]))
+    native_id, (spool,), (file,) = machine.signal_of("a")[0], Spool.all_in(machine.state), machine.files()
+    spool.journal.write_bytes(spool.read_journal().partition(b'{"event": "exited"')[0])
+    (spool.path / "progress.json").unlink()
+    file.write_bytes(left := file.read_bytes() + b"{}\n")
+
+    machine.record(agent(options=["--resume" if agent is claude else "resume", native_id]), "next")
+
+    assert synced(machine).body(native_id) == left != file.read_bytes()
+
+
 @pytest.mark.parametrize("damage", ['printf \'{"event": "int\' >>', "echo '[1]' >>", "rm"])
 def test_a_damaged_child_journal_is_a_gap(machine, damage):
     run = machine.record(claude(["sh", f'{damage} "$(echo "$SESHMAGIC_HOME"/spool/*)/children.jsonl"']))

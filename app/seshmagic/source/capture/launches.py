@@ -65,6 +65,7 @@ class Launch(Struct, kw_only=True, eq=False):
     is_subagent: bool = False
     status: LifecycleStatus = "pending"
     started: bool = False
+    own_process: str | None = None
     exit_code: int | None = None
     signal: str | None = None
     """The name of the signal that stopped it."""
@@ -102,6 +103,11 @@ class Launch(Struct, kw_only=True, eq=False):
     @property
     def is_over(self) -> bool:
         return self.ended_at is not None
+
+    @property
+    def process(self) -> str | None:
+        """The id of the process that it runs in."""
+        return self.own_process or self.intent.process or (self.host.process if self.host else None)
 
     def start(self) -> None:
         self.started = True
@@ -147,6 +153,7 @@ class Launches:
         elif (launch := launch or self.root) is None:
             self.damaged = True
         elif event.event == "launched":
+            launch.own_process = event.process
             launch.start()
         elif event.event == "launch_failed":
             launch.reason = event.reason

@@ -22,7 +22,7 @@ from seshmagic.protocol.errors import Problem, Refusal
 from seshmagic.source.capture import process_watcher
 from seshmagic.source.capture.attribution import note_earlier_sessions
 from seshmagic.source.capture.claims import Claims
-from seshmagic.source.capture.collect import collect_spool
+from seshmagic.source.capture.collect import collect, collect_spool
 from seshmagic.source.capture.command_log import StderrTail, command_log
 from seshmagic.source.capture.inside.arguments import Plan, plan
 from seshmagic.source.capture.inside.launch import homes_of, intend, launch, note_sign
@@ -184,6 +184,9 @@ class Recording:
     def _open_spool(self) -> Iterator[Spool]:
         if self.exit_code is not None:
             raise Problem("a recording serves one command; make another for the next")
+        # This command may resume a killed run's session, which must be archived as that run left it.
+        with suppress(*COLLECTION_FAULTS):
+            collect(self._source, only_abandoned=True)
         spool = None
         try:
             with Spool.create(self._source.home, self._manifest, self._outer) as spool:

@@ -52,7 +52,7 @@ class Archived(Struct, frozen=True):
 
 
 class Progress(Struct):
-    """Saves work only: collecting again from nothing gives the same evidence."""
+    """Collecting again from nothing gives the same evidence, unless a session has since been resumed."""
 
     journal_bytes: int = 0
     closed: bool = False
@@ -60,6 +60,8 @@ class Progress(Struct):
     settled: bool = False
     """Closed, and every launch in the first `journal_bytes` is finished."""
     finished: set[str] = field(default_factory=set)
+    vanished: set[str] = field(default_factory=set)
+    """Launches whose process died with no exit recorded, and whose transcripts were archived after that."""
     sessions: dict[str, str] = field(default_factory=dict)
     """The transcript that each launch is bound to."""
     archived: dict[str, Archived] = field(default_factory=dict)

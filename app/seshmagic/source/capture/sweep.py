@@ -57,6 +57,18 @@ def archive_side_files(source: "Source", execution_id: str, transcript: NativeFi
                 source.archive.capture_side_file(execution_id, read_side_file(found, writer))
 
 
+def _has_vanished(launch: Launch) -> bool:
+    """Whether its process is gone with no exit recorded. A sandbox's process ids can make it seem so."""
+    if launch.is_over or launch.process is None:
+        return False
+    import psutil  # Slow to import.
+
+    try:
+        return bool(psutil.Process(int(launch.process)).status() == psutil.STATUS_ZOMBIE)
+    except (psutil.Error, OSError, ValueError) as error:
+        return isinstance(error, psutil.NoSuchProcess)
+
+
 class Sweep:
     def __init__(
         self,
@@ -87,7 +99,10 @@ class Sweep:
         progress, claims = self._progress, self._claims
         claims.register(self._manifest)
         launches = [each for each in self._launches.by_id.values() if each.launch_id not in progress.finished]
+        vanished = {each.launch_id for each in launches if not self._wrapper_alive and _has_vanished(each)}
         for launch in launches:
+            if launch.launch_id in progress.vanished and not launch.is_over:
+                continue  # What its session has gained since is the work of whoever resumed it.
             if launch.is_over or not self._wrapper_alive:
                 self._infer_session(launch)
             claims.lifecycle(launch)
@@ -112,6 +127,7 @@ class Sweep:
         # An unfinished launch is looked at again by every later pass.
         if not self._files.missed_some:
             progress.finished.update(launch.launch_id for launch in finished)
+            progress.vanished |= vanished
         progress.closed |= closing
         progress.settled = progress.closed and progress.finished >= self._launches.by_id.keys()
 

@@ -116,7 +116,7 @@ def launch(
         except OSError as error:
             exit_code = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
             return refuse("process_start_failed", str(error.strerror), exit_code)
-        note("launched")
+        note("launched", process=str(child.pid))
         if pipe:
             os.close(pipe[1])
             relay(pipe[0], redirections.get(1, 1), note_session)
