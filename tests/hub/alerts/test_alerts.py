@@ -83,9 +83,11 @@ def calls(*commands, days_ago=0):
     return [record | {"timestamp": at} for command in commands for record in bash(command)]
 
 
-def put(hub, session_id, records):
+def put(hub, session_id, records, **fields):
     at = records[-1]["timestamp"]
-    wire.upload(hub.admin, wire.envelope(session_id, jsonl(*records).decode(), at)).raise_for_status()
+    wire.upload(
+        hub.admin, wire.envelope(session_id, jsonl(*records).decode(), at, **fields)
+    ).raise_for_status()
 
 
 def counts(receiver):
@@ -126,6 +128,41 @@ def test_every_kind_can_be_watched_and_a_backfill_is_no_news(hub, client, receiv
 
     assert counts(receiver) == [{"high_risk": 1, "redacted_secrets": 1}, {"redacted_secrets": 1}]
     assert b"marmalade" not in receiver.got[0][1]
+
+
+def move_arrival_back(hub, name, by):
+    """For the session and the run of this name."""
+    copy = "SELECT key FROM copies WHERE tenant_id = :id AND session_id = :name"
+    run = "tenant_id = :id AND convert_from(header, 'UTF8')::jsonb #>> '{run,execution_id}' = :name"
+    for statement in (
+        f"UPDATE versions SET received_at = received_at - CAST(:by AS interval) WHERE copy_key IN ({copy})",
+        f"UPDATE revisions SET published_at = published_at - CAST(:by AS interval) WHERE {run}",
+    ):
+        hub.sql(statement, id=hub.id, name=name, by=by)
+
+
+def test_a_slow_clock_s_live_work_is_news_and_a_backfill_in_stages_is_not(hub, client, receiver):
+    client.alerts.add(receiver.url, ["run_failed", "failed_delegate", "high_risk", "redacted_secrets"])
+    lab, hour = wire.Installation(), timedelta(hours=1)
+    # How long the work took, and how long the hub waited between its two stages. It ended three days ago.
+    for name, took, waited in ("slow", hour, hour), ("replay", 9 * hour, hour), ("offline", hour, 73 * hour):
+        begun = calls("git push -f", days_ago=9) + calls("ls", days_ago=3 + took / timedelta(days=1))
+        session, agent = wire.node(wire.ref(name)), wire.ref(name, "invocation")
+        put(hub, name, begun, started_at=begun[-1]["timestamp"])
+        lab.publish(hub.admin, name, [session], "open")
+        move_arrival_back(hub, name, waited)
+        put(
+            hub, name, begun + calls(f"git push -f # {SECRET}", days_ago=3), started_at=begun[-1]["timestamp"]
+        )
+        lab.publish(hub.admin, name, [session, wire.node(agent), wire.gap("invocation_failed", agent)])
+    turn(hub)
+    turn(hub)
+
+    assert counts(receiver) == [
+        {"failed_delegate": 1, "high_risk": 1, "redacted_secrets": 1, "run_failed": 1}
+    ]
+    notices = json.loads(receiver.got[0][1])["data"]["items"]
+    assert {each.get("session_id") or each["execution_id"] for each in notices} == {"slow"}
 
 
 def test_a_further_secret_or_rewrite_in_a_known_session_is_news(hub, client, receiver):

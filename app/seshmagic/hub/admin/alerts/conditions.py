@@ -29,19 +29,25 @@ from sqlalchemy.dialects.postgresql import insert
 
 from seshmagic.actions.extraction import EXTRACTOR_VERSION
 from seshmagic.filters import FactFilter, ReportQuery
+from seshmagic.hub.admin.alerts.slow_clocks import Recent, find_recent
 from seshmagic.hub.core.database import PLAN_AFRESH, Tx, is_any
 from seshmagic.hub.core.schema import alert_conditions, alerts, risk_rules
 from seshmagic.hub.derive.charges import column_in_ms
 from seshmagic.hub.derive.facts import Names
 from seshmagic.hub.derive.sealing import fact_secret
-from seshmagic.hub.read.actions.facts import StoredFact, action_of, counted_facts, is_kind, select_stored
+from seshmagic.hub.read.actions.facts import (
+    StoredFact,
+    action_of,
+    counted_facts,
+    in_period,
+    is_kind,
+    select_stored,
+)
 from seshmagic.hub.read.report.scope import ReportScope
 from seshmagic.hub.read.report.service import CHECKS, finding_of, select_findings
 from seshmagic.hub.read.view import View, facts
 from seshmagic.protocol.alerts import KINDS, Notice, kinds_named
 
-_RECENT = timedelta(days=1)
-"""What an agent did longer ago than this is history, whenever it arrives."""
 _PASSING = timedelta(seconds=15)
 """How long a condition that sound replication also causes must last."""
 _REMEMBERED = timedelta(minutes=1)
@@ -81,11 +87,12 @@ async def look(tx: Tx, view: View, alert_id: str, *, is_first: bool = False) -> 
     ):
         return
     scope = ReportScope(view, ReportQuery(), datetime.now(UTC))
+    recent = await find_recent(tx, view, scope.now)
     for kind in kinds_named(alert.kinds):
         if kind == "high_risk":
-            found = await _high_risks(tx, scope, alert.risks_since)
+            found = await _high_risks(tx, view, recent, alert.risks_since)
         else:
-            found = _failed_runs(scope) if kind == "run_failed" else _findings(scope, kind)
+            found = _failed_runs(view, recent) if kind == "run_failed" else _findings(scope, recent, kind)
         await _compare(tx, alert_id, kind, found, None if is_first else alert.dashboard_url)
     is_over = (_known.due_at > func.now()) | (
         _known.due_at.is_(None) & (_known.ended_at < func.now() - _REMEMBERED)
@@ -127,10 +134,10 @@ async def _compare(tx: Tx, alert_id: str, kind: str, found: _Conditions, dashboa
         await tx.execute(add.values(alert_id=alert_id, kind=kind, due_at=func.now() + found.delay), notices)
 
 
-def _findings(scope: ReportScope, kind: str) -> _Conditions:
+def _findings(scope: ReportScope, recent: Recent, kind: str) -> _Conditions:
     check = next(check for check in CHECKS.values() if check.kind == kind)
     found = select_findings(scope, check)
-    is_news = found.c[check.active_at] > scope.now - _RECENT if check.active_at else true()
+    is_news = recent.includes(found.c.place, found.c[check.active_at]) if check.active_at else true()
 
     def describe(row: Row[Any]) -> dict[str, Any]:
         finding = finding_of(scope, check, row)
@@ -146,8 +153,8 @@ def _findings(scope: ReportScope, kind: str) -> _Conditions:
     return _Conditions(rows, describe, _PASSING * check.is_momentary)
 
 
-def _failed_runs(scope: ReportScope) -> _Conditions:
-    runs = scope.view.runs.c
+def _failed_runs(view: View, recent: Recent) -> _Conditions:
+    runs = view.runs.c
     ids = "source_instance_id", "execution_id", "workflow_id"
     failed = select(runs.key.label("identity"), true().label("is_news"), runs.ended_at, *runs[ids])
 
@@ -157,21 +164,24 @@ def _failed_runs(scope: ReportScope) -> _Conditions:
 
     # As in `runs list --failed`, a run that was killed or timed out counts too.
     has_failed = runs.outcome.in_(["failed", "stopped"])
-    return _Conditions(failed.where(has_failed, runs.ended_at > scope.now - _RECENT), describe)
+    return _Conditions(failed.where(has_failed, recent.includes(runs.key, runs.ended_at)), describe)
 
 
-async def _high_risks(tx: Tx, scope: ReportScope, since: datetime) -> _Conditions:
+async def _high_risks(tx: Tx, view: View, recent: Recent, since: datetime) -> _Conditions:
     """A risk is no news if its call had arrived before the alert was added, or its rule last changed."""
-    view = scope.view
     key, rules = await view.key(tx), await view.risk_rules(tx)
     names = Names(fact_secret(key))
     high = [
         names.of(name) for name, rule in rules.by_name.items() if rule.is_enabled and rule.severity == "high"
     ]
-    recent = counted_facts(
-        view, FactFilter(since=scope.now - _RECENT), is_kind("risk"), is_any(facts.c.name, high)
-    )
-    risks, versions = select_stored(view, recent).subquery(), view.versions.alias()
+    may_be_recent = in_period(FactFilter(since=recent.since), facts.c.at_ms)
+    if recent.slow:
+        readings = view.readings.c
+        may_be_recent |= facts.c.reading_id.in_(
+            select(readings.id).where(is_any(readings.copy_key, recent.slow))
+        )
+    counted = counted_facts(view, FactFilter(), is_kind("risk"), is_any(facts.c.name, high), may_be_recent)
+    risks, versions = select_stored(view, counted).subquery(), view.versions.alias()
     rule = select(facts.c.name).where(
         facts.c.reading_id == risks.c.reading_id, facts.c.number == risks.c.number
     )
@@ -198,9 +208,9 @@ async def _high_risks(tx: Tx, scope: ReportScope, since: datetime) -> _Condition
         link = _link("/session", **session, version=risk.content_hash, at=risk.event_id)
         return {name: getattr(risk, name) for name in ids} | {"link": link}
 
-    return _Conditions(
-        select(risks, risks.c.key.label("identity"), (~had_arrived).label("is_news")), describe
-    )
+    rows = select(risks, risks.c.key.label("identity"), (~had_arrived).label("is_news"))
+    is_recent = recent.includes(risks.c.copy_key, func.to_timestamp(risks.c.at_ms // 1000))
+    return _Conditions(rows.where(is_recent), describe)
 
 
 def _link(path: str, **query: object) -> str:

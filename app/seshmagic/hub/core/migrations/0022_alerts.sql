@@ -46,6 +46,9 @@ CREATE TABLE alert_conditions (
 );
 CREATE INDEX ON alert_conditions (alert_id, due_at) WHERE due_at IS NOT NULL;
 
+-- Alerts look among these for the sessions of a slow clock.
+CREATE INDEX ON versions (received_at) WHERE received_at - last_activity_at > interval '1 day';
+
 ALTER TABLE risk_rules
     ADD COLUMN changed_at timestamptz NOT NULL DEFAULT now();
 
