@@ -162,6 +162,16 @@ def test_search_finds_the_session_that_made_it_and_not_one_that_printed_it(hub, 
             client.search(**wrong)
 
 
+def test_search_finds_a_commit_in_the_copy_of_the_owner_or_team_that_is_asked_for(hub, client):
+    records = bash("git commit -m Fix", "[main abc12345] Fix")
+    for source in "ada", "bob":
+        hub.assign(source, owner=f"{source}@example.com", team=source)
+        put(hub, records, source=source)
+
+    for whose in {"owner": "bob@example.com"}, {"team": "bob"}:
+        assert [hit.source_instance_id for hit in client.search(commit="abc1234", **whose).items] == ["bob"]
+
+
 def test_a_pull_request_costs_its_share_of_the_session_and_its_subagents(hub, client):
     before = [*bash("ls"), *claude_call("Agent", {}, toolUseResult={"agentId": "x"})]
     helper = [record | {"isSidechain": True, "agentId": "x"} for record in bash("ls")]

@@ -93,7 +93,10 @@ async def search_sessions(view: View, query: SearchQuery) -> Results:
     """Sessions by their words, tools, edited files, commits, run, envelope fields and tags; newest first."""
     if query.commit is None and query.pull_request is None:
         return await _search(view, Search(**asdict(query)))
-    asked = {name: getattr(query, name) for name in ("commit", "pull_request", "source_instance_id")}
+    asked = {
+        name: getattr(query, name)
+        for name in ("commit", "pull_request", "source_instance_id", "owner", "team")
+    }
     made, facts = await find_actions(view, ActionQuery(**asked, limit=MAX_PAGE_ITEMS))
     results = await _search(view, Search(**asdict(query), makers=tuple(fact.copy_key for fact in facts)))
     for item in results.items:
