@@ -157,6 +157,7 @@ class Finding(Struct, kw_only=True):
 
     `causes` are codes to filter by, such as a coverage, a gap reason or a kind of secret. `count` is how many
     things `detail` speaks of. `content_hashes` name the versions that it speaks of, oldest first.
+    `deleted_hashes` are those of them that cannot be read until they are restored.
     `id` changes when the finding does.
     """
 
@@ -178,6 +179,7 @@ class Finding(Struct, kw_only=True):
     token_differences: dict[str, int] = {}
     id: str = ""
     acknowledgement: Acknowledgement | None = None
+    deleted_hashes: list[str] = []
 
 
 class Tally(Struct):

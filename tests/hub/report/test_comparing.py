@@ -8,6 +8,7 @@ import pytest
 from seshmagic.hub.derive.lines import compare
 from tests.hub.report.asking import counts, findings
 from tests.support import wire
+from tests.web.visiting import signed_in, words
 
 SECRET = "ghp_" + "k3Jd92LmQx7Vb1Nc8Zr4Ty6Wp0Hs5Fg2Aa9E"
 CODEX = {"agent": "Codex", "source_format": "codex-rollout-jsonl"}
@@ -63,6 +64,21 @@ def test_a_growing_file_is_no_rewrite_wherever_it_was_cut_and_in_whatever_order_
         for index in order:
             at = f"2026-05-02T09:0{index * (number % 2)}:00Z"
             wire.upload(hub.admin, wire.envelope(f"s{number}", whole[: cuts[index]], at)).raise_for_status()
+
+    assert rewrites(hub) == []
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        [(lines("a", "b"), "2999-05-02T09:01:00Z"), (lines("a"), "2999-05-02T09:00:00Z")],
+        [(lines("a"), "2026-05-02T09:00:00Z"), (lines("a", "b"), "2026-05-02T08:01:00Z")],
+    ],
+    ids=["a late retry from a fast clock", "growth after the clock was set back"],
+)
+def test_a_wrong_clock_makes_no_rewrite(hub, sent):
+    for raw, at in sent:
+        wire.upload(hub.admin, wire.envelope("s1", raw, at)).raise_for_status()
 
     assert rewrites(hub) == []
 
@@ -127,6 +143,10 @@ def test_a_source_s_deletion_ends_the_finding_only_once_it_is_final(hub):
     assert (after["id"], after["count"]) == (before["id"], 2)
     assert "deleted" in after["detail"] and "deleted" not in before["detail"]
     assert wire.read_raw(hub.admin, content_hash=wire.hash_of(stray)).status_code in (404, 410)
+    assert after["deleted_hashes"] == [wire.hash_of(stray)]
+    page = signed_in(hub).get("/audit?kind=rewritten_transcript")
+    assert "Before (deleted) After Acknowledge" in words(page)
+    assert wire.hash_of(stray).removeprefix("sha256:") not in page.text
 
     wire.settle(hub.admin, "purge")
 

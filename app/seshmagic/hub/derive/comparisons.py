@@ -153,7 +153,9 @@ async def _judge(hub: Hub, tx: Tx, tenant_id: int, pair: _Pair) -> tuple[str, in
     except Corrupt:
         return "unreadable", None
     # Size orders copies only roughly, since their encodings may differ.
-    if verdict == "shortened" and (across_sources or older.last_activity_at == newer.last_activity_at):
+    # A wrong clock can put a beginning last: a retry if it is fast, or any version if it was then set back.
+    may_be_cut = not across_sources and newer.id > older.id and newer.claimed_until > older.claimed_until
+    if verdict == "shortened" and not may_be_cut:
         return "extended", None
     return verdict, line
 

@@ -1,6 +1,7 @@
 """Findings about transcripts: rewrites, copies on several sources, secrets, and what was not read."""
 
 from functools import partial
+from itertools import compress
 
 from sqlalchemy import BigInteger, Subquery, Text, case, cast, func, literal_column, select, true
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB, aggregate_order_by, distinct_on
@@ -26,7 +27,8 @@ def _pairs(scope: ReportScope) -> Subquery:
             *newer.c["id", "copy_key", "source", "harness", "session_id", "content_hash", "last_activity_at"],
             _AGREES.label("agrees"),
             older.c.content_hash.label("older_hash"),
-            (older.c.deleted | newer.c.deleted).label("has_deleted"),
+            older.c.deleted.label("older_deleted"),
+            newer.c.deleted,
             older.c.source.label("older_source"),
             func.greatest(older.c.received_at, newer.c.received_at, type_=newer.c.received_at.type).label(
                 "at"
@@ -45,7 +47,7 @@ def _find_rewritten(scope: ReportScope) -> Rows:
     return (
         select(
             *heading(pair.at, pair.copy_key, pair.source, listed(pair.verdict)),
-            *pair["harness", "session_id", "line", "older_hash", "content_hash", "has_deleted"],
+            *pair["harness", "session_id", "line", "older_hash", "content_hash", "older_deleted", "deleted"],
             func.count().over(partition_by=pair.copy_key).label("rewrites"),
         )
         .where(
@@ -62,12 +64,12 @@ def _rewritten(row: FindingRow, _: ReportScope) -> Details:
         "shortened": f"a later version lacks everything from line {row.line} on",
         "unreadable": "damaged bytes keep two versions from being compared: run `seshmagic check`",
     }[row.causes[0]]
-    if row.has_deleted:
+    hashes = [format_hash(row.older_hash), format_hash(row.content_hash)]
+    if deleted := list(compress(hashes, [row.older_deleted, row.deleted])):
         detail += "; the source has deleted one or both, which `seshmagic deletions restore` undoes"
     if row.rewrites > 1:
         detail += f"; this is the latest of {row.rewrites:,} rewrites"
-    hashes = [format_hash(row.older_hash), format_hash(row.content_hash)]
-    return {"count": row.rewrites, "detail": detail, "content_hashes": hashes}
+    return {"count": row.rewrites, "detail": detail, "content_hashes": hashes, "deleted_hashes": deleted}
 
 
 def _shared(scope: ReportScope, *, agree: bool) -> Rows:
@@ -95,7 +97,7 @@ def _shared(scope: ReportScope, *, agree: bool) -> Rows:
                 ]
             ),
         )
-        .where(pair.across_sources, ~pair.has_deleted)
+        .where(pair.across_sources, ~pair.older_deleted, ~pair.deleted)
         .group_by(*pair["copy_key", "source", "harness", "session_id"])
         .having(func.bool_and(pair.agrees) == agree, scope.during(at, at))
         .having(func.bool_or(scope.of_source(pair.source) | scope.of_source(pair.older_source)))
