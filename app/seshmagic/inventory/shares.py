@@ -47,6 +47,11 @@ class RunSession(NamedTuple):
     """None if it follows the latest version."""
     has_latest: bool = False
 
+    @property
+    def is_limited(self) -> bool:
+        """Whether it worked on the session, but only in known periods. A fork's origin has none."""
+        return self.periods not in ((), ALWAYS)
+
 
 class Share(NamedTuple):
     """A period of a session that is one run's."""
@@ -102,17 +107,19 @@ def _growths(runs: Sequence[RunSession]) -> list[Growth]:
     """Offsets can be compared only if all that several runs captured is of one stream."""
     streams = {each.stream for run in runs for each in run.captured or ()}
     # Such a run may have written a part of what another captured.
-    is_at_work = any(run.captured is None and run.periods != ALWAYS for run in runs)
+    is_at_work = any(run.captured is None and run.is_limited for run in runs)
     if sum(bool(run.captured) for run in runs) < 2 or len(streams) > 1 or is_at_work:
         return []
     if (stream := streams.pop()) is None:
         return []
-    first_to_capture = {each.size_bytes: run for run in reversed(runs) for each in run.captured or ()}
+    # A killed run may capture again what a later run has written, so one that resumed comes first.
+    ranked = sorted(runs, key=lambda run: not run.is_limited)
+    captured_by = {each.size_bytes: run for run in reversed(ranked) for each in run.captured or ()}
     return [
-        Growth(first_to_capture[stop].run, stream, start, stop)
-        for start, stop in pairwise([0, *sorted(first_to_capture)])
+        Growth(captured_by[stop].run, stream, start, stop)
+        for start, stop in pairwise([0, *sorted(captured_by)])
         # A run that resumed the session can have inherited a part of these bytes.
-        if first_to_capture[stop].periods == ALWAYS
+        if captured_by[stop].periods == ALWAYS
     ]
 
 

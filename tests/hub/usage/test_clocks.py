@@ -138,6 +138,18 @@ def test_a_run_that_takes_its_session_back_keeps_what_it_did_first(hub, client):
     assert errors(client, "mon") == ["first"]
 
 
+def test_a_killed_run_that_captures_a_later_resume_does_not_take_it(hub, client):
+    lab, history = wire.Installation(), own("s1", *work("old", 100, 1))
+    first = store(hub, "s1", history, 1)
+    second = store(hub, "s1", history + own("s1", *work("new", 7, 3)), 3)
+    lab.publish(
+        hub.admin, "mon", [launch("mon", 0), *(wire.capture(SESSION, each) for each in (first, second))]
+    )
+    lab.publish(hub.admin, "tue", resume("tue", second, 2, 4))
+
+    assert [charged(hub, client, run) for run in ("mon", "tue")] == [(100, ["old"]), (7, ["new"])]
+
+
 def test_a_run_keeps_its_start_when_the_clock_is_set_back_into_it(hub, client):
     lab, history = wire.Installation(), own("s1", *work("early", 100, 1), *work("ahead", 20, FAST))
     lab.publish(hub.admin, "mon", [wire.capture(SESSION, store(hub, "s1", history, FAST))])
