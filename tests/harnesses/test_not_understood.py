@@ -197,3 +197,24 @@ def test_results_do_not_depend_on_what_the_process_has_read_before(source_format
 
     assert read_all(5000) == read_all(10**12)
     unread.checker.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        claude("user", [{"type": "tool_result", "tool_use_id": "t"}], toolUseResult=None),
+        claude("assistant", [{"type": "tool_use", "id": "t", "input": None}]),
+        claude("user", [None]),
+    ],
+)
+def test_a_null_where_the_process_has_met_no_value_is_read_as_ever(record, monkeypatch):
+    unread.checker.cache_clear()
+    expected = read_transcript(CLAUDE.name, jsonl(record))
+    unread.checker.cache_clear()
+    monkeypatch.setattr(unread, "_BYTES_BETWEEN_BUILDS", 0)
+    blocks = record["message"]["content"]
+    known = [{name: value for name, value in each.items() if value} for each in filter(None, blocks)]
+    read_transcript(CLAUDE.name, jsonl(claude("user", known)))
+
+    assert read_transcript(CLAUDE.name, jsonl(record)) == expected
+    unread.checker.cache_clear()

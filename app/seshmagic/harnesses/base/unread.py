@@ -8,10 +8,10 @@ nothing in it. What has been noted changes the speed, never the result.
 from collections.abc import Iterator
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, NamedTuple, Union, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 import msgspec
-from msgspec import Raw
+from msgspec import Meta, Raw
 
 from seshmagic.harnesses.base.content import (
     Meaning,
@@ -24,6 +24,8 @@ from seshmagic.harnesses.base.content import (
 from seshmagic.harnesses.base.parsing import ABSENT, NativeRecord, fields_of, flatten, is_whole, parse_any
 
 _UNDECLARED: Any = object()
+_NOTHING: Any = Annotated[str, Meta(pattern="(?!)")]
+"""No value has this type. `None` would not do, since it hands a reader a null that its shape forbids."""
 _MAX_DEPTH = 16
 _MAX_MEMBERS = 200
 _MAX_NAME_CHARACTERS = 80
@@ -79,10 +81,10 @@ class _Field:
                 inner = item.strict_type()
                 options.append(list[inner] if container is list else dict[str, inner])  # type: ignore[valid-type]
         if list not in self.items and (self.declared is _UNDECLARED or list in self.containers):
-            options.append(list[None])
+            options.append(list[_NOTHING])
         if self.record or self.declared is _UNDECLARED:
             options.append(self._strict_record(self.record or NativeRecord))
-        return Union[tuple(options or [None])]  # noqa: UP007
+        return Union[tuple(options or [_NOTHING])]  # noqa: UP007
 
     def _strict_record(self, record: type[NativeRecord]) -> type:
         members, declared = dict(self.members), fields_of(record)
@@ -90,8 +92,9 @@ class _Field:
             return _Empty
         fields: list[tuple[str, Any, Any]] = []
         for name, field in declared.items():
-            # A field that was never met accepts only null, so that the first record with it is walked.
-            strict = members[name].strict_type() if name in members else None
+            # A field that was never met accepts at most null, so that the first record with it is walked.
+            unmet = None if NoneType in get_args(field.type) else _NOTHING
+            strict = members[name].strict_type() if name in members else unmet
             default = msgspec.field(default=field.default, default_factory=field.default_factory, name=name)  # type: ignore[call-overload]
             fields.append((field.name, strict, default))
         for number, name in enumerate(members.keys() - declared.keys()):
