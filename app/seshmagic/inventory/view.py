@@ -242,6 +242,12 @@ class RunView:
                     continued.add(link.parent)
         return continued - spawned - {each for _, each in self._bindings} - self._placements.keys()
 
+    @cached_property
+    def continued(self) -> set[Ref]:
+        """Both ends of each resume and fork."""
+        links = ((child, link) for child, links in self._parents.items() for link in links)
+        return {end for child, link in links if link.relation != "spawn" for end in (child, link.parent)}
+
     def period(self) -> tuple[datetime, datetime] | None:
         """From the first start of a recorded command to the last start or exit. A stock run records none."""
         if not (starts := self._times[STARTED_MS].values()):

@@ -5,8 +5,10 @@ import json
 import os
 import signal
 import subprocess
+from contextlib import chdir
 
 from seshmagic.protocol.inventory import Run
+from seshmagic.source.capture.recording import Phase, Recording
 from seshmagic.web.local.reads import LocalReads
 from tests.mcp.agents import over_http
 from tests.source.capture.machine import claude, script
@@ -114,6 +116,24 @@ def test_a_run_keeps_its_actor_when_another_forks_its_session(machine, hub):
     listed = hub.admin.get("/v1/workflow-runs").json()["items"]
     actors = {run["execution_id"]: run["labels"]["ci_actor"] for run in listed}
     assert actors == {"first": ["alice"], "second": ["bob"]}
+
+
+def test_no_workflow_passes_between_a_run_and_the_history_that_it_continues(connected, hub):
+    def record(execution, workflow, tokens, *options):
+        phase = Phase(execution_id=execution, workflow_id=workflow, ends_execution=True)
+        recording = Recording(connected.source, phase, environment=connected.environment)
+        with chdir(connected.work):
+            recording.run(claude(["spend", tokens], ["touch", execution], options=options))
+
+    outside = claude(["spend", 1000], ["touch", "outside"])
+    subprocess.run(outside, env=connected.environment, cwd=connected.work, check=True)
+    record("resumed", "nightly", 200, "--resume", connected.signal_of("outside")[0])
+    record("new", "nightly", 30)
+    record("forked", None, 4, "--resume", connected.signal_of("new")[0], "--fork-session")
+    assert connected.cli("sync").returncode == 0
+
+    totals = hub.admin.get("/v1/usage", params={"group_by": "workflow"}).json()["items"]
+    assert {each["key"]: each["usage"]["output_tokens"] for each in totals} == {"nightly": 230, None: 1004}
 
 
 def test_an_error_that_a_retry_overcame_is_not_the_cause_of_a_later_failure(connected, hub):

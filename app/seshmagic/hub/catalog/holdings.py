@@ -172,6 +172,7 @@ class Holdings:
 def complete(claimed: RunListItem, held: Collection[Holding]) -> RunListItem:
     """Add what the transcripts say to what the inventory does."""
     item = replace(claimed, follows_latest=any(each.follows_latest for each in held))
+    held = [each for each in held if each.periods]  # A fork's origin describes another run.
     dated = [each.dated for each in held if each.dated]
     if dated and claimed.times_from == "arrival":
         item.times_from = "activity"

@@ -10,7 +10,7 @@ from seshmagic.protocol.appends import AppendReceipt
 from seshmagic.protocol.decoding import decode
 from seshmagic.protocol.envelope import EnvelopeHeader, TranscriptIdentity
 from seshmagic.protocol.errors import Malformed, Problem, Refusal
-from seshmagic.protocol.inventory import Availability, Node
+from seshmagic.protocol.inventory import Availability, Edge, Node
 from seshmagic.source.archive import receipts
 from seshmagic.source.archive.bodies import Damaged
 from seshmagic.source.archive.catalogue import Session, Version
@@ -42,7 +42,11 @@ class TranscriptSender:
         self._link = link
         self._sent = sent
         # Versions are sent oldest first, so those of one run mostly follow each other.
-        self._labelled = lru_cache(8)(lambda execution: RunView(source.inventory.items(execution, Node)))
+        self._labelled = lru_cache(8)(self._nodes_and_edges)
+
+    def _nodes_and_edges(self, execution_id: str) -> RunView:
+        items = self._source.inventory.items
+        return RunView([*items(execution_id, Node), *items(execution_id, Edge)])
 
     def upload_of(self, item: Item, uploader: "Uploader") -> "Upload | None":
         """An archived version as it goes to the hub. None if it must not go, or has been dealt with."""
@@ -106,7 +110,10 @@ class TranscriptSender:
         # A later run, such as one that forked it, added nothing to this version.
         actors = self._labelled(next(iter(executions.values()))).labels().get(CI_ACTOR, ())
         tags += [*latest.labels().get(TAG, ()), *(f"{CI_ACTOR}:{name}" for name in actors)]
-        header = header_of(native_of(version, data), tags=tags, workflow_id=latest.workflow_id())
+        # What belongs to no run goes by its transcript's workflow, and inherited history must not.
+        is_inherited = self._source.ref("transcript", version.native_id, version.harness) in latest.continued
+        workflow_id = None if is_inherited else latest.workflow_id()
+        header = header_of(native_of(version, data), tags=tags, workflow_id=workflow_id)
         return Upload(version.identity, header, text, on_receipt)
 
     def _is_transcript_withheld(self, side_file: Version) -> bool:
