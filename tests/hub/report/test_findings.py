@@ -176,6 +176,17 @@ def test_secrets_are_counted_once_however_many_versions_hold_them(hub):
     assert leaked["secrets"] == {"github": 2}
 
 
+def test_a_session_s_findings_stay_with_its_owner_when_the_machine_is_handed_on(hub):
+    hub.assign("lab", owner="ada@example.com")
+    for source, text in ("lab", "a"), ("lab", f"a {SECRET}"), ("other", "b" * 99):
+        wire.upload(hub.admin, wire.envelope("s1", f'{{"text":"{text}"}}\n'), source)
+    hub.assign("lab", owner="bob@example.com")
+
+    found = {"rewritten_transcript": 1, "diverged_session": 1, "redacted_secrets": 1}
+    assert counts(hub.admin, owner="ada@example.com") == found
+    assert counts(hub.admin, owner="bob@example.com") == {}
+
+
 def test_a_finding_keeps_its_id_whatever_the_range_and_when_an_older_version_goes(hub):
     def ids(**query):
         return [

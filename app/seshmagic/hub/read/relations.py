@@ -199,7 +199,7 @@ def _compared_versions(view: Relations) -> Subquery:
             *schema.versions.c[
                 "id", "copy_key", "content_hash", "last_activity_at", "received_at", "deleted"
             ],
-            *schema.copies.c["source", "harness", "session_id"],
+            *schema.copies.c["source", "owner", "harness", "session_id"],
         )
         .where(_sees(view, schema.copies))
         .subquery()

@@ -30,6 +30,7 @@ def _pairs(scope: ReportScope) -> Subquery:
             older.c.deleted.label("older_deleted"),
             newer.c.deleted,
             older.c.source.label("older_source"),
+            (scope.of_source(older.c.source) | scope.of_source(newer.c.source)).label("is_asked"),
             func.greatest(older.c.received_at, newer.c.received_at, type_=newer.c.received_at.type).label(
                 "at"
             ),
@@ -50,9 +51,7 @@ def _find_rewritten(scope: ReportScope) -> Rows:
             *pair["harness", "session_id", "line", "older_hash", "content_hash", "older_deleted", "deleted"],
             func.count().over(partition_by=pair.copy_key).label("rewrites"),
         )
-        .where(
-            ~pair.across_sources, ~pair.agrees, scope.of_source(pair.source), scope.during(pair.at, pair.at)
-        )
+        .where(~pair.across_sources, ~pair.agrees, pair.is_asked, scope.during(pair.at, pair.at))
         .ext(distinct_on(pair.copy_key))
         .order_by(pair.copy_key, pair.at.desc(), pair.id.desc())
     )
@@ -100,7 +99,7 @@ def _shared(scope: ReportScope, *, agree: bool) -> Rows:
         .where(pair.across_sources, ~pair.older_deleted, ~pair.deleted)
         .group_by(*pair["copy_key", "source", "harness", "session_id"])
         .having(func.bool_and(pair.agrees) == agree, scope.during(at, at))
-        .having(func.bool_or(scope.of_source(pair.source) | scope.of_source(pair.older_source)))
+        .having(func.bool_or(pair.is_asked))
     )
 
 
@@ -124,7 +123,7 @@ def _copies(row: FindingRow, _: ReportScope) -> Details:
 
 def _find_secrets(scope: ReportScope) -> Rows:
     """A secret stays in every longer version, so each kind counts as often as in the version with most."""
-    versions = scope.view.versions
+    versions, copies = scope.view.versions, scope.view.copies
     found = func.jsonb_each_text(versions.c.redactions).table_valued("key", "value").lateral()
     copy = "copy_key", "source", "harness", "session_id"
     kind = (
@@ -136,7 +135,8 @@ def _find_secrets(scope: ReportScope) -> Rows:
         # Spelled as in the index, which a bound parameter would not match.
         .where(versions.c.redactions != literal_column("'{}'"))
         .where(versions.c.copy_key.between(*key_range(scope.view.tenant_id)))
-        .where(scope.of_source(versions.c.source), scope.until_now(versions.c.received_at))
+        .where(copies.c.key == versions.c.copy_key, scope.of_source(copies.c.source))
+        .where(scope.until_now(versions.c.received_at))
         .group_by(*versions.c[copy], found.c.key)
         .subquery()
         .c
