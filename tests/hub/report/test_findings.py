@@ -175,6 +175,10 @@ def test_secrets_are_counted_once_however_many_versions_hold_them(hub):
     assert (leaked["kind"], leaked["session_id"], leaked["count"]) == ("redacted_secrets", "s1", 2)
     assert leaked["secrets"] == {"github": 2}
 
+    for name, raw in ("a.txt", line), ("a.txt", line + "more"), ("b.txt", line):
+        wire.upload(hub.admin, wire.envelope("s1", raw, source_format=f"side-file:tool-results/{name}"))
+    assert [each["secrets"] for each in findings(hub.admin, "redacted_secrets")] == [{"github": 4}]
+
 
 def test_a_session_s_findings_stay_with_its_owner_when_the_machine_is_handed_on(hub):
     hub.assign("lab", owner="ada@example.com")

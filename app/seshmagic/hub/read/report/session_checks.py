@@ -7,6 +7,7 @@ from sqlalchemy import BigInteger, Subquery, Text, case, cast, func, literal_col
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB, aggregate_order_by, distinct_on
 
 from seshmagic.harnesses.capabilities import by_type
+from seshmagic.harnesses.formats import SIDE_FILE
 from seshmagic.hub.core.keys import key_range
 from seshmagic.hub.read.report.scope import Check, Details, FindingRow, ReportScope, Rows, heading, listed
 from seshmagic.hub.read.view import comparisons
@@ -122,22 +123,32 @@ def _copies(row: FindingRow, _: ReportScope) -> Details:
 
 
 def _find_secrets(scope: ReportScope) -> Rows:
-    """A secret stays in every longer version, so each kind counts as often as in the version with most."""
+    """A secret stays in every longer version, so each kind counts as often as in the version with most.
+
+    Each side file has versions of its own, and adds its count to the transcript's.
+    """
     versions, copies = scope.view.versions, scope.view.copies
     found = func.jsonb_each_text(versions.c.redactions).table_valued("key", "value").lateral()
     copy = "copy_key", "source", "harness", "session_id"
-    kind = (
+    side_file = case((versions.c.source_format.startswith(SIDE_FILE), versions.c.source_format))
+    times = "received_at", "last_activity_at"
+    of_file = (
         select(*versions.c[copy], found.c.key, func.max(cast(found.c.value, BigInteger)).label("amount"))
-        .add_columns(
-            *(func.max(each).label(each.name) for each in versions.c["received_at", "last_activity_at"])
-        )
+        .add_columns(*(func.max(each).label(each.name) for each in versions.c[times]))
         .select_from(versions.join(found, true()))
         # Spelled as in the index, which a bound parameter would not match.
         .where(versions.c.redactions != literal_column("'{}'"))
         .where(versions.c.copy_key.between(*key_range(scope.view.tenant_id)))
         .where(copies.c.key == versions.c.copy_key, scope.of_source(copies.c.source))
         .where(scope.until_now(versions.c.received_at))
-        .group_by(*versions.c[copy], found.c.key)
+        .group_by(*versions.c[copy], found.c.key, side_file)
+        .subquery()
+        .c
+    )
+    kind = (
+        select(*of_file[copy], of_file.key, func.sum(of_file.amount).label("amount"))
+        .add_columns(*(func.max(each).label(each.name) for each in of_file[times]))
+        .group_by(*of_file[copy], of_file.key)
         .subquery()
         .c
     )
