@@ -92,7 +92,10 @@ def _watched_runs(view: View, since: datetime) -> Select[Any]:
         header["coverage"].astext != "open",
     )
     watched = func.coalesce(closed.scalar_subquery(), runs.published_at) - runs.first_published_at
-    lag = runs.first_published_at - runs.started_at
-    return select(runs.key, lag.label("lag")).where(
-        runs.published_at > since, lag > _RECENT, _kept_pace(watched, runs.ended_at - runs.started_at)
+    lag, took = runs.first_published_at - runs.started_at, runs.ended_at - runs.started_at
+    return (
+        select(runs.key, lag.label("lag"))
+        .where(runs.published_at > since, lag > _RECENT, _kept_pace(watched, took))
+        # This follows from the test above, but spares reading the revisions of a backfill.
+        .where(_kept_pace(runs.published_at - runs.first_published_at, took))
     )
