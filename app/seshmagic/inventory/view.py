@@ -54,6 +54,11 @@ def is_failure(gap_reason: str) -> bool:
     return gap_reason.startswith((*_ERRORS, _CANCELLED, *_CUT_OFF))
 
 
+def _is_ours(receipt: Capture) -> bool:
+    """Another producer may archive one content in several envelopes, or deliver only some versions."""
+    return receipt.evidence.producer_id.startswith("seshmagic-")
+
+
 class RunView:
     """Joins facts by node. Nodes keep the order in which the facts first name them."""
 
@@ -68,6 +73,8 @@ class RunView:
         self.remote_hashes: dict[Ref, set[str]] = defaultdict(set)
         """For each node, the versions that a hub is said to have taken."""
         self._last_archived: dict[Ref, tuple[int, str]] = {}
+        self._recaptures: Counter[Ref] = Counter()
+        """How many more versions than one our own producer archived."""
         self._labels: dict[str, set[str]] = defaultdict(set)
         self._signals: dict[Ref, str] = {}
         self._times: dict[str, dict[Ref, datetime]] = {STARTED_MS: {}, EXITED_MS: {}}
@@ -98,6 +105,8 @@ class RunView:
                 case Capture(destination="remote", transcript_revision=str(content_hash)):
                     self.remote_hashes[payload.node].add(content_hash)
                 case Capture(destination="local", archived_byte_hash=str(digest)):
+                    if payload.node in self._last_archived and _is_ours(payload):
+                        self._recaptures[payload.node] += 1
                     receipt = payload.receipt_sequence, digest
                     self._last_archived[payload.node] = max(
                         receipt, self._last_archived.get(payload.node, receipt)
@@ -134,6 +143,10 @@ class RunView:
     def archived_hash(self, ref: Ref) -> str | None:
         """The SHA-256 of the bytes that the source captured last."""
         return receipt[1] if (receipt := self._last_archived.get(ref)) else None
+
+    def lacks_receipts(self, ref: Ref) -> bool:
+        """Whether it was archived several times, and a hub has not answered for each of those versions."""
+        return ref in self._recaptures and len(self.remote_hashes.get(ref, ())) <= self._recaptures[ref]
 
     def withheld(self) -> set[Ref]:
         return {ref for gap in self.gaps() if gap.reason == BODY_WITHHELD for ref in gap.nodes}

@@ -78,10 +78,12 @@ class Body(Struct):
     """The revision names no version that the hub has received, so this is the latest, and may change."""
     withheld: bool = False
     """It was not received because its source keeps it back on purpose."""
+    outdated: bool = False
+    """It is present, but the last version that the run captured is not."""
 
     @property
     def shown_state(self) -> str:
-        return "withheld" if self.withheld else self.state
+        return "withheld" if self.withheld else "outdated" if self.outdated else self.state
 
 
 class BodyCounts(Struct):

@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from seshmagic.client.export.folder import export_run
 from seshmagic.hub.derive import runs as run_list
 from seshmagic.hub.features import ROUTES
 from tests.harnesses.examples import claude, claude_result
@@ -104,6 +105,30 @@ def test_a_revision_that_names_no_held_version_says_that_it_follows_the_latest(h
     assert [(run["ended_at"][11:16], run["follows_latest"]) for run in listed(hub.admin)] == [
         ("09:00", False)
     ]
+
+
+@pytest.mark.parametrize("fate", ["queued", "withheld", "deleted", "delivered"])
+def test_a_run_whose_last_version_is_not_held_says_so(hub, client, tmp_path, fate):
+    facts = [wire.capture(SESSION, store(hub, "s1", FIRST))]
+    for sequence, raw in enumerate((FIRST, LONGER + b"as it was before redaction")):
+        facts.append(local_capture(raw))
+        facts[-1]["payload"] |= {"receipt_sequence": sequence}
+        facts[-1]["payload"]["evidence"]["producer_id"] = "seshmagic-1"
+    if fate == "withheld":
+        facts = [facts[-1], wire.gap("body_withheld", SESSION)]
+    elif fate != "queued":
+        facts.append(wire.capture(SESSION, last := store(hub, "s1", LONGER, at=300)))
+    wire.Installation().publish(hub.admin, "run", facts)
+    if fate == "deleted":
+        hub.finish_jobs()
+        wire.delete(hub.admin, last)
+    run, lacks = client.runs.find("run"), fate != "delivered"
+
+    manifest = export_run(client, run, tmp_path / "export")
+
+    assert [(body.state, body.outdated) for body in client.runs.summary(run).bodies] == [("present", lacks)]
+    assert ("outdated-transcript" in client.usage.of_run(run).diagnostics) == lacks
+    assert (manifest.complete, len(manifest.transcripts)) == (not lacks, 1)
 
 
 def test_a_run_is_charged_for_what_its_harness_dropped_when_it_rewrote_the_file(hub):

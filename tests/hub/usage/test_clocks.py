@@ -150,6 +150,17 @@ def test_a_killed_run_that_captures_a_later_resume_does_not_take_it(hub, client)
     assert [charged(hub, client, run) for run in ("mon", "tue")] == [(100, ["old"]), (7, ["new"])]
 
 
+def test_a_version_that_ends_before_a_run_resumed_it_is_outdated(hub, client):
+    history = own("s1", *work("old", 100, 1))
+    store(hub, "s1", history, 1)
+    wire.Installation().publish(hub.admin, "mon", resume("mon", wire.envelope("s1", "awaited"), 2, 4))
+    assert client.runs.summary(Run("lab", "mon")).bodies[0].outdated
+
+    store(hub, "s1", history + own("s1", *work("new", 7, 3)), 3)
+
+    assert not client.runs.summary(Run("lab", "mon")).bodies[0].outdated
+
+
 def test_a_run_keeps_its_start_when_the_clock_is_set_back_into_it(hub, client):
     lab, history = wire.Installation(), own("s1", *work("early", 100, 1), *work("ahead", 20, FAST))
     lab.publish(hub.admin, "mon", [wire.capture(SESSION, store(hub, "s1", history, FAST))])

@@ -90,6 +90,8 @@ def print_run(run: RunSummary, tree: RunTree, command_failures: list[str]) -> No
     absent = f"{held.not_received - withheld:,} not received, {held.deleted:,} deleted"
     absent += f", {withheld:,} withheld by the source" if withheld else ""
     absent += f", {held.expired:,} expired" if held.expired else ""
+    outdated = sum(body.outdated for body in run.bodies)
+    present = f"{held.present:,} present" + (f" ({outdated:,} outdated)" if outdated else "")
     timing = text.span(run.ended_at - run.started_at) if run.times_from == "activity" else _ARRIVAL
     print_fields(
         {
@@ -101,7 +103,7 @@ def print_run(run: RunSummary, tree: RunTree, command_failures: list[str]) -> No
             "Coverage": f"{run.coverage}, as the producer claims",
             "Time": f"{text.cell(run.started_at)} to {text.cell(run.ended_at)} ({timing})",
             "Revision": f"{_revision(run.revision)}, {'the head' if run.is_head else 'not the head'}",
-            "Transcripts": f"{held.present:,} present, {absent}",
+            "Transcripts": f"{present}, {absent}",
             "Agents": run.agent_count,
             "Failed agents": run.failed_count,
         }
@@ -214,6 +216,7 @@ def _agent(agent: Agent, body: Body | None) -> str:
         notes.append(
             body.shown_state.replace("_", " ") if body.size_bytes is None else text.size(body.size_bytes)
         )
+        notes += [body.shown_state] if body.outdated else []
     for node in agent.nodes:
         is_one_of_several = len(agent.launches) > 1 and node.ref != agent.ref and _places(node.placements)
         where = f" in {', '.join(_places(node.placements))}" if is_one_of_several else ""

@@ -27,6 +27,7 @@ _NOTES = {
     "inherited-requests": "Requests that were copied from sessions outside this run are left out.",
     "session-in-several-phases": "A session in several phases is charged to the one that started it.",
     "session-divided-among-runs": "A session is in several runs, and each is charged its own part.",
+    "outdated-transcript": "The hub lacks the end of a transcript, so the run may have spent more.",
     "unnormalizable-usage": "Some requests have unreadable counters, and are left out.",
     "count-not-representable": "A counter is too large to be true, and is left out.",
     "unindexed": "The hub is still indexing, so some delegates may be missing.",

@@ -26,6 +26,7 @@ from seshmagic.protocol.inventory import Run
 from seshmagic.protocol.runs import Body, RunSummary
 
 _PLAIN_CHARACTERS = 48
+_OUTDATED = "the hub lacks the last version that the run captured, so another is saved"
 
 
 def export_run(hub: HubClient, run: Run, folder: Path, revision_id: str | None = None) -> Manifest:
@@ -48,6 +49,11 @@ def _fill(hub: HubClient, run: Run, summary: RunSummary, folder: Path) -> Manife
     (folder / "transcripts").mkdir()
     outcomes = [_save(hub, run, body, folder) for body in summary.bodies]
     absent = [each for each in outcomes if isinstance(each, AbsentTranscript)]
+    absent += [
+        AbsentTranscript(body.harness, body.native_session_id, "not_received", _OUTDATED)
+        for body, outcome in zip(summary.bodies, outcomes, strict=True)
+        if body.outdated and isinstance(outcome, SavedTranscript)
+    ]
     manifest = Manifest(
         run=run,
         revision_id=pinned,

@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Date, cast, exists, func, select, tuple_
 
 from seshmagic.filters import Filter, RunFilter
 from seshmagic.hub.catalog.holdings import Holdings, captures_of, complete, session_of
+from seshmagic.hub.catalog.model import FormerVersion
 from seshmagic.hub.catalog.revisions import (
     Published,
     facts_of,
@@ -31,7 +32,7 @@ from seshmagic.inventory.labels import TAG
 from seshmagic.inventory.view import RunView
 from seshmagic.protocol.errors import Malformed
 from seshmagic.protocol.ids import Count, Id, ShortId
-from seshmagic.protocol.inventory import FactKind, Run, RunPage
+from seshmagic.protocol.inventory import FactKind, Ref, Run, RunPage
 from seshmagic.protocol.replies import Page
 from seshmagic.protocol.runs import (
     BodyCounts,
@@ -43,6 +44,7 @@ from seshmagic.protocol.runs import (
     RunSummary,
     RunTree,
 )
+from seshmagic.protocol.units import in_ms
 from seshmagic.serving.replies import Reply
 
 routes = Routes()
@@ -164,12 +166,29 @@ class OpenRun(NamedTuple):
     async def tree(self) -> RunTree:
         return await _tree(self.published, self.inventory)
 
+    def outdated(self) -> set[Ref]:
+        """The transcripts for which a version answers, though the last that the run captured is not held."""
+        published, inventory, holdings = self
+        withheld, found = inventory.withheld(), set()
+        for ref in inventory.transcripts():
+            held = holdings.sessions[session_of(published.tenant_id, ref)]
+            if held.version is None or held.version.stored_hash.hex() == inventory.archived_hash(ref):
+                continue
+            # Redaction changes a hash too, so it takes another sign.
+            if held.is_captured:
+                is_behind = inventory.lacks_receipts(ref) or isinstance(held.dated, FormerVersion)
+            else:
+                is_behind = any(in_ms(held.version.claimed_until) < each.start_ms for each in held.periods)
+            if is_behind or ref in withheld:
+                found.add(ref)
+        return found
+
     def _summary(self, claimed: RunListItem) -> RunSummary:
         published, inventory, holdings = self
-        bodies = [
-            holdings.sessions[session_of(published.tenant_id, ref)].body(ref)
-            for ref in inventory.transcripts()
-        ]
+        bodies, outdated = [], self.outdated()
+        for ref in inventory.transcripts():
+            bodies.append(holdings.sessions[session_of(published.tenant_id, ref)].body(ref))
+            bodies[-1].outdated = ref in outdated
         states: Counter[str] = Counter(body.state for body in bodies)
         kinds = {shape.__name__.lower(): count for shape, count in inventory.counts.items()}
         return RunSummary(

@@ -13,6 +13,7 @@ from seshmagic.harnesses.model import Usage
 from seshmagic.harnesses.usage import add_up
 from seshmagic.hub.catalog.holdings import Holding, session_of
 from seshmagic.hub.catalog.model import Session, Version
+from seshmagic.hub.catalog.revisions import in_thread_if_many
 from seshmagic.hub.core.database import Tx, is_any
 from seshmagic.hub.core.routing import Routes
 from seshmagic.hub.derive.charges import READINGS, Charge, CountedReading, find_readings
@@ -87,6 +88,7 @@ async def usage_of(view: View, run: OpenRun, tree: RunTree) -> RunUsage:
             for node in tree.nodes
         ),
         "session-divided-among-runs": any(each.label not in (None, run_key) for each in charges),
+        "outdated-transcript": bool(await in_thread_if_many(len(tree.nodes), run.outdated)),
     }
     total.diagnostics += [code for code, applies in caveats.items() if applies]
     return RunUsage(
