@@ -232,3 +232,15 @@ def test_links_and_causes():
     assert commit_url("/srv/git/orchard", "abc1234") is commit_url("javascript://a.b/c", "abc1234") is None
     assert pull_request_name("https://GitHub.com/Acme/orchard/pull/17/files#a") == pull_request_name(PULL)
     assert cause_of("Error: port 3000 is in use") == cause_of("starting\nError: port 8080 is in use\nbye")
+
+
+def test_a_cursor_call_is_dated_by_its_prompt():
+    def turn(day):
+        text = f"<timestamp>Friday, Jan {day}, 1971, 12:00 AM (UTC)</timestamp><user_query>Go</user_query>"
+        call = {"type": "tool_use", "name": "Shell", "input": {"command": f"echo {day}"}}
+        yield {"role": "user", "message": {"content": text}}
+        yield {"role": "assistant", "message": {"content": [call]}}
+
+    dated = found("command", "text", "ts_ms", records=[*turn(1), *turn(8)], form=CURSOR_AGENT)
+
+    assert dated == [("echo 1", 365 * 86_400_000), ("echo 8", 372 * 86_400_000)]

@@ -63,7 +63,7 @@ class CallRecorder(Recorder[S]):
                 tool_use_id,
                 name,
                 args,
-                self.ts_ms,
+                self.ts_ms or self.state.prompt_ms,
                 self.state.cwd,
                 self.header.cwd,
             )
@@ -176,7 +176,7 @@ class CallRecorder(Recorder[S]):
                     call.tool_use_id,
                     call.name,
                     paths,
-                    self.ts_ms,
+                    self.ts_ms or self.state.prompt_ms,
                     self.state.cwd,
                 )
             )

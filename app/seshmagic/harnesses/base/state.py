@@ -55,6 +55,8 @@ class State(Struct, omit_defaults=True):
     cwd: str | None = None
     title_is_chosen: bool = False
     turn_id: str | None = None
+    prompt_ms: int | None = None
+    """The time of the last prompt, in a format that dates nothing else. It dates the turn's actions."""
     span: Span = field(default_factory=Span)
     open_calls: dict[str, Call] = {}
     answered_calls: dict[str, Call] = {}

@@ -67,6 +67,7 @@ class CursorMessages(Reader[State]):
 
     def prompt(self, text: str) -> None:
         self.stamp(_prompt_time(text))
+        self.state.prompt_ms = self.ts_ms or self.state.prompt_ms
         self.user(user_query(text))
 
     def end_reply(self) -> None:

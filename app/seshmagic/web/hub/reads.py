@@ -210,6 +210,8 @@ def _caveat(summary: RunSummary) -> str | None:
     absent = sum(body.shown_state == "not_received" for body in summary.bodies)
     if summary.coverage == "reconciled" and absent:
         return f"The source calls this run complete, but the hub lacks {count(absent, 'transcript')}."
+    if outdated := sum(body.outdated for body in summary.bodies):
+        return f"The hub lacks the last version of {count(outdated, 'transcript')}."
     return None
 
 
