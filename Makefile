@@ -24,7 +24,7 @@ install: .venv/.runtime  ## Link the seshmagic command into BINDIR
 test: .venv/.development  ## Run the tests, and say why any was skipped: make test ARGS="tests/hub -x"
 	$(BIN)/python -m pytest --quiet -r fEs --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-test-all:  ## Also those that walk every page or route at length
+test-all:  ## Also the longest tests
 	$(MAKE) test ARGS="-m '' $(ARGS)"
 
 lint: .venv/.development  ## Check style, types and the direction of imports

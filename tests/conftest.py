@@ -13,7 +13,7 @@ from tests.support.reading import connect
 
 def pytest_configure():
     # This process holds every module and many hubs, so collecting often would take a third of its time.
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(20_000)
     # Under `nohup` or `&` these are ignored, and the processes that tests start would inherit that.
     # A handler that does nothing is not inherited.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):

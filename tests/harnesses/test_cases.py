@@ -191,6 +191,7 @@ NOT_SERVED = {
 
 
 @pytest.mark.parametrize("name", REAL_SAMPLES)
+@pytest.mark.long
 def test_real_transcripts_give_their_known_answers(name, user, hub, client):
     folder, answers = REAL_SAMPLES[name]
 

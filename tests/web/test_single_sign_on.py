@@ -102,6 +102,7 @@ async def test_taking_a_domain_away_ends_its_sign_ins_and_no_others(page, hub, p
     assert await visible(page, hub) is None
 
 
+@pytest.mark.long
 async def test_each_fault_gives_its_message_and_no_sign_in(page, hub, provider, sso):
     await sso("--domain", "example.com")
     past = int(time.time()) - 3600

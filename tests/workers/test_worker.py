@@ -143,6 +143,7 @@ def test_every_kind_of_job_has_one_function_and_periodic_work_one_name():
     assert len({periodic.name for periodic in process.PERIODIC}) == len(process.PERIODIC)
 
 
+@pytest.mark.long
 def test_workers_index_scrub_expire_and_erase_bodies_that_are_in_s3(postgres_url, machine, s3):
     url, key = create_database(postgres_url), b64decode(machine.environment["SESHMAGIC_MASTER_KEY"])
     machine.environment |= s3.environment | {"SESHMAGIC_DATABASE_URL": url}

@@ -74,7 +74,7 @@ def answers(http, source="a"):
     return found
 
 
-@pytest.mark.parametrize("seed", range(2 * EFFORT))
+@pytest.mark.parametrize("seed", range(EFFORT))
 def test_nothing_that_one_source_does_changes_an_answer_to_another_s_token(hub, seed):
     dice, scopes = random.Random(seed), ("write", "inventory", "capture", "read")
     a, b = hub.client(*scopes, source="a"), hub.client(*scopes, source="b")

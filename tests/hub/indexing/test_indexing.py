@@ -68,6 +68,7 @@ def test_a_log_read_in_many_rounds_and_pages_is_the_same(hub, long_log, monkeypa
     assert paged(hub, body, limit=37) == whole(body)
 
 
+@pytest.mark.long
 def test_every_version_of_a_growing_log_reads_as_it_was_sent(hub, long_log):
     raw, fields = long_log
     cuts = sorted(random.Random(2).sample(range(len(raw)), 11))

@@ -59,9 +59,10 @@ def reads():
 
 @pytest.mark.parametrize(
     ("secret", "fewest"),
-    [(IN_TEXT, 14), pytest.param(IN_METADATA, 12, marks=pytest.mark.long)],
+    [(IN_TEXT, 14), (IN_METADATA, 12)],
     ids=["text", "metadata"],
 )
+@pytest.mark.long
 def test_the_first_read_after_a_rule_is_added_is_clean(quiet_server, secret, fewest):
     hub = leaking(quiet_server, secret)
     clients = hub.admin, signed_in(hub)

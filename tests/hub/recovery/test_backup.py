@@ -5,6 +5,7 @@ from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
 import zstandard
 
 from seshmagic.hub.admin.objects import hold_off_removals
@@ -181,6 +182,7 @@ def test_an_embedded_hub_is_destroyed_and_comes_back_from_its_backup_and_its_key
             assert wire.read_raw(admin, "s1").text == TEXT
 
 
+@pytest.mark.long
 def test_bodies_in_a_bucket_come_back_to_a_bucket_or_to_the_database(bucket_site, s3):
     site = bucket_site
     fill(hub := site.start())
