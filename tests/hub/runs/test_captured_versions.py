@@ -391,7 +391,7 @@ class Lab:
 def test_no_later_version_revision_or_restart_changes_an_answer_about_a_pinned_revision(postgres_url):
     database, key, checks = create_database(postgres_url), b"k" * 32, []
     with running_server(database, master_key=key, run_jobs=False) as server:
-        for seed in range(EFFORT):
+        for seed in range(2 * EFFORT):
             hub, dice = Tenant(server), random.Random(seed)
             lab, pinned = Lab(dice), []
             token = hub.token("read", source=dice.choice([None, "lab"]))
