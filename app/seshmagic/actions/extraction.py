@@ -231,10 +231,8 @@ class Extractor:
             return
 
         def made(kind: ActionKind, reference: str, **details: Any) -> Fact:
-            identity, place = (
-                f"{fact.identity}\0{reference}",
-                (fact.event_id, fact.offset, fact.ts_ms, fact.tool),
-            )
+            identity = f"{fact.identity}\0{reference}"
+            place = fact.event_id, fact.offset, fact.ts_ms, fact.tool
             return Fact(kind, identity, *place, fact.permission, "succeeded", reference=reference, **details)
 
         if intent.commits:

@@ -56,14 +56,11 @@ class Accountant:
         )
 
     def complete(self, record: RunRecord, view: RunView, divisions: Mapping[Ref, Division]) -> None:
-        def is_own(ref: Ref, moment_ms: int | None, offset: int) -> bool:
-            return divisions[ref].run_of(moment_ms, offset) == record.row.execution_id
-
         deadline = monotonic() + _PATIENCE_SECONDS
         digests = {ref: self._digest(body.address, deadline) for ref, body in record.bodies.items()}
         for ref, body in record.bodies.items():
             body.title, body.started_at = digests[ref].title, body.started_at or digests[ref].started_at
-        record.spending = _spending(record, digests, is_own)
+        record.spending = _spending(record, digests, divisions)
         for agent in record.failed_agents:
             errors = record.last_errors[agent.node_key] = []
             for ref in dict.fromkeys(filter(None, [*agent.transcripts, agent.command_log])):
@@ -97,9 +94,7 @@ class Accountant:
             return self._known.get(key, _Digest([]))
 
 
-def _spending(
-    record: RunRecord, digests: dict[Ref, _Digest], is_own: Callable[[Ref, int | None, int], bool]
-) -> Spending:
+def _spending(record: RunRecord, digests: dict[Ref, _Digest], divisions: Mapping[Ref, Division]) -> Spending:
     """A request that several transcripts repeat goes to the fullest copy, and then to the earliest."""
     charged: dict[_Key, tuple[Ref, _Cost]] = {}
     for ref in sorted(digests, key=lambda ref: record.bodies[ref].started_at or _UNDATED):
@@ -108,7 +103,11 @@ def _spending(
             if not rival or (cost.usage.output_tokens or 0) > (rival[1].usage.output_tokens or 0):
                 charged[key] = ref, cost
     placed = placements_of(record.shape)
-    won = [(ref, cost) for ref, cost in charged.values() if is_own(ref, cost.first_ts_ms, cost.offset)]
+    won = [
+        (ref, cost)
+        for ref, cost in charged.values()
+        if divisions[ref].run_of(cost.first_ts_ms, cost.offset) == record.row.execution_id
+    ]
     return Spending(
         usage=add_up(cost.usage for _, cost in won)[0],
         partial=not all(each.costs for ref, each in digests.items() if ref.harness != COMMAND.harness),
