@@ -80,8 +80,8 @@ def variables_in(files):
 
 
 def test_every_make_target_exists():
-    named = {target for page in PAGES for target in re.findall(r"^make (\w+)", page.read_text(), re.M)}
-    assert named <= set(re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(), re.M))
+    named = {target for page in PAGES for target in re.findall(r"^make ([\w-]+)", page.read_text(), re.M)}
+    assert named <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.M))
 
 
 @pytest.mark.parametrize("pattern", NOT_RUN)
